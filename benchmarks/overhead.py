@@ -1,0 +1,60 @@
+"""The CPU cost of a logged step, beside tqdm and TensorBoard wired by hand."""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from measure import Cost, cost_of, count_points, on_a_terminal, side_by_side, verdict
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+import eventbus
+
+STEPS = 20_000
+LOSS = torch.tensor(0.25)
+
+
+def by_hand(folder: str) -> None:
+    with SummaryWriter(folder) as writer, tqdm(total=STEPS) as bar:
+        for step in range(1, STEPS + 1):
+            loss, accuracy, lr = LOSS.item(), step / STEPS, 1 / step
+            bar.set_postfix(loss=loss, accuracy=accuracy, lr=lr, refresh=False)
+            bar.update()
+            writer.add_scalar("train/loss", loss, step)
+            writer.add_scalar("train/accuracy", accuracy, step)
+            writer.add_scalar("train/lr", lr, step)
+
+
+def with_eventbus(folder: str) -> None:
+    with eventbus.track(sinks=["tqdm", f"tensorboard:{folder}"], total_steps=STEPS) as run:
+        for step in range(1, STEPS + 1):
+            run.step(loss=LOSS, accuracy=step / STEPS, lr=1 / step)
+
+
+def measured(loop: Callable[[str], None]) -> Cost:
+    with tempfile.TemporaryDirectory() as folder:
+        with on_a_terminal():
+            cost = cost_of(partial(loop, folder))
+        if (points := count_points(Path(folder))) != 3 * STEPS:
+            sys.exit(f"{loop.__name__} wrote {points} of {3 * STEPS} points")
+    return cost
+
+
+def main() -> bool:
+    costs = side_by_side(
+        {"by hand": partial(measured, by_hand), "eventbus": partial(measured, with_eventbus)}, rounds=3
+    )
+    for name, cost in costs.items():
+        thread, process = (seconds / STEPS * 1e6 for seconds in cost[:2])
+        print(f"{name}: {thread:.1f} us a step on the training thread, {process:.1f} us in the process; no point lost")
+    thread, process = (theirs / ours for theirs, ours in zip(costs["by hand"][:2], costs["eventbus"][:2], strict=True))
+    return verdict("training thread", f"{thread:.0f}x less", thread >= 20, "20x") & verdict(
+        "whole process", f"{process:.0f}x less", process >= 10, "10x"
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

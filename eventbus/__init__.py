@@ -1,0 +1,46 @@
+"""Watch a training run from any framework, without hurting it.
+
+with eventbus.track("digits") as run:
+    for batch in run.batches(loader):
+        run.step(loss=train_on(batch))
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from eventbus import events
+from eventbus._bus import Bus
+from eventbus._eventfile import read_events
+from eventbus._logging import LogHandler
+from eventbus._registry import register_sink
+from eventbus._sink import Sink
+from eventbus._state.snapshot import RunState
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bus",
+    "LogHandler",
+    "Run",
+    "RunState",
+    "Sink",
+    "events",
+    "read_events",
+    "register_sink",
+    "track",
+]
+
+# Adapters import the core, so the core finds them by name.
+_LAZY = {"Run": "eventbus.adapters.loop", "track": "eventbus.adapters.loop"}
+
+if TYPE_CHECKING:
+    from eventbus.adapters.loop import Run, track
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'eventbus' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})

@@ -1,0 +1,3 @@
+from eventbus._cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Turns what the training thread hands over into plain data, without waiting for a device."""

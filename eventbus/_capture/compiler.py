@@ -1,0 +1,31 @@
+"""Keeps our methods out of `torch.compile`, without importing torch."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_waiting: list[Callable[..., Any]] = []
+
+
+def never_compiled(function: _F) -> _F:
+    """Make a call from compiled code a graph break, with the function and all it calls run eagerly.
+
+    Traced, it would be recompiled for every step number. `torch.compiler.disable` does the same,
+    at the price of importing the compiler and of a wrapper on every call.
+    """
+    function._torchdynamo_disable = True  # type: ignore[attr-defined]
+    _waiting.append(function)
+    return function
+
+
+def exempt_from_compiler() -> None:
+    """Apply `never_compiled`, if the program has imported torch by now."""
+    frames = getattr(getattr(getattr(sys.modules.get("torch"), "_C", None), "_dynamo", None), "eval_frame", None)
+    while frames is not None and _waiting:
+        code = _waiting.pop().__code__
+        if hasattr(frames, "set_code_exec_strategy"):
+            skip = frames._FrameAction.SKIP
+            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+        elif hasattr(frames, "skip_code"):  # before torch 2.7
+            frames.skip_code(code)

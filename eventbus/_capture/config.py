@@ -1,0 +1,152 @@
+"""Turns a configuration object into plain data, with its secrets masked."""
+
+import dataclasses
+import enum
+import math
+import numbers
+import os
+import types
+from collections.abc import Mapping, Sequence, Set
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel
+
+from eventbus._secrets import MASK, is_secret_name, redact, remember
+
+_DEEPEST = 12
+_MOST_ITEMS = 1000
+_LONGEST_TEXT = 20_000
+_MOST_VALUES = 50_000
+_NOT_SETTINGS = (type, types.ModuleType, types.FunctionType, types.MethodType, types.BuiltinFunctionType)
+
+
+def plain_config(config: object) -> dict[str, Any]:
+    """Copy a dict, Namespace, dataclass, pydantic model or plain object into JSON's types."""
+    if config is None:
+        return {}
+    fields = _fields_of(config)
+    if fields is None:
+        raise TypeError(
+            "config must be a mapping, Namespace, dataclass, pydantic model or object with attributes, "
+            f"not {type(config).__name__}"
+        )
+    return _Copier().mapping(fields, (id(config),), secret=False)
+
+
+def _fields_of(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if isinstance(value, str | bytes | Sequence | Set | numbers.Number | os.PathLike):
+        return None
+    return _attributes_of(value)
+
+
+def _attributes_of(value: Any) -> dict[str, Any]:
+    """Public attributes, those of the class included. Properties are not run."""
+    owner = value if isinstance(value, type) else type(value)
+    found: dict[str, Any] = {}
+    for source in (*reversed(owner.__mro__), value):
+        for name, attribute in getattr(source, "__dict__", {}).items():
+            if name.startswith("_") or isinstance(attribute, types.ModuleType):
+                continue
+            if isinstance(attribute, types.MemberDescriptorType):
+                found[name] = getattr(value, name, None)
+            elif not (isinstance(source, type) and hasattr(attribute, "__get__")):
+                found[name] = attribute
+    return found
+
+
+class _Copier:
+    """Bounded in depth and size, since a configuration can refer to a whole data set."""
+
+    def __init__(self) -> None:
+        self._values_left = _MOST_VALUES
+
+    def mapping(self, fields: Mapping[Any, Any], parents: tuple[int, ...], secret: bool) -> dict[str, Any]:
+        copied = {}
+        for key in islice(fields, _MOST_ITEMS):
+            name = redact(str(key))
+            try:
+                copied[name] = self._value(fields[key], parents, secret or is_secret_name(name))
+            except Exception as error:  # such as an OmegaConf value that is still missing
+                copied[name] = f"<unreadable: {type(error).__name__}>"
+        if len(fields) > _MOST_ITEMS:
+            copied["..."] = "more left out"
+        return copied
+
+    def _value(self, value: Any, parents: tuple[int, ...], secret: bool) -> Any:
+        self._values_left -= 1
+        if isinstance(value, enum.Enum):
+            value = value.value if isinstance(value.value, str) else value.name
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, str | bytes | os.PathLike):
+            return _text(os.fsdecode(value), secret)
+        if isinstance(value, numbers.Real):
+            return MASK if secret and isinstance(value, numbers.Integral) else _number(value)
+        if isinstance(value, _NOT_SETTINGS):
+            return getattr(value, "__qualname__", value.__name__)
+        if id(value) in parents or len(parents) >= _DEEPEST or self._values_left < 0:
+            return f"<{type(value).__name__}>"
+        return self._container(value, (*parents, id(value)), secret)
+
+    def _container(self, value: Any, parents: tuple[int, ...], secret: bool) -> Any:
+        if hasattr(value, "shape") and hasattr(value, "tolist"):
+            on_host = str(getattr(value, "device", "cpu")) == "cpu"
+            if on_host and math.prod(value.shape) <= _MOST_ITEMS:
+                return self._value(value.tolist(), parents, secret)
+            return f"<{type(value).__name__} of shape {tuple(value.shape)}>"
+        if hasattr(value, "get_secret_value"):
+            return MASK
+        if hasattr(value, "state_dict"):  # a model or an optimizer
+            return f"<{type(value).__name__}>"
+        fields = _fields_of(value)
+        if fields is None and isinstance(value, Sequence | Set):
+            return self._items(sorted(value, key=str) if isinstance(value, Set) else value, parents, secret)
+        has_repr = any("__repr__" in vars(base) for base in type(value).__mro__[:-1])
+        has_own_attributes = any(not name.startswith("_") for name in getattr(value, "__dict__", ()))
+        is_record = has_own_attributes or dataclasses.is_dataclass(value) or isinstance(value, Mapping | tuple)
+        if fields is not None and (is_record or (fields and not has_repr)):
+            return self.mapping(fields, parents, secret)
+        if not has_repr:  # its address would differ from run to run
+            return f"<{type(value).__name__}>"
+        return _text(str(value), secret)
+
+    def _items(self, items: Sequence[Any], parents: tuple[int, ...], secret: bool) -> list[Any]:
+        copied = [self._value(item, parents, secret) for item in islice(items, _MOST_ITEMS)]
+        return [*copied, "..."] if len(items) > _MOST_ITEMS else copied
+
+
+def _text(text: str, secret: bool) -> str:
+    if secret and text:
+        remember(text)
+        return MASK
+    text = redact(text)
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
+
+
+def _number(value: numbers.Real) -> int | float | str:
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    number = float(value)
+    if math.isfinite(number):
+        return number
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """One level of dotted names, as tables show settings."""
+    flat: dict[str, Any] = {}
+    for name, value in config.items():
+        if isinstance(value, Mapping) and value:
+            flat.update(flatten(value, f"{prefix}{name}."))
+        else:
+            flat[prefix + name] = value
+    return flat

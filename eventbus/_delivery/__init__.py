@@ -1,0 +1,1 @@
+"""Carries events from the training thread to each sink's own thread."""

@@ -1,0 +1,128 @@
+"""Folds events into their run's state, and hands both to the workers in batches."""
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from eventbus import events as ev
+from eventbus._delivery.backlog import BATCH_SIZE
+from eventbus._delivery.worker import Worker
+from eventbus._state.fold import RunFold
+
+_TICK_SECONDS = 1.0
+_ENDED_RUNS_KEPT = 16
+_MOST_LIVE_RUNS = 256
+# A narrating sink sees the state after a result before any of these changes it.
+_AFTER_RESULT = (ev.Step, ev.EvalEnd, ev.EpochStart)
+
+
+@dataclass
+class _Run:
+    fold: RunFold
+    heard_at: float
+    published_at: float
+
+
+class Publisher:
+    """Runs on the dispatcher's thread."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.sink_workers: tuple[Worker, ...] = ()
+        self.handler_worker: Worker | None = None
+        self.unshown_runs: set[str] = set()
+        """Runs of other ranks, which reach handlers but no sink."""
+        self._clock = clock
+        self._live: dict[str, _Run] = {}
+        self._ended: dict[str, _Run] = {}
+        self._current: _Run | None = None
+        self._batch: list[ev.Event] = []
+        self._cut_time = math.inf
+        self._holds_result = False
+
+    @property
+    def workers(self) -> tuple[Worker, ...]:
+        return (*self.sink_workers, self.handler_worker) if self.handler_worker else self.sink_workers
+
+    def add(self, event: ev.Event) -> None:
+        kind, run = type(event), self._current
+        if run is None or event.run != run.fold.run or kind is ev.RunStart:
+            run = self._turn_to(event)
+        elif self._holds_result and kind in _AFTER_RESULT:
+            self._publish()
+        if not self._batch:
+            self._cut_time = self._next_cut(event.time)
+        self._batch.append(run.fold.apply(event))
+        if kind is ev.RunEnd:
+            self._publish()
+            self._retire(run)
+        elif event.time >= self._cut_time or len(self._batch) >= BATCH_SIZE:
+            self._publish()
+        elif kind is ev.EvalEnd:
+            self._holds_result = self._cut_time < math.inf
+
+    def _next_cut(self, time: float) -> float:
+        cut = math.inf
+        for worker in self.sink_workers:
+            if every := worker.sink._narration_seconds:
+                cut = min(cut, (time // every + 1) * every)
+        return cut
+
+    def _turn_to(self, event: ev.Event) -> _Run:
+        self._publish()
+        run = self._live.get(event.run) or self._ended.get(event.run)
+        if run is None or isinstance(event, ev.RunStart):
+            run = _Run(RunFold(event), self._clock(), self._clock())
+            if isinstance(event, ev.RunStart):
+                self._succeed(event, run.fold)
+            self._live[event.run] = run
+            if len(self._live) > _MOST_LIVE_RUNS:
+                del self._live[next(iter(self._live))]
+        self._current = run
+        return run
+
+    def _succeed(self, start: ev.RunStart, fold: RunFold) -> None:
+        """A run that starts above step 0 continues the previous one of its name."""
+        folds = [run.fold for run in (*self._ended.values(), *self._live.values())]
+        earlier = [other for other in folds if other.name == start.name and other.trains]
+        if earlier and start.step > 0 and start.task == "train":
+            fold.earlier = max(earlier, key=lambda other: other.first_time).scores
+
+    def _retire(self, run: _Run) -> None:
+        self._live.pop(run.fold.run, None)
+        self._ended[run.fold.run] = run
+        if len(self._ended) > _ENDED_RUNS_KEPT:
+            oldest = next(iter(self._ended))
+            del self._ended[oldest]
+            self.unshown_runs.discard(oldest)
+
+    def _publish(self) -> None:
+        if self._batch and self._current is not None:
+            events, self._batch, self._holds_result = self._batch, [], False
+            self._current.heard_at = self._clock()
+            self._send(self._current, events, self._current.heard_at)
+
+    def _send(self, run: _Run, events: list[ev.Event], now: float) -> None:
+        run.published_at = now
+        lost = {worker.name: count for worker in self.workers if (count := worker.shed + worker.failed)}
+        state = run.fold.snapshot(max(0.0, now - run.heard_at), lost)
+        for worker in self.workers:
+            if run.fold.run not in self.unshown_runs or worker is self.handler_worker:
+                worker.put(events, state)
+
+    def end_round(self) -> None:
+        """Publish what has gathered, and let time pass for runs that are silent."""
+        self._publish()
+        now = self._clock()
+        for run in self._live.values():
+            if abs(now - run.published_at) >= _TICK_SECONDS:
+                self._send(run, [], now)
+
+    def drain(self, *, close: bool) -> list[threading.Event]:
+        self.end_round()
+        if not close:
+            return [worker.when_drained() for worker in self.workers]
+        self._live.clear()
+        for worker in self.workers:
+            worker.stop()
+        return [worker.done for worker in self.workers]

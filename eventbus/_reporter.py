@@ -1,0 +1,232 @@
+"""The sending side of one run, which every adapter drives."""
+
+import contextlib
+import dataclasses
+import os
+import socket
+import sys
+import threading
+import traceback
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from eventbus import _exits
+from eventbus import events as ev
+from eventbus._bus import Bus
+from eventbus._capture.deferred import Value
+from eventbus._capture.model import describe_model
+from eventbus._capture.values import MetricReader
+from eventbus._rank import find_place
+from eventbus._registry import Sinks
+from eventbus._warn import WarnOnce
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """What the user chooses, whichever adapter they use."""
+
+    name: str | None = None
+    sinks: Sinks = None
+    bus: Bus | None = None
+    monitor: str | None = None
+    mode: Literal["min", "max"] = "min"
+    rank: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.bus is not None and self.sinks is not None:
+            raise ValueError("pass sinks or bus, not both: a bus already has its sinks")
+        if self.bus is not None and not isinstance(self.bus, Bus):
+            raise TypeError(f"bus must be an eventbus.Bus, not {type(self.bus).__name__}")
+        if self.mode not in ("min", "max"):
+            raise ValueError(f"mode must be 'min' or 'max', not {self.mode!r}")
+
+
+class Reporter:
+    """Keeps a run's position, stamps it on events, and sees to it that there is exactly one end.
+
+    It only captures and queues. Events are built and checked on the dispatcher's thread.
+    """
+
+    def __init__(
+        self,
+        options: RunOptions,
+        *,
+        task: Literal["train", "evaluate", "predict"] = "train",
+        start_step: int = 0,
+        total_steps: int | None = None,
+        model: object = None,
+        config: object = None,
+    ) -> None:
+        self.id = uuid.uuid4().hex[:12]
+        self.rank, self.world_size = find_place(options.rank)
+        self.step = start_step
+        self.epoch: int | None = None
+        self.totals = ev.Totals(steps=total_steps)
+        self.read = MetricReader()
+        self.warn = WarnOnce()
+        self.stop_requested = False
+        self.is_open = True
+        self._told_totals = self.totals
+        self._in_epoch = False
+        self._stop_seen = False
+        self._sigterm_seen = False
+        self._ending = threading.Lock()
+        self._earlier_error = _exits.uncaught_error()
+        # Built before any sink opens, so that a bad argument leaves nothing behind.
+        start = ev.RunStart(
+            run=self.id,
+            step=start_step,
+            rank=self.rank,
+            name=_script_name() if options.name is None else str(options.name),
+            task=task,
+            total_steps=total_steps,
+            config=config,  # type: ignore[arg-type]  # the field's validator makes it plain
+            model=None if model is None else describe_model(model),
+            monitor=options.monitor,
+            mode=options.mode,
+            host=socket.gethostname(),
+            world_size=self.world_size,
+        )
+        self._owns_bus = options.bus is None
+        self.bus = Bus(options.sinks, rank=self.rank) if options.bus is None else options.bus
+        self.clock = self.bus._clock
+        self._put = self.bus._inbox.put
+        self._start(start.model_copy(update={"time": self.clock()}))
+
+    def _start(self, start: ev.RunStart) -> None:
+        if self.rank == 0:
+            self.bus._open_sinks()
+        else:
+            self.bus._publisher.unshown_runs.add(self.id)
+        self.bus.emit(start)
+        _exits.watch(self)
+
+    def emit(self, build: Callable[..., ev.Event], **fields: Any) -> None:
+        """Queue an event at the current position. `metrics` must have come from `read`."""
+        fields.update(run=self.id, time=self.clock(), step=self.step, epoch=self.epoch, rank=self.rank)
+        self._put((build, fields))
+
+    def advance(self, metrics: dict[str, Value]) -> None:
+        """Count one update. This is the hot path."""
+        self.step += 1
+        fields = {
+            "run": self.id,
+            "time": self.clock(),
+            "step": self.step,
+            "epoch": self.epoch,
+            "rank": self.rank,
+            "metrics": metrics,
+        }
+        if self.totals is not self._told_totals:
+            fields["totals"] = self._told_totals = self.totals
+        self._put((ev.Step, fields))
+
+    def revise_totals(self, **changes: int | None) -> None:
+        """The next step or epoch start tells the sinks."""
+        if any(getattr(self.totals, name) != value for name, value in changes.items()):
+            self.totals = ev.Totals(**{**dict(self.totals), **changes})
+
+    def start_epoch(self, number: int) -> None:
+        self.end_epoch()
+        self.epoch, self._in_epoch, self._told_totals = number, True, self.totals
+        self.emit(ev.EpochStart, totals=self.totals)
+
+    def end_epoch(self, metrics: dict[str, Value] | None = None) -> None:
+        if self._in_epoch and self.is_open:
+            self._in_epoch = False
+            self.emit(ev.EpochEnd, metrics=metrics or {})
+
+    def should_stop(self) -> bool:
+        # One rank that stopped alone would leave the others waiting in a collective.
+        if self.stop_requested and self.world_size > 1:
+            self.warn("stop", "a stop was requested, but it is ignored when there are several processes")
+            return False
+        self._stop_seen = self.stop_requested
+        return self._stop_seen
+
+    def finish(self, status: ev.Status | None = None, error: BaseException | None = None) -> None:
+        """End the run, if it has not ended, and wait for the sinks. The status follows from `error`."""
+        if status is not None and status not in get_args(ev.Status):
+            raise ValueError(f"status must be one of {', '.join(get_args(ev.Status))}, not {status!r}")
+        if not self._end(status or self._status_after(error), error):
+            return
+        try:
+            self._deliver()
+        except Exception:
+            if error is None:  # a strict bus must not replace the user's exception
+                raise
+        finally:
+            _exits.forget(self)
+
+    def _end(self, status: ev.Status, error: BaseException | None) -> bool:
+        if not self.is_open or not self._ending.acquire(blocking=False):
+            return False
+        if status in ("finished", "stopped"):
+            self.end_epoch()
+        self.emit(ev.RunEnd, status=status, error=_describe_error(error))
+        self.is_open, self._put = False, self._ignore_after_end
+        return True
+
+    def _deliver(self) -> None:
+        if self._owns_bus:
+            self.bus.close()
+        else:
+            self.bus._expect_end()
+            self.bus.flush(self.bus._close_seconds)
+
+    def _status_after(self, error: BaseException | None) -> ev.Status:
+        if isinstance(error, KeyboardInterrupt):
+            return "interrupted"
+        if error is not None and not isinstance(error, SystemExit | GeneratorExit):
+            return "failed"
+        complete = self.totals.steps is not None and self.step >= self.totals.steps
+        if self._sigterm_seen and (error is not None or not complete):
+            return "interrupted"
+        if isinstance(error, SystemExit) and not _is_clean_exit(error):
+            return "failed"
+        left_early = error is not None and self.totals.steps is not None and not complete
+        stop_heeded = self._stop_seen or (self.stop_requested and self.world_size == 1 and not complete)
+        return "stopped" if left_early or stop_heeded else "finished"
+
+    def _ignore_after_end(self, item: object) -> None:
+        if not self.bus._forked:
+            self.warn("ended", "the run has ended, so later calls on it are ignored")
+
+    def end_with_process(self, error: BaseException | None) -> None:
+        if error is None or error is self._earlier_error:
+            self._end("interrupted" if self._sigterm_seen else "unknown", None)
+        else:
+            self._end(self._status_after(error), error)
+
+    def note_sigterm(self, *, fatal: bool) -> None:
+        self._sigterm_seen = True
+        if fatal:
+            self._end("interrupted", None)
+
+    def abandon(self) -> None:
+        self.is_open = False
+
+
+def _is_clean_exit(error: BaseException) -> bool:
+    return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and error.code in (None, 0))
+
+
+def _describe_error(error: BaseException | None) -> ev.ErrorInfo | None:
+    if error is None or _is_clean_exit(error):
+        return None
+    message = "<unprintable>"
+    with contextlib.suppress(Exception):
+        message = str(error)
+    return ev.ErrorInfo(
+        type=type(error).__name__, message=message, traceback="".join(traceback.format_exception(error))
+    )
+
+
+def _script_name() -> str:
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    if script is None or "ipykernel" in sys.modules:
+        return "run"
+    path = Path(os.path.abspath(script))
+    return path.parent.name if path.stem == "__main__" else path.stem

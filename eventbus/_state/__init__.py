@@ -1,0 +1,1 @@
+"""Folds a run's events into the state that every sink reads."""

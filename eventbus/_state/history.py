@@ -1,0 +1,96 @@
+"""A metric's whole curve in bounded memory."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+MOST_BUCKETS = 400
+
+
+class Bucket(NamedTuple):
+    """A stretch of steps. It keeps its extremes, so thinning never hides a spike."""
+
+    step: int
+    """The last step in it."""
+    size: int
+    """How many finite values it holds."""
+    mean: float
+    low: float
+    high: float
+    nonfinite: float | None
+    """Its last NaN or infinity, if it had one."""
+
+
+def _bucket(step: int, values: Sequence[float]) -> Bucket:
+    mean = sum(values) / len(values)
+    if math.isfinite(mean):
+        return Bucket(step, len(values), mean, min(values), max(values), None)
+    finite = [value for value in values if math.isfinite(value)]
+    nonfinite = next((value for value in reversed(values) if not math.isfinite(value)), None)
+    if not finite:
+        return Bucket(step, 0, math.nan, math.inf, -math.inf, nonfinite)
+    mean = sum(value / len(finite) for value in finite)
+    return Bucket(step, len(finite), mean, min(finite), max(finite), nonfinite)
+
+
+def merge(buckets: Iterable[Bucket]) -> Bucket:
+    merged, *rest = buckets
+    for later in rest:
+        size = merged.size + later.size
+        if merged.size and later.size:
+            mean = merged.mean * (merged.size / size) + later.mean * (later.size / size)
+        else:
+            mean = merged.mean if merged.size else later.mean
+        low, high = min(merged.low, later.low), max(merged.high, later.high)
+        nonfinite = merged.nonfinite if later.nonfinite is None else later.nonfinite
+        merged = Bucket(later.step, size, mean, low, high, nonfinite)
+    return merged
+
+
+def regroup(buckets: Sequence[Bucket], most: int) -> list[Bucket]:
+    """At most `most` buckets over the same steps."""
+    parts = min(most, len(buckets))
+    return [merge(buckets[i * len(buckets) // parts : (i + 1) * len(buckets) // parts]) for i in range(parts)]
+
+
+class Curve:
+    """Buckets of equal width in steps. The width doubles whenever there are too many."""
+
+    def __init__(self, buckets: Iterable[Bucket] = ()) -> None:
+        self._width = 1
+        self._buckets = list(buckets)
+        self._frozen: tuple[Bucket, ...] | None = None
+
+    def extend(self, steps: Sequence[int], values: Sequence[float]) -> None:
+        """Add points, whose steps must not decrease."""
+        self._frozen = None
+        start = 0
+        while start < len(steps):
+            end = bisect_left(steps, (steps[start] // self._width + 1) * self._width, start)
+            self._append(_bucket(steps[end - 1], values[start:end]))
+            start = end
+            while len(self._buckets) > MOST_BUCKETS:
+                self._widen()
+
+    def _append(self, bucket: Bucket) -> None:
+        buckets = self._buckets
+        if buckets and bucket.step // self._width <= buckets[-1].step // self._width:
+            last = buckets[-1]
+            buckets[-1] = merge((last, bucket._replace(step=last.step) if bucket.step < last.step else bucket))
+        else:
+            buckets.append(bucket)
+
+    def _widen(self) -> None:
+        self._width *= 2
+        narrow, self._buckets = self._buckets, []
+        for bucket in narrow:
+            self._append(bucket)
+
+    def until(self, step: int) -> "Curve":
+        return Curve(bucket for bucket in self._buckets if bucket.step <= step)
+
+    def frozen(self) -> tuple[Bucket, ...]:
+        if self._frozen is None:
+            self._frozen = tuple(self._buckets)
+        return self._frozen

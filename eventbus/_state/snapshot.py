@@ -1,0 +1,88 @@
+"""What sinks know about a run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from eventbus._state.history import Bucket
+from eventbus.events import Alert, RunEnd, RunStart, Sample, Status
+
+
+class Best(NamedTuple):
+    """The best value so far of the monitored metric."""
+
+    name: str
+    value: float
+    step: int
+    epoch: int | None
+
+
+class Result(NamedTuple):
+    """All evaluations at one step, by `split/name`, and the mean training loss since the last."""
+
+    step: int
+    epoch: int | None
+    training_loss: float | None
+    metrics: Mapping[str, float]
+
+
+class Activity(NamedTuple):
+    """An evaluation or prediction that is under way."""
+
+    kind: Literal["evaluation", "prediction"]
+    split: str
+    batches: int
+    total_batches: int | None
+    start_time: float
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RunState:
+    """An unchanging snapshot of a run, made by the bus. Times are in seconds, and None is unknown."""
+
+    run: str
+    name: str
+    status: Status | Literal["running"]
+    start: RunStart | None
+    end: RunEnd | None
+    time: float
+    elapsed: float
+
+    step: int
+    total_steps: int | None
+    epoch: int | None
+    total_epochs: int | None
+    epoch_step: int | None
+    epoch_steps: int | None
+    rate: float | None
+    """Recent steps a second, not counting time spent on evaluation."""
+    eta: float | None
+    """Seconds left, the evaluations to come included."""
+    activity: Activity | None
+
+    training: Mapping[str, float]
+    """The newest value of each metric of steps and logs."""
+    evaluated: Mapping[str, float]
+    """The newest value of each metric of evaluations, by `split/name`."""
+    best: Best | None
+    results: tuple[Result, ...]
+    """The recent results, and the best one however old."""
+    training_history: Mapping[str, tuple[Bucket, ...]]
+    evaluated_history: Mapping[str, tuple[Bucket, ...]]
+    epoch_seconds: tuple[float, ...]
+    """How long the recent epochs took."""
+    alerts: tuple[Alert, ...]
+    """The recent alerts."""
+    sample: Sample | None
+    lost: Mapping[str, int]
+    """How many events each sink has missed, if any."""
+
+    @property
+    def latest(self) -> Mapping[str, float]:
+        """The newest value of every metric: `loss` for a step's, `val/loss` for an evaluation's."""
+        return {**self.training, **self.evaluated}
+
+    @property
+    def fraction(self) -> float | None:
+        """The share of the steps that is done, from 0 to 1."""
+        return self.step / self.total_steps if self.total_steps else None

@@ -1,0 +1,1 @@
+"""Presentation that several sinks share."""

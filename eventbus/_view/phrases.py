@@ -1,0 +1,62 @@
+"""Short descriptions of a run's state, worded alike in every view."""
+
+from collections.abc import Mapping
+
+from eventbus._state.snapshot import Activity, Best, RunState
+from eventbus._view import format as fmt
+from eventbus.events import ModelInfo, Status
+
+ENDINGS: dict[Status, str] = {
+    "finished": "finished",
+    "stopped": "stopped",
+    "interrupted": "interrupted",
+    "failed": "failed",
+    "unknown": "ended, status unknown",
+}
+
+
+def progress(state: RunState) -> list[str]:
+    """Step, epoch, rate and time left, as far as they are known."""
+    share = "" if state.fraction is None else f" ({fmt.percent(state.fraction)})"
+    parts = [f"step {fmt.out_of(state.step, state.total_steps)}{share}"]
+    if state.epoch is not None:
+        parts.append(f"epoch {fmt.out_of(state.epoch, state.total_epochs)}")
+    if state.rate is not None:
+        parts.append(fmt.rate(state.rate))
+    if state.eta is not None:
+        parts.append(f"ETA {fmt.duration(state.eta)}")
+    return parts
+
+
+def activity(current: Activity) -> str:
+    verb = "evaluating" if current.kind == "evaluation" else "predicting"
+    return verb if current.split in ("eval", "predict") else f"{verb} {fmt.one_line(current.split)}"
+
+
+def best(found: Best) -> str:
+    epoch = "" if found.epoch is None else f", epoch {found.epoch}"
+    return f"{fmt.one_line(found.name)} {fmt.number(found.value)} at step {found.step}{epoch}"
+
+
+def model(info: ModelInfo) -> str:
+    return (
+        f"{info.parameters:,} parameters, {info.trainable_parameters:,} trainable "
+        f"({info.trainable_share * 100:.3g}%), {fmt.size(info.memory_bytes)}"
+    )
+
+
+def by_importance(metrics: Mapping[str, float], state: RunState) -> list[tuple[str, float]]:
+    """The monitored metric and the losses first, for views that have room for only some."""
+    monitored = state.best.name if state.best else None
+    return sorted(metrics.items(), key=lambda item: (item[0] != monitored, item[0].split("/")[-1] != "loss"))
+
+
+def is_speed_figure(name: str) -> bool:
+    """Whether a framework logged this about its own speed, rather than about the model."""
+    return name.endswith(("runtime", "_per_second", "model_preparation_time", "jit_compilation_time"))
+
+
+def loss_name(state: RunState) -> str | None:
+    """The training metric to draw where there is room for one."""
+    names = list(state.training_history)
+    return "loss" if "loss" in names else next((name for name in names if "loss" in name.lower()), None)

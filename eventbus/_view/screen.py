@@ -1,0 +1,127 @@
+"""Writes to a terminal or log stream that bars, other sinks and the user's own prints share."""
+
+import contextlib
+import io
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+_LOCK_SECONDS = 1.0
+screens_with_bars: list["Screen"] = []
+
+
+class Screen:
+    """A file-like view of a text stream that never raises for a closed pipe or a missing glyph."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+        self._descriptor = _descriptor_of(stream)
+        self._closed = stream is None
+        self.encoding = getattr(stream, "encoding", None) or "utf-8"
+
+    @property
+    def is_terminal(self) -> bool:
+        """Whether the cursor can be moved."""
+        try:
+            is_tty = self._stream is not None and self._stream.isatty()
+        except (AttributeError, ValueError):
+            return False
+        return is_tty and os.environ.get("TERM") not in ("dumb", "unknown")
+
+    @property
+    def has_bar(self) -> bool:
+        return any(other == self or (other.is_terminal and self.is_terminal) for other in screens_with_bars)
+
+    @property
+    def is_unicode(self) -> bool:
+        return self.encoding.lower().startswith("utf")
+
+    @property
+    def width(self) -> int | None:
+        """The terminal's columns as of now, or None for a file or pipe."""
+        with contextlib.suppress(OSError):
+            if self._descriptor is not None:
+                return os.get_terminal_size(self._descriptor).columns or 80
+        return 80 if self.is_terminal else None
+
+    def write(self, text: str) -> None:
+        if self._closed or self._stream is None:
+            return
+        data = text.encode(self.encoding, "backslashreplace")
+        try:
+            self._stream.flush()
+            if self._descriptor is None:
+                self._stream.write(data.decode(self.encoding))
+                self._stream.flush()
+                return
+            # Past the stream's buffer: a daemon thread that blocks while holding the buffer's lock
+            # aborts the interpreter at exit, and bytes left in it for a closed pipe change the exit code.
+            while data:
+                data = data[os.write(self._descriptor, data) :]
+        except (BrokenPipeError, ValueError):
+            self._closed = True
+
+    def flush(self) -> None:
+        """Nothing is ever held back."""
+
+    # tqdm compares streams to decide which bars `tqdm.write` has to lift.
+    def __eq__(self, other: object) -> bool:
+        return self._stream is (other._stream if isinstance(other, Screen) else other)
+
+    def __hash__(self) -> int:
+        return id(self._stream)
+
+
+def _descriptor_of(stream: TextIO | None) -> int | None:
+    if os.name == "posix" and isinstance(stream, io.TextIOWrapper):
+        with contextlib.suppress(OSError, ValueError):
+            return stream.fileno()
+    return None
+
+
+def bar_lock() -> Any:
+    """The thread half of tqdm's lock. Creating its process half would fix multiprocessing's start method."""
+    module = sys.modules.get("tqdm.std")
+    return getattr(getattr(module, "TqdmDefaultWriteLock", None), "th_lock", None) or _lock_without_tqdm
+
+
+@contextlib.contextmanager
+def bars_lifted() -> Iterator[None]:
+    """Take all tqdm bars off the screen while lines are printed, and draw them again below."""
+    lock = bar_lock()
+    if not lock.acquire(timeout=_LOCK_SECONDS):
+        yield
+        return
+    try:
+        instances = sys.modules["tqdm.std"].tqdm._instances if lock is not _lock_without_tqdm else ()
+        bars = [bar for bar in tuple(instances) if hasattr(bar, "start_t") and _is_on_screen(bar.fp)]
+        for bar in bars:
+            bar.clear(nolock=True)
+        yield
+        for bar in bars:
+            bar.refresh(nolock=True)
+    finally:
+        lock.release()
+
+
+def _is_on_screen(stream: Any) -> bool:
+    return stream in screens_with_bars or Screen(stream).is_terminal
+
+
+def _before_fork() -> None:
+    # A child that inherited the lock from one of our threads would hang in its first tqdm call.
+    lock = bar_lock()
+    _held.lock = lock if lock.acquire(timeout=_LOCK_SECONDS) else None
+
+
+def _after_fork() -> None:
+    if _held.lock is not None:
+        _held.lock.release()
+
+
+_lock_without_tqdm = threading.RLock()
+_held = threading.local()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

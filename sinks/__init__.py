@@ -1,0 +1,1 @@
+"""The built-in sinks. Choose them by name: their classes are not public."""

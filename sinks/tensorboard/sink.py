@@ -1,0 +1,59 @@
+"""Writes each run to a TensorBoard folder."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from eventbus import events as ev
+from eventbus._builtin import OPTIONS, BuiltinSink
+from eventbus._files import safe_name
+from eventbus._optional import require
+from eventbus._state.snapshot import RunState
+
+if TYPE_CHECKING:
+    from eventbus.sinks.tensorboard.run import RunWriter
+
+
+@dataclass(config=OPTIONS)
+class TensorBoardSink(BuiltinSink):
+    """Event files for TensorBoard."""
+
+    path: Path | None = Field(None, description="the run's folder; runs/<name> by default")
+
+    overflow = "wait"
+    min_interval = 0.5
+
+    def __post_init__(self) -> None:
+        require("the tensorboard sink", "tensorboard", "tensorboardX", "crc32c")
+
+    def open(self) -> None:
+        # Imported now: a fork during an import on another thread can hang the child.
+        self._new_writer: type[RunWriter] = import_module("eventbus.sinks.tensorboard.run").RunWriter
+        self._base = Path.cwd()
+        self._runs: dict[str, RunWriter] = {}
+
+    def write(self, events: Sequence[ev.Event], state: RunState) -> None:
+        if not events:
+            return
+        if events[0] is state.start:
+            self._close(state.run)
+        if state.run not in self._runs:
+            root = self._base / (self.path or Path("runs", safe_name(state.name))).expanduser()
+            self._runs[state.run] = self._new_writer(root, state.start or events[0])
+        try:
+            self._runs[state.run].write(events, state)
+        finally:
+            if state.end is not None:
+                self._close(state.run)
+
+    def close(self) -> None:
+        for run in list(self._runs):
+            self._close(run)
+
+    def _close(self, run: str) -> None:
+        if run in self._runs:
+            self._runs.pop(run).close()

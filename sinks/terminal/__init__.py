@@ -1,0 +1,1 @@
+"""The scrolling record of a run, for a terminal or a log file."""

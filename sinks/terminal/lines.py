@@ -1,0 +1,114 @@
+"""The record's lines, other than the results table. Users' text only ever enters as plain `Text`."""
+
+import math
+import textwrap
+import time
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+
+from eventbus import events as ev
+from eventbus._capture.config import flatten
+from eventbus._state.history import Bucket, regroup
+from eventbus._state.snapshot import RunState
+from eventbus._view import format as fmt
+from eventbus._view import phrases
+
+_LEVEL_STYLES = {"debug": "dim", "info": "blue", "warning": "yellow", "error": "bold red"}
+_STATUS_STYLES = {"finished": "bold green", "failed": "bold red"}
+_LABEL_WIDTH = 9
+_MOST_SETTINGS = 60
+
+
+def header(start: ev.RunStart, width: int) -> list[Text]:
+    verb = {"train": "started", "evaluate": "evaluating", "predict": "predicting"}[start.task]
+    if start.step and start.task == "train":
+        verb = f"resumed at step {start.step},"
+    where = f" on {fmt.one_line(start.host)}" if start.host else ""
+    ranks = f", {start.world_size} processes" if start.world_size > 1 else ""
+    lines = [Text.assemble((fmt.one_line(start.name), "bold cyan"), f" {verb} {_date(start.time)}{where}{ranks}")]
+    if start.model is not None:
+        name = f"{fmt.one_line(start.model.name)}: " if start.model.name else ""
+        lines.append(_labelled("model", name + phrases.model(start.model)))
+    settings = [fmt.clip(fmt.one_line(f"{name}={value}"), 60) for name, value in flatten(start.config).items()]
+    if len(settings) > _MOST_SETTINGS:
+        settings[_MOST_SETTINGS:] = [f"and {len(settings) - _MOST_SETTINGS} more"]
+    return lines + _wrapped("config", settings, width)
+
+
+def progress(state: RunState) -> Text:
+    parts = phrases.progress(state)
+    if state.activity is not None:
+        count = fmt.out_of(state.activity.batches, state.activity.total_batches)
+        parts.append(f"{phrases.activity(state.activity)} {count}")
+    parts += _pairs(phrases.by_importance(state.training, state)[:6])
+    return Text.assemble((_date(state.time), "dim"), "  ", "  ".join(parts))
+
+
+def notice(event: ev.Event, label: str, level: ev.Level, text: str) -> list[Text]:
+    first, *rest = fmt.lines(text)
+    label += f" (rank {event.rank})" if event.rank else ""
+    clock = _date(event.time).partition(" ")[2]
+    opening = Text.assemble((clock, "dim"), " ", (fmt.one_line(label), _LEVEL_STYLES[level]), " ", first)
+    return [opening, *(Text(f"    {line}") for line in rest)]
+
+
+def sample(event: ev.Sample) -> list[Text]:
+    texts = {"input": event.input, "output": event.output, "expected": event.expected}
+    return [_labelled(label, fmt.clip(fmt.one_line(text), 1000)) for label, text in texts.items() if text is not None]
+
+
+def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> list[Text]:
+    ending = (phrases.ENDINGS[end.status], _STATUS_STYLES.get(end.status, "bold yellow"))
+    position = f" at step {fmt.out_of(state.step, state.total_steps)} after {fmt.duration(state.elapsed)}"
+    pace = f" ({fmt.rate(state.rate)})" if state.rate else ""
+    lines = [Text.assemble((fmt.one_line(state.name), "bold cyan"), " ", ending, position, pace)]
+    if (name := phrases.loss_name(state)) and (curve := state.training_history[name]):
+        first = curve[0].mean if curve[0].size else math.nan
+        last = state.training.get(name, curve[-1].mean)
+        spark = _sparkline(curve, max(8, min(40, width - 40)), unicode)
+        lines.append(_labelled(fmt.one_line(name), f"{fmt.number(first)} {spark} {fmt.number(last)}"))
+    if state.best is not None:
+        lines.append(_labelled("best", phrases.best(state.best)))
+    latest = [pair for pair in phrases.by_importance(state.latest, state) if not phrases.is_speed_figure(pair[0])]
+    lines += _wrapped("last", _pairs(latest[:24]), width)
+    lines += [_labelled("lost", f"{count:,} events by {sink}") for sink, count in state.lost.items()]
+    if end.error is not None:
+        error = f"{end.error.type}: {end.error.message}" if end.error.message else end.error.type
+        lines.append(_labelled("error", fmt.clip(fmt.one_line(error), 1000), "red"))
+    return lines
+
+
+def traceback(error: ev.ErrorInfo) -> list[Text]:
+    return [Text(f"    {line}") for line in fmt.lines(error.traceback) if line]
+
+
+def _sparkline(curve: Sequence[Bucket], width: int, unicode: bool) -> str:
+    """A stretch that held NaN or an infinity shows as `!`."""
+    ramp = "▁▂▃▄▅▆▇█" if unicode else "_.-=+*#"
+    buckets = regroup(curve, width)
+    means = [bucket.mean / 4 for bucket in buckets if bucket.size]  # a quarter, so that spans cannot overflow
+    low, span = min(means, default=0.0), (max(means) - min(means) if means else 0.0) or 1.0
+    return "".join(
+        "!" if bucket.nonfinite is not None else ramp[round((bucket.mean / 4 - low) / span * (len(ramp) - 1))]
+        for bucket in buckets
+    )
+
+
+def _pairs(metrics: Iterable[tuple[str, float]]) -> list[str]:
+    return [f"{fmt.clip(fmt.one_line(name), 48)}={fmt.number(value)}" for name, value in metrics]
+
+
+def _labelled(label: str, text: str | Text, style: str = "dim") -> Text:
+    return Text.assemble((f"  {label} ".ljust(_LABEL_WIDTH + 2), style), text)
+
+
+def _wrapped(label: str, items: list[str], width: int) -> list[Text]:
+    # NUL holds each item together; `one_line` has removed any of the user's own.
+    joined = "  ".join(item.replace(" ", "\0") for item in items)
+    rows = textwrap.wrap(joined, max(20, width - _LABEL_WIDTH - 3), break_long_words=False, break_on_hyphens=False)
+    return [_labelled("" if index else label, row.replace("\0", " ")) for index, row in enumerate(rows)]
+
+
+def _date(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_time))

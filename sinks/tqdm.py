@@ -1,0 +1,213 @@
+"""Progress bars: one for the whole run, and a passing one for evaluation and prediction."""
+
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Any
+
+from pydantic import Field, field_validator
+from pydantic.dataclasses import dataclass
+from rich.cells import cell_len
+from tqdm.std import tqdm
+
+from eventbus._builtin import OPTIONS, BuiltinSink
+from eventbus._state.snapshot import Activity, RunState
+from eventbus._view import format as fmt
+from eventbus._view import phrases
+from eventbus._view.screen import Screen, bar_lock, bars_lifted, screens_with_bars
+from eventbus.events import Alert, Event
+
+_SHORT_NAMES = {"accuracy": "acc", "learning_rate": "lr", "validation": "val", "perplexity": "ppl"}
+_FIELDS = ("name", "epoch", "percent", "bar", "step", "elapsed", "eta", "rate", "metrics")
+_BAR = "\0"  # stands for the bar until the rest of the line has been measured
+_NARROWEST_BAR = 4
+_WIDEST_BAR = 30
+_SECONDS_BETWEEN_LOG_LINES = 30.0
+
+
+class _Row(tqdm):  # type: ignore[type-arg]
+    """A line that we compose and tqdm places, so that other bars and `tqdm.write` work with it."""
+
+    monitor_interval = 0
+    text = ""
+
+    def __str__(self) -> str:
+        return self.text
+
+    def show(self, text: str) -> None:
+        if text != self.text:
+            self.text = text
+            self.refresh()
+
+
+_Row.set_lock(bar_lock())
+
+
+@dataclass(config=OPTIONS)
+class TqdmSink(BuiltinSink):
+    """Live progress bars on standard error."""
+
+    _: KW_ONLY
+    refresh_seconds: float = Field(0.2, ge=0, description="time between redraws")
+    format: str | None = Field(None, description=f"the line's layout, from {', '.join(f'{{{f}}}' for f in _FIELDS)}")
+    short_names: dict[str, str] = Field(default_factory=dict, description="more abbreviations, as {long: short}")
+    live: bool | None = Field(None, description="redraw in place; by default only on a terminal")
+
+    event_types = (Alert,)
+
+    @field_validator("format")
+    @classmethod
+    def _check_format(cls, layout: str | None) -> str | None:
+        try:
+            (layout or "").format(**dict.fromkeys(_FIELDS, ""))
+        except (KeyError, IndexError, ValueError, AttributeError) as error:
+            raise ValueError(f"cannot use {error}; the fields are {', '.join(_FIELDS)}") from None
+        return layout
+
+    def open(self) -> None:
+        self.min_interval = self.refresh_seconds
+        self._screen = Screen(sys.stderr)
+        self._is_live = self._screen.is_terminal if self.live is None else self.live
+        self._rows: dict[tuple[str, str], _Row] = {}
+        self._logged_at: dict[str, float] = {}
+        self._names = {**_SHORT_NAMES, **self.short_names}
+        words = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
+        self._long_name = re.compile(rf"(?<![^\W_])({words})(?![^\W_])")
+        if self._is_live:
+            screens_with_bars.append(self._screen)
+
+    def write(self, events: Sequence[Event], state: RunState) -> None:
+        if state.end is not None:
+            self._remove((state.run, "pass"))
+            self._remove((state.run, "run"))
+            self._logged_at.pop(state.run, None)
+            if _trains(state):
+                self._print(self._run_line(state))
+        elif self._is_live:
+            self._draw(state)
+        elif state.elapsed - self._logged_at.setdefault(state.run, 0.0) >= _SECONDS_BETWEEN_LOG_LINES:
+            self._logged_at[state.run] = state.elapsed
+            self._print(self._pass_line(state.activity, state) if state.activity else self._run_line(state))
+
+    def close(self) -> None:
+        for key in list(self._rows):
+            self._remove(key)
+        if self._is_live:
+            screens_with_bars.remove(self._screen)
+
+    def _draw(self, state: RunState) -> None:
+        if _trains(state):
+            self._row((state.run, "run")).show(self._run_line(state))
+        if state.activity is None:
+            self._remove((state.run, "pass"))
+        else:
+            self._row((state.run, "pass")).show(self._pass_line(state.activity, state))
+
+    def _row(self, key: tuple[str, str]) -> _Row:
+        if key not in self._rows:
+            screen: Any = self._screen
+            self._rows[key] = _Row(file=screen, leave=False, disable=False, delay=0, nrows=20)
+        return self._rows[key]
+
+    def _remove(self, key: tuple[str, str]) -> None:
+        if key in self._rows:
+            with bar_lock():
+                self._rows.pop(key).close()
+                self._screen.write("\r")
+
+    def _print(self, line: str) -> None:
+        with bars_lifted():
+            self._screen.write(line + "\n")
+
+    @property
+    def _width(self) -> int:
+        return (self._screen.width or 121) - 1  # the last column would wrap on some terminals
+
+    def _run_line(self, state: RunState) -> str:
+        """Drop the least useful parts until the line fits."""
+        fields = _fields(state)
+        training, results = self._metrics(state)
+        if state.alerts:
+            training.insert(0, f"!{fmt.clip(fmt.one_line(state.alerts[-1].rule), 12)}")
+        layouts = [self.format] if self.format else _layouts(fields)
+        while True:
+            fields["metrics"] = " ".join([*training, *results])
+            # Beyond the first of each kind, a metric gives way before the layout does.
+            few = len(training) + len(results) <= 2
+            for layout in layouts if few else layouts[:2]:
+                line = layout.format(**fields).rstrip()
+                if cell_len(line) + _NARROWEST_BAR <= self._width:
+                    return self._with_bar(line, state.fraction)
+            if not training and not results:
+                return self._with_bar(line, state.fraction)
+            (training if len(training) > len(results) else results).pop()
+
+    def _metrics(self, state: RunState) -> tuple[list[str], list[str]]:
+        def shown(pairs: list[tuple[str, float]]) -> list[str]:
+            pairs = [pair for pair in pairs if not phrases.is_speed_figure(pair[0])][:12]
+            return [f"{self._short(name)}={fmt.number(value)}" for name, value in pairs]
+
+        training, results = (phrases.by_importance(each, state) for each in (state.training, state.evaluated))
+        return shown(training), shown(results)
+
+    def _short(self, name: str) -> str:
+        return fmt.clip(fmt.one_line(self._long_name.sub(lambda match: self._names[match[0]], name)), 24)
+
+    def _pass_line(self, activity: Activity, state: RunState) -> str:
+        count = fmt.out_of(activity.batches, activity.total_batches)
+        spent = fmt.duration(max(0.0, state.time - activity.start_time))
+        label = fmt.clip(phrases.activity(activity), 32)
+        if not activity.total_batches:
+            return self._with_bar(f"{label} {count} batches [{spent}]", None)
+        fraction = activity.batches / activity.total_batches
+        return self._with_bar(f"{label} {fmt.percent(fraction):>4}|{_BAR}| {count} [{spent}]", fraction)
+
+    def _with_bar(self, line: str, fraction: float | None) -> str:
+        room = max(_NARROWEST_BAR, min(_WIDEST_BAR, self._width - cell_len(line)))
+        bar = tqdm.format_meter(fraction or 0.0, 1, 0, ascii=not self._screen.is_unicode, bar_format=f"{{bar:{room}}}")
+        encoding = self._screen.encoding
+        line = line.replace(_BAR, bar, 1).encode(encoding, "replace").decode(encoding)[: 4 * self._width]
+        while cell_len(line) > self._width:
+            line = line[:-1]
+        return line
+
+
+def _trains(state: RunState) -> bool:
+    return state.start is None or state.start.task == "train"
+
+
+def _fields(state: RunState) -> dict[str, str]:
+    epoch = "" if state.epoch is None else f"Epoch {fmt.out_of(state.epoch, state.total_epochs)}"
+    if state.epoch_step is not None:
+        epoch += f" ({fmt.out_of(state.epoch_step, state.epoch_steps)})"
+    return {
+        "name": fmt.clip(fmt.one_line(state.name), 20),
+        "epoch": epoch,
+        "percent": "" if state.fraction is None else fmt.percent(state.fraction),
+        "bar": "" if state.fraction is None else _BAR,
+        "step": fmt.out_of(state.step, state.total_steps),
+        "elapsed": tqdm.format_interval(state.elapsed),
+        "eta": "" if state.eta is None else tqdm.format_interval(min(state.eta, 1e9)),
+        "rate": "" if state.rate is None else fmt.rate(state.rate).replace(" steps/s", "it/s"),
+    }
+
+
+def _layouts(fields: dict[str, str]) -> list[str]:
+    """From the fullest to the barest."""
+
+    def known(**parts: str) -> str:
+        return ", ".join(part for field, part in parts.items() if fields[field])
+
+    label = "{epoch}" if fields["epoch"] else "{name}"
+    meter = "{percent:>4}|{bar}|" if fields["bar"] else ""
+    times = known(elapsed="{elapsed}<{eta}" if fields["eta"] else "{elapsed}", rate="{rate}")
+    clock = "ETA {eta}" if fields["eta"] else "{elapsed}"
+    step = "" if fields["epoch"] and fields["bar"] else " {step}"
+    head = f"{label} {meter}".rstrip()
+    return [
+        f"{head} {{step}} [{times}] {{metrics}}",
+        f"{head}{step} [{times}] {{metrics}}",
+        f"{head}{step} {known(elapsed=clock, rate='{rate}').replace(',', '')} {{metrics}}",
+        f"{label} {'{percent}' if fields['bar'] else ''}{step} {clock} {{rate}} {{metrics}}",
+    ]

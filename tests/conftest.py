@@ -1,0 +1,41 @@
+import logging
+import os
+
+import pytest
+from support import Clock
+
+import eventbus
+from eventbus.testing import Recorder
+
+# Nothing in the developer's shell may steer a test, least of all to a real Discord channel.
+for variable in list(os.environ):
+    if variable.startswith(("EVENTBUS_", "DISCORD_", "SLURM_")) or variable in ("RANK", "WORLD_SIZE", "NO_COLOR"):
+        del os.environ[variable]
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def recorder():
+    return Recorder()
+
+
+@pytest.fixture
+def bus(recorder, clock):
+    with eventbus.Bus([recorder], strict=True, clock=clock) as bus:
+        yield bus
+
+
+@pytest.fixture
+def warned(caplog):
+    """A function that gives eventbus's warnings so far."""
+    return lambda: [r.getMessage() for r in caplog.records if r.name == "eventbus" and r.levelno >= logging.WARNING]

@@ -1,0 +1,121 @@
+"""Helpers that several test modules share."""
+
+import fcntl
+import os
+import pty
+import struct
+import subprocess
+import sys
+import termios
+import textwrap
+import threading
+import time
+from pathlib import Path
+
+import eventbus
+from eventbus._state.fold import RunFold
+
+ROOT = Path(__file__).parent.parent
+
+
+class Clock:
+    def __init__(self, now=1_800_000_000.0):
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, seconds):
+        self.now += seconds
+
+
+class StuckSink(eventbus.Sink):
+    """Blocks in its first write until released."""
+
+    def __init__(self, overflow="drop"):
+        self.overflow = overflow
+        self.entered, self.release = threading.Event(), threading.Event()
+        self.events = []
+
+    def write(self, events, state):
+        self.entered.set()
+        self.release.wait(60)
+        self.events += events
+
+
+def kinds(events):
+    return [event.kind for event in events]
+
+
+def of_kind(events, kind):
+    return [event for event in events if event.kind == kind]
+
+
+def state_after(events):
+    fold = RunFold(events[0])
+    for event in events:
+        fold.apply(event)
+    return fold.snapshot()
+
+
+def script(source, name="script.py"):
+    Path(name).write_text(textwrap.dedent(source))
+    return [sys.executable, name]
+
+
+def run_script(source, *arguments, env=None, timeout=120):
+    return subprocess.run(
+        [*script(source), *arguments],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env={**os.environ, **(env or {})},
+    )
+
+
+def wait_until(condition, seconds=60):
+    """For what another process or thread does in its own time."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+def run_in_terminal(command, env=None, columns=80):
+    """Run on a pseudo-terminal. Returns all that was written to it."""
+    master, slave = pty.openpty()
+    fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", 200, columns, 0, 0))
+    env = {**os.environ, "TERM": "xterm-256color", "PYTHONIOENCODING": "utf-8", **(env or {})}
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=slave, stderr=slave, env=env) as process:
+        os.close(slave)
+        written = b""
+        try:
+            while chunk := os.read(master, 65536):
+                written += chunk
+        except OSError:  # how Linux reports the end
+            pass
+    os.close(master)
+    assert process.returncode == 0, written.decode()
+    return written.decode()
+
+
+def screen_after(written, columns=80):
+    """The lines that a terminal shows once it has taken this output."""
+    import pyte
+
+    screen = pyte.Screen(columns, 200)
+    pyte.Stream(screen).feed(written)
+    return "\n".join(line.rstrip() for line in screen.display).rstrip().split("\n")
+
+
+def load_board(folder):
+    from tensorboard.backend.event_processing.event_accumulator import STORE_EVERYTHING_SIZE_GUIDANCE, EventAccumulator
+
+    return EventAccumulator(str(folder), size_guidance=STORE_EVERYTHING_SIZE_GUIDANCE).Reload()
+
+
+def board_scalars(folder):
+    """{tag: [(step, value)]}, as TensorBoard's own loader reads them."""
+    board = load_board(folder)
+    return {tag: [(point.step, point.value) for point in board.Scalars(tag)] for tag in board.Tags()["scalars"]}

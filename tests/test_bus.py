@@ -1,0 +1,187 @@
+import gc
+import pickle
+import threading
+
+import pytest
+from support import StuckSink, kinds, of_kind, run_script, wait_until
+
+import eventbus
+from eventbus import events as ev
+from eventbus._delivery import backlog, worker
+
+
+class FailsOnce(eventbus.Sink):
+    calls = 0
+
+    def write(self, events, state):
+        self.calls += 1
+        if self.calls == 5:
+            raise SystemExit("fifth call")
+
+
+def test_a_raising_and_a_blocking_sink_disturb_neither_training_nor_the_others(recorder, warned):
+    failing, stuck = FailsOnce(), StuckSink()
+    with eventbus.Bus([failing, stuck, recorder], close_seconds=0.5) as bus, eventbus.track(bus=bus) as run:
+        for step in range(1, 9):
+            run.step(loss=step)
+            wait_until(lambda step=step: recorder.state and recorder.state.step == step and failing.calls >= step)
+    stuck.release.set()
+
+    assert kinds(recorder.events) == ["run_start", *["step"] * 8, "run_end"]
+    assert failing.calls > 5
+    assert len(warned()) == 2
+    assert "fifth call" in warned()[0]
+    assert "StuckSink did not finish within 0.5 s, and missed 10 events" in warned()[1]
+
+
+@pytest.mark.parametrize(("overflow", "steps"), [("drop", 1_000_000), ("wait", 200_000)])
+def test_a_stuck_sink_holds_bounded_memory_and_its_loss_is_counted(overflow, steps, warned):
+    stuck = StuckSink(overflow)
+    with eventbus.track(sinks=[stuck]) as run:
+        stuck.entered.wait()
+        run.alert("keep me")
+        run.evaluated("val", loss=1)
+        for _ in range(steps):
+            run.step(loss=0.5)
+        held = sum(type(thing) is ev.Step for thing in gc.get_objects())
+        stuck.release.set()
+
+    missed = steps - len(of_kind(stuck.events, "step"))
+    assert held < 2 * backlog.CAPACITY
+    assert {"run_start", "alert", "eval_end", "run_end"} <= set(kinds(stuck.events))
+    assert of_kind(stuck.events, "step")[-1].step == steps
+    assert f"missed {missed:,} events" in warned()[-1]
+    assert sum(int(e.text.split()[0].replace(",", "")) for e in of_kind(stuck.events, "message")) == missed
+
+
+def test_a_slow_waiting_sink_loses_nothing(monkeypatch):
+    monkeypatch.setattr(worker, "CAPACITY", 100)
+    stuck = StuckSink("wait")
+    with eventbus.track(sinks=[stuck]) as run:
+        threading.Timer(0.3, stuck.release.set).start()
+        for _ in range(50_000):
+            run.step()
+        assert stuck.release.is_set()  # the producer was held back until then
+
+    assert [e.step for e in of_kind(stuck.events, "step")] == list(range(1, 50_001))
+
+
+def test_handlers_run_in_order_off_thread_and_survive_each_other(warned):
+    steps, everything, threads = [], [], set()
+    with eventbus.Bus([]) as bus:
+        bus.on()(lambda event: 1 / 0)
+        bus.on()(everything.append)
+        bus.on(ev.Step, ev.Log)(lambda event: (steps.append(event.step), threads.add(threading.current_thread())))
+        gc.collect()
+        for event in (ev.RunStart(), ev.Step(step=1), ev.Step(step=2)):
+            bus.emit(event)
+        bus.flush()
+        bus.off(everything.append)
+        bus.emit(ev.Step(step=3))
+
+    assert steps == [1, 2, 3]
+    assert kinds(everything) == ["run_start", "step", "step"]
+    assert threading.current_thread() not in threads
+    assert len(warned()) == 1
+
+
+def test_a_strict_bus_raises_sink_errors_but_never_over_the_users():
+    class Broken(eventbus.Sink):
+        def write(self, events, state):
+            raise OSError("broken")
+
+    def crash():
+        with eventbus.Bus([Broken()], strict=True) as bus, eventbus.track(bus=bus):
+            raise KeyError("mine")
+
+    with pytest.raises(OSError, match="broken"), eventbus.Bus([Broken()], strict=True) as bus:
+        bus.emit(ev.Step())
+    with pytest.raises(KeyError):
+        crash()
+
+
+def test_a_sinks_calls_come_on_the_promised_threads_one_run_at_a_time(clock):
+    calls = []
+
+    class Probe(eventbus.Sink):
+        event_types = (ev.Step,)
+
+        def open(self):
+            calls.append(("open", threading.current_thread()))
+
+        def write(self, events, state):
+            assert all(event.kind == "step" and event.run == state.run for event in events)
+            calls.append((len(events), state.elapsed))
+
+        def close(self):
+            calls.append(("close", threading.current_thread()))
+
+    with eventbus.Bus([Probe()], strict=True, clock=clock) as bus:
+        for run in "abab":
+            bus.emit(ev.Step(run=run, time=clock()))
+        bus.flush()
+        clock.advance(5)
+        bus.flush()
+
+    assert calls[0] == ("open", threading.current_thread())
+    assert calls[1:-1] == [(1, 0)] * 4 + [(0, 5)] * 2
+    assert calls[-1][0] == "close"
+    assert calls[-1][1] is not threading.current_thread()
+
+
+def test_min_interval_gathers_writes_until_the_end(recorder):
+    sizes = []
+
+    class Hourly(eventbus.Sink):
+        min_interval = 3600
+
+        def write(self, events, state):
+            sizes.append(len(events))
+
+    with eventbus.track(sinks=[Hourly(), recorder]) as run:
+        wait_until(lambda: sizes)
+        for step in (1, 2, 3):
+            run.step()
+            wait_until(lambda step=step: recorder.state and recorder.state.step == step)
+
+    assert sizes == [1, 4]
+
+
+def test_events_cannot_be_changed_but_can_be_pickled():
+    event = ev.Step(metrics={"loss": 1})
+    with pytest.raises(TypeError, match="read-only"):
+        event.metrics.pop("loss")
+    with pytest.raises(ValueError, match="frozen"):
+        event.step = 2
+
+    assert pickle.loads(pickle.dumps(event)) == event
+
+
+def test_a_sink_that_cannot_open_warns_and_the_rest_work(recorder, warned):
+    class NoServer(StuckSink):
+        def open(self):
+            raise ConnectionError("refused")
+
+    eventbus.track(sinks=[NoServer(), recorder]).finish()
+
+    assert kinds(recorder.events) == ["run_start", "run_end"]
+    assert len(warned()) == 1
+
+
+def test_no_thread_outlives_a_run():
+    before = set(threading.enumerate())
+    eventbus.track(sinks=["terminal", "jsonl", "tqdm"]).finish()
+
+    wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_run_leaves_the_multiprocessing_start_method_free():
+    result = run_script("""
+        import multiprocessing, eventbus
+        with eventbus.track(sinks={"tqdm": {"live": True}}) as run:
+            run.step(loss=1)
+            run.bus.flush()
+            multiprocessing.set_start_method("spawn")
+    """)
+
+    assert result.returncode == 0, result.stderr

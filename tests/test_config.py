@@ -1,0 +1,107 @@
+import argparse
+import dataclasses
+import enum
+import json
+from pathlib import Path
+
+import pydantic
+import pytest
+import torch
+
+import eventbus
+from eventbus.events import RunStart
+
+WEBHOOK = "https://discord.com/api/webhooks/123456789012345678/" + "k" * 68
+
+
+@dataclasses.dataclass
+class AsDataclass:
+    lr: float = 0.1
+
+
+class AsModel(pydantic.BaseModel):
+    lr: float = 0.1
+
+
+class AsClassAttributes:
+    lr = 0.1
+
+    @property
+    def device(self):
+        raise AssertionError("properties must not run")
+
+
+class AsSlots:
+    __slots__ = ("lr",)
+
+    def __init__(self):
+        self.lr = 0.1
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"lr": 0.1},
+        argparse.Namespace(lr=0.1),
+        AsDataclass(),
+        AsModel(),
+        AsClassAttributes(),
+        AsClassAttributes,
+        AsSlots(),
+    ],
+)
+def test_every_kind_of_config(config):
+    assert RunStart(config=config).config == {"lr": 0.1}
+
+
+def test_odd_values_become_plain_data():
+    class Precision(enum.Enum):
+        HALF = 16
+
+    config = {"path": Path("a/b"), "enum": Precision.HALF, "set": {2, 1}, "dtype": torch.bfloat16, 3: float("inf")}
+    config |= {
+        "inner": AsDataclass(),
+        "tensor": torch.ones(2),
+        "loss": torch.nn.MSELoss(),
+        "device": torch.device("cpu"),
+    }
+    config["self"] = config
+
+    assert json.loads(RunStart(config=config).model_dump_json())["config"] == {
+        "path": "a/b", "enum": "HALF", "set": [1, 2], "dtype": "torch.bfloat16", "3": "Infinity",
+        "inner": {"lr": 0.1}, "tensor": [1, 1], "loss": "<MSELoss>", "device": "cpu", "self": "<dict>",
+    }
+
+
+def test_secrets_reach_no_file_and_settings_are_kept():
+    secrets = {
+        "hub_token": "s3cret-hub-value",
+        "apiKey": "s3cret-api-value",
+        "aws": {"AWS_SECRET_ACCESS_KEY": "s3cret-aws-value"},
+        "notify": WEBHOOK,
+        "database": "postgres://me:s3cret@db/runs",
+        "wrapped": pydantic.SecretStr("s3cret-wrapped"),
+    }
+    settings = {"max_tokens": 512, "tokenizer": "t5", "pad_token": "<pad>", "eos_token_id": 2, "sort_key": "length"}
+    settings |= {"use_auth_token": True, "push_token": None}
+    run = eventbus.track(sinks=["jsonl:run.jsonl", "terminal:run.log"], config=secrets | settings)
+    run.finish(error=OSError(f"POST {WEBHOOK} with s3cret-hub-value failed"))
+
+    written = Path("run.jsonl").read_text() + Path("run.log").read_text()
+    assert "s3cret" not in written
+    assert "kkkk" not in written
+    assert settings.items() <= next(eventbus.read_events("run.jsonl")).config.items()
+
+
+def test_model_size_counts_frozen_tied_and_sharded_parameters(bus, recorder):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4, bias=False))
+    model[1].weight = model[0].weight
+    model[0].bias.requires_grad = False
+    model.sharded = torch.nn.Parameter(torch.empty(0, dtype=torch.bfloat16))
+    model.sharded.ds_numel = 80
+    model.register_buffer("scale", torch.ones(2))
+    eventbus.track(bus=bus, model=model).finish()
+
+    info = recorder.events[0].model
+    assert (info.parameters, info.trainable_parameters, info.trainable_share) == (100, 96, 0.96)
+    assert info.memory_bytes == 20 * 4 + 80 * 2 + 2 * 4

@@ -1,0 +1,57 @@
+import ast
+import re
+
+import pytest
+from support import ROOT, run_script
+
+
+def imports(path):
+    tree = ast.parse(path.read_text())
+    for_type_checkers = {
+        inner
+        for node in ast.walk(tree)
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+        for statement in node.body
+        for inner in ast.walk(statement)
+    }
+    for node in set(ast.walk(tree)) - for_type_checkers:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def sources(folder):
+    paths = [path for path in (ROOT / folder).rglob("*.py") if path.resolve().is_relative_to(ROOT.resolve() / folder)]
+    assert paths
+    return paths
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [
+        ("eventbus", r"eventbus\.(adapters|sinks)\b|transformers|lightning|pytorch_lightning"),
+        ("adapters", r"eventbus\.sinks\b"),
+        ("sinks", r"eventbus\.adapters\b|eventbus\.sinks\.(?!{own}\b)|torch\b"),
+    ],
+)
+def test_layers_import_only_the_core(folder, forbidden):
+    for path in sources(folder):
+        own = path.relative_to(ROOT / folder).parts[0].removesuffix(".py")
+        assert not [name for name in imports(path) if re.match(forbidden.format(own=own), name)], path
+
+
+def test_adapters_is_not_a_package_that_would_shadow_adapterhub():
+    assert not (ROOT / "adapters" / "__init__.py").exists()
+
+
+def test_importing_and_tracking_load_nothing_heavy():
+    result = run_script("""
+        import sys, eventbus
+        with eventbus.track(sinks=["tqdm", "terminal", "jsonl"]) as run:
+            run.step(loss=1)
+        heavy = {"torch", "numpy", "discord", "tensorboardX", "scipy", "matplotlib", "IPython"}
+        sys.exit(sorted(heavy & set(sys.modules)) or 0)
+    """)
+
+    assert result.returncode == 0, result.stderr
