@@ -11,6 +11,7 @@ from eventbus._state.snapshot import RunState
 # In units of a step with a few metrics, about 1 KB: five minutes at 100 steps a second.
 CAPACITY = 30_000
 BATCH_SIZE = 4096
+MOST_UNMERGED = 256
 
 _PER_STEP = (ev.Step, ev.Log, ev.EvalStep, ev.PredictStep, ev.SystemStats)
 _OCCASIONAL = (ev.Image, ev.Matrix, ev.Sample, ev.Message, ev.Checkpoint)
@@ -65,7 +66,9 @@ class Backlog:
     def _joins(self, last: Batch, events: list[ev.Event]) -> bool:
         if events and isinstance(events[0], ev.RunStart):
             return False
-        return not (events and last.events) or (self._merges and last.size < BATCH_SIZE)
+        if not self._merges and len(self.batches) <= MOST_UNMERGED:
+            return False
+        return not (events and last.events) or last.size < BATCH_SIZE
 
     def take(self) -> Batch:
         batch = self.batches.popleft()

@@ -112,10 +112,10 @@ class Publisher:
 
     def end_round(self) -> None:
         """Publish what has gathered, and let time pass for runs that are silent."""
-        self._publish()
         now = self._clock()
+        self._publish()
         for run in self._live.values():
-            if abs(now - run.published_at) >= _TICK_SECONDS:
+            if now - run.published_at >= _TICK_SECONDS:
                 self._send(run, [], now)
 
     def drain(self, *, close: bool) -> list[threading.Event]:

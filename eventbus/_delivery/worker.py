@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
-from eventbus._delivery.backlog import BATCH_SIZE, CAPACITY, Backlog, Batch
+from eventbus._delivery.backlog import BATCH_SIZE, CAPACITY, MOST_UNMERGED, Backlog, Batch
 from eventbus._delivery.threads import start_thread
 from eventbus._sink import Sink
 from eventbus._state.snapshot import RunState
@@ -46,10 +46,16 @@ class Worker:
         with self._changed:
             self._backlog.put(events, state)
             self._changed.notify_all()
-            while self._backlog.size > CAPACITY and len(self._backlog.batches) > 1 and self._is_progressing():
+            while self._is_full() and self._is_progressing():
                 self._changed.wait(0.05)
-            if self._backlog.size > CAPACITY and len(self._backlog.batches) > 1:
+            if self._is_full():
                 self._shed()
+
+    def _is_full(self) -> bool:
+        batches = len(self._backlog.batches)
+        if self._patience == math.inf and batches >= MOST_UNMERGED:  # a replay can wait, and keep every state
+            return True
+        return self._backlog.size > CAPACITY and batches > 1
 
     def _is_progressing(self) -> bool:
         return self._patience > 0 and monotonic() - self.busy_since < self._patience

@@ -107,7 +107,8 @@ def bars_lifted() -> Iterator[None]:
 
 
 def _is_on_screen(stream: Any) -> bool:
-    return stream in screens_with_bars or Screen(stream).is_terminal
+    stream = getattr(stream, "_wrapped", stream)  # tqdm wraps the file that it is given
+    return isinstance(stream, Screen) or Screen(stream).is_terminal
 
 
 def _before_fork() -> None:
