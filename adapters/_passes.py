@@ -1,4 +1,4 @@
-"""Evaluation and prediction in a plain loop."""
+"""Evaluation and prediction."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from types import TracebackType
@@ -8,49 +8,73 @@ from eventbus import events as ev
 from eventbus._capture.compiler import never_compiled
 from eventbus._capture.deferred import Value, read
 from eventbus._capture.means import Means
-from eventbus._reporter import Reporter
+from eventbus._reporter import Reporter, Task
 from eventbus.adapters._arguments import count_argument, length_of, merged, weight_of
 
 _T = TypeVar("_T")
 _P = TypeVar("_P", bound="_Pass")
 
 
+_EVENTS: dict[Task, tuple[type[ev.Event], ...]] = {
+    "evaluate": (ev.EvalStart, ev.EvalStep, ev.EvalEnd),
+    "predict": (ev.PredictStart, ev.PredictStep, ev.PredictEnd),
+}
+
+
+class Progress:
+    """Reports a pass over one split, from the moment that it is made."""
+
+    def __init__(self, reporter: Reporter, task: Task, split: str, total: int | None) -> None:
+        self.reporter, self.task, self.split, self.total = reporter, task, split, total
+        self.batches = 0
+        self._start_time = reporter.clock()
+        start, self._step, self._end = _EVENTS[task]
+        self._emit(start)
+
+    def advance(self, batches: int = 1) -> None:
+        self.batches += batches
+        self._emit(self._step)
+
+    def end(self, metrics: dict[str, Value]) -> None:
+        self._emit(self._end, metrics=metrics, seconds=max(0.0, self.reporter.clock() - self._start_time))
+
+    def _emit(self, kind: type[ev.Event], **fields: Any) -> None:
+        self.reporter.emit(kind, split=self.split, batches=self.batches, total_batches=self.total, **fields)
+
+
 class _Pass:
-    _EVENTS: ClassVar[tuple[type[ev.Event], type[ev.Event], type[ev.Event]]]
+    _TASK: ClassVar[Task]
 
     def __init__(self, reporter: Reporter, split: str) -> None:
         if not isinstance(split, str):
             raise TypeError(f'the split is a name such as "val", not {type(split).__name__}')
         self._reporter = reporter
         self._split = split
-        self._start_time: float | None = None
+        self._progress: Progress | None = None
         self._means = Means()
         self._whole_set: dict[str, Value] = {}
-        self._batches = 0
-        self._total: int | None = None
         self._iterated = False
 
     def batches(self, batches: Iterable[_T], *, total: int | None = None) -> Iterator[_T]:
         """Yield the batches and report progress through them."""
-        self._require_open()
+        progress = self._require_open()
         count = length_of(batches) if total is None else count_argument("total", total)
-        self._total, self._iterated = None if count is None else self._batches + count, True
-        return self._iterate(batches)
+        progress.total, self._iterated = None if count is None else progress.batches + count, True
+        return self._iterate(batches, progress)
 
-    def _iterate(self, batches: Iterable[_T]) -> Iterator[_T]:
+    def _iterate(self, batches: Iterable[_T], progress: Progress) -> Iterator[_T]:
         for batch in batches:
-            self._batches += 1  # first, so that a batch followed by `break` counts
+            progress.batches += 1  # first, so that a batch followed by `break` counts
             yield batch
-            self._emit(self._EVENTS[1])
+            progress.advance(0)
 
     @never_compiled
     def add(self, metrics: Mapping[str, Any] | None = None, /, *, weight: Any = 1.0, **named: Any) -> None:
         """Average one batch's metrics into the result. `weight` is usually the batch's size."""
-        self._require_open()
+        progress = self._require_open()
         self._means.add(self._reporter.read(merged(metrics, named)), weight_of(weight, self._reporter))
         if not self._iterated:
-            self._batches += 1
-            self._emit(self._EVENTS[1])
+            progress.advance()
 
     def set(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Record a metric of the whole set, such as F1."""
@@ -66,37 +90,32 @@ class _Pass:
                 value.wait()
         return {name: read(value) for name, value in values.items()}
 
-    def _require_open(self) -> None:
-        if self._start_time is None:
+    def _require_open(self) -> Progress:
+        if self._progress is None:
             name = type(self).__name__.lower()
             raise RuntimeError(f"this {name} is not open; make the call inside `with run.{name}(...)`")
-
-    def _emit(self, kind: type[ev.Event], **fields: Any) -> None:
-        self._reporter.emit(kind, split=self._split, batches=self._batches, total_batches=self._total, **fields)
+        return self._progress
 
     def __enter__(self: _P) -> _P:
-        self._means, self._whole_set, self._batches, self._total = Means(), {}, 0, None
-        self._start_time = self._reporter.clock()
-        self._emit(self._EVENTS[0])
+        self._means, self._whole_set = Means(), {}
+        self._progress = Progress(self._reporter, self._TASK, self._split, None)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        seconds = max(0.0, self._reporter.clock() - (self._start_time or 0.0))
-        self._start_time = None
+        progress, self._progress = self._require_open(), None
         # The mean of half an evaluation is no result, and must not become the best.
-        metrics = self._means.metrics(self._whole_set) if error is None else {}
-        self._emit(self._EVENTS[2], metrics=metrics, seconds=seconds)
+        progress.end(self._means.metrics(self._whole_set) if error is None else {})
 
 
 class Evaluation(_Pass):
     """One pass over a split, from `run.evaluation()`. Its result is reported when the block ends."""
 
-    _EVENTS = (ev.EvalStart, ev.EvalStep, ev.EvalEnd)
+    _TASK = "evaluate"
 
 
 class Prediction(_Pass):
     """One prediction pass, from `run.prediction()`."""
 
-    _EVENTS = (ev.PredictStart, ev.PredictStep, ev.PredictEnd)
+    _TASK = "predict"

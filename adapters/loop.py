@@ -10,6 +10,8 @@ from eventbus import events as ev
 from eventbus._bus import Bus
 from eventbus._capture.compiler import exempt_from_compiler, never_compiled
 from eventbus._capture.means import Means
+from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
+from eventbus._capture.values import reason_for
 from eventbus._registry import Sinks
 from eventbus._reporter import Reporter, RunOptions
 from eventbus.adapters._arguments import count_argument, length_of, merged, weight_of
@@ -146,9 +148,7 @@ class Run:
     @never_compiled
     def log(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Record metrics without advancing the step."""
-        values = self._reporter.read(merged(metrics, named))
-        if values:
-            self._reporter.emit(ev.Log, metrics=values)
+        self._reporter.log(self._reporter.read(merged(metrics, named)))
 
     def evaluation(self, split: str = "val") -> Evaluation:
         """Report an evaluation, as a `with` block."""
@@ -168,6 +168,28 @@ class Run:
         """Show what the model made of one example."""
         texts = {"input": str(input), "output": str(output)}
         self._reporter.emit(ev.Sample, **texts, expected=None if expected is None else str(expected))
+
+    def image(
+        self, name: str, images: Any, *, layout: str | None = None, value_range: tuple[float, float] | None = None
+    ) -> None:
+        """Record an image, or a batch as `name/0`, `name/1` and so on.
+
+        `layout` names the axes, as in "CHW" or "NHWC", and `value_range` the values of black and white.
+        """
+        if layout is not None and layout not in LAYOUTS:
+            raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
+        if value_range is not None and not -math.inf < value_range[0] < value_range[1] < math.inf:
+            raise ValueError(f"value_range must be (low, high) with low below high, not {value_range!r}")
+        try:
+            for fields in capture_images(str(name), images, layout):
+                self._reporter.emit(build_image, **fields, value_range=value_range)
+        except Exception as error:
+            self._reporter.warn(("image", name), f"images of {name!r} are skipped, because {reason_for(error)}")
+
+    def matrix(self, name: str, values: Any, cluster: bool = True) -> None:
+        """Record a matrix. With `cluster`, views put related rows and columns side by side."""
+        self._reporter.hold_matrix(str(name), values, bool(cluster))
+        self._reporter.emit_matrices()
 
     def checkpoint_saved(self, path: str | os.PathLike[str]) -> None:
         self._reporter.emit(ev.Checkpoint, path=os.fspath(path))

@@ -24,6 +24,7 @@ __all__ = [
     "Run",
     "RunState",
     "Sink",
+    "attach",
     "events",
     "read_events",
     "register_sink",
@@ -31,9 +32,10 @@ __all__ = [
 ]
 
 # Adapters import the core, so the core finds them by name.
-_LAZY = {"Run": "eventbus.adapters.loop", "track": "eventbus.adapters.loop"}
+_LAZY = {"Run": "eventbus.adapters.loop", "attach": "eventbus.adapters._attach", "track": "eventbus.adapters.loop"}
 
 if TYPE_CHECKING:
+    from eventbus.adapters._attach import attach
     from eventbus.adapters.loop import Run, track
 else:
 

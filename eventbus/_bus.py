@@ -46,7 +46,7 @@ class Bus:
         if not close_seconds > 0:
             raise ValueError(f"close_seconds must be above 0, not {close_seconds!r}")
         place = find_place(rank)
-        self._sinks = make_sinks(sinks)
+        self._sinks = self._unopened = make_sinks(sinks)
         self._strict = strict
         self._close_seconds = close_seconds
         self._clock = clock
@@ -63,7 +63,7 @@ class Bus:
         _exits.buses.append(self)
 
     def _open_sinks(self) -> None:
-        unopened, self._sinks = self._sinks, []
+        unopened, self._unopened = self._unopened, []
         for sink in unopened:
             try:
                 sink.open()

@@ -60,6 +60,8 @@ def _close_buses() -> None:
 
 def _at_exit() -> None:
     error = sys.exc_info()[1] or uncaught_error()
+    if isinstance(error, SystemExit) and error.code and error.__context__ is not None:
+        error = error.__context__  # torch's spawn catches a child's exception, and then exits
     for run in tuple(runs):
         run.end_with_process(error)
     _close_buses()

@@ -17,10 +17,13 @@ from eventbus import events as ev
 from eventbus._bus import Bus
 from eventbus._capture.deferred import Value
 from eventbus._capture.model import describe_model
-from eventbus._capture.values import MetricReader
+from eventbus._capture.pictures import build_matrix, capture_matrix
+from eventbus._capture.values import MetricReader, reason_for
 from eventbus._rank import find_place
 from eventbus._registry import Sinks
 from eventbus._warn import WarnOnce
+
+Task = Literal["train", "evaluate", "predict"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,7 +56,7 @@ class Reporter:
         self,
         options: RunOptions,
         *,
-        task: Literal["train", "evaluate", "predict"] = "train",
+        task: Task = "train",
         start_step: int = 0,
         total_steps: int | None = None,
         model: object = None,
@@ -61,16 +64,19 @@ class Reporter:
     ) -> None:
         self.id = uuid.uuid4().hex[:12]
         self.rank, self.world_size = find_place(options.rank)
+        self.task = task
         self.step = start_step
         self.epoch: int | None = None
         self.totals = ev.Totals(steps=total_steps)
-        self.read = MetricReader()
+        self.read = MetricReader(self.hold_matrix)
         self.warn = WarnOnce()
         self.stop_requested = False
         self.is_open = True
+        self.stop_was_heeded = False
         self._told_totals = self.totals
+        self._held_matrices: list[dict[str, Any]] = []
         self._in_epoch = False
-        self._stop_seen = False
+        self._stopped_early = False
         self._sigterm_seen = False
         self._ending = threading.Lock()
         self._earlier_error = _exits.uncaught_error()
@@ -79,7 +85,7 @@ class Reporter:
             run=self.id,
             step=start_step,
             rank=self.rank,
-            name=_script_name() if options.name is None else str(options.name),
+            name=script_name() if options.name is None else str(options.name),
             task=task,
             total_steps=total_steps,
             config=config,  # type: ignore[arg-type]  # the field's validator makes it plain
@@ -107,6 +113,25 @@ class Reporter:
         """Queue an event at the current position. `metrics` must have come from `read`."""
         fields.update(run=self.id, time=self.clock(), step=self.step, epoch=self.epoch, rank=self.rank)
         self._put((build, fields))
+        if self._held_matrices:
+            self.emit_matrices()
+
+    def log(self, metrics: dict[str, Value]) -> None:
+        if metrics:
+            self.emit(ev.Log, metrics=metrics)
+        self.emit_matrices()
+
+    def hold_matrix(self, name: str, values: Any, cluster: bool = True) -> None:
+        """Copy a matrix now. It follows the next event, so that it has the step that it was logged with."""
+        try:
+            self._held_matrices.append({"name": name, "values": capture_matrix(values), "cluster": cluster})
+        except Exception as error:
+            self.warn(("matrix", name), f"matrix {name!r} is skipped, because {reason_for(error)}")
+
+    def emit_matrices(self) -> None:
+        held, self._held_matrices = self._held_matrices, []
+        for fields in held:
+            self.emit(build_matrix, **fields)
 
     def advance(self, metrics: dict[str, Value]) -> None:
         """Count one update. This is the hot path."""
@@ -122,6 +147,8 @@ class Reporter:
         if self.totals is not self._told_totals:
             fields["totals"] = self._told_totals = self.totals
         self._put((ev.Step, fields))
+        if self._held_matrices:
+            self.emit_matrices()
 
     def revise_totals(self, **changes: int | None) -> None:
         """The next step or epoch start tells the sinks."""
@@ -133,18 +160,21 @@ class Reporter:
         self.epoch, self._in_epoch, self._told_totals = number, True, self.totals
         self.emit(ev.EpochStart, totals=self.totals)
 
-    def end_epoch(self, metrics: dict[str, Value] | None = None) -> None:
+    def end_epoch(self) -> None:
         if self._in_epoch and self.is_open:
             self._in_epoch = False
-            self.emit(ev.EpochEnd, metrics=metrics or {})
+            self.emit(ev.EpochEnd)
 
     def should_stop(self) -> bool:
         # One rank that stopped alone would leave the others waiting in a collective.
         if self.stop_requested and self.world_size > 1:
             self.warn("stop", "a stop was requested, but it is ignored when there are several processes")
             return False
-        self._stop_seen = self.stop_requested
-        return self._stop_seen
+        self.stop_was_heeded = self.stop_requested
+        return self.stop_was_heeded
+
+    def note_early_stop(self) -> None:
+        self._stopped_early = True
 
     def finish(self, status: ev.Status | None = None, error: BaseException | None = None) -> None:
         """End the run, if it has not ended, and wait for the sinks. The status follows from `error`."""
@@ -187,8 +217,8 @@ class Reporter:
         if isinstance(error, SystemExit) and not _is_clean_exit(error):
             return "failed"
         left_early = error is not None and self.totals.steps is not None and not complete
-        stop_heeded = self._stop_seen or (self.stop_requested and self.world_size == 1 and not complete)
-        return "stopped" if left_early or stop_heeded else "finished"
+        stop_heeded = self.stop_was_heeded or (self.stop_requested and self.world_size == 1 and not complete)
+        return "stopped" if left_early or stop_heeded or self._stopped_early else "finished"
 
     def _ignore_after_end(self, item: object) -> None:
         if not self.bus._forked:
@@ -224,7 +254,7 @@ def _describe_error(error: BaseException | None) -> ev.ErrorInfo | None:
     )
 
 
-def _script_name() -> str:
+def script_name() -> str:
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     if script is None or "ipykernel" in sys.modules:
         return "run"

@@ -31,6 +31,9 @@ class Sink(ABC):
     # this many seconds of run time, even when events arrive in bulk.
     _narration_seconds: float | None = None
 
+    # Whether it shows progress on the user's screen, so that a framework's own display should step aside.
+    _is_display: bool = False
+
     def open(self) -> None:  # noqa: B027
         """Get ready, on the thread that makes the bus. It comes again if another bus takes the sink."""
 

@@ -55,6 +55,7 @@ class TqdmSink(BuiltinSink):
     live: bool | None = Field(None, description="redraw in place; by default only on a terminal")
 
     event_types = (Alert,)
+    _is_display = True
 
     @field_validator("format")
     @classmethod

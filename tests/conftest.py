@@ -2,9 +2,10 @@ import logging
 import os
 
 import pytest
-from support import Clock
+from support import ROOT, Clock
 
 import eventbus
+from eventbus._capture import devices
 from eventbus.testing import Recorder
 
 # Nothing in the developer's shell may steer a test, least of all to a real Discord channel.
@@ -12,6 +13,7 @@ for variable in list(os.environ):
     if variable.startswith(("EVENTBUS_", "DISCORD_", "SLURM_")) or variable in ("RANK", "WORLD_SIZE", "NO_COLOR"):
         del os.environ[variable]
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +41,12 @@ def bus(recorder, clock):
 def warned(caplog):
     """A function that gives eventbus's warnings so far."""
     return lambda: [r.getMessage() for r in caplog.records if r.name == "eventbus" and r.levelno >= logging.WARNING]
+
+
+@pytest.fixture
+def device(monkeypatch):
+    from slow_device import SlowDevice
+
+    device = SlowDevice()
+    monkeypatch.setitem(devices.mailboxes, "cuda", devices.Mailbox(device))
+    return device

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import pty
+import socket
 import struct
 import subprocess
 import sys
@@ -119,3 +120,20 @@ def board_scalars(folder):
     """{tag: [(step, value)]}, as TensorBoard's own loader reads them."""
     board = load_board(folder)
     return {tag: [(point.step, point.value) for point in board.Scalars(tag)] for tag in board.Tags()["scalars"]}
+
+
+def outline(events):
+    """The kinds that give a run its shape."""
+    return " ".join(kind for kind in kinds(events) if kind not in ("log", "eval_step", "predict_step", "system_stats"))
+
+
+def torchrun(source, *arguments, env=None):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [*launcher, f"--master-port={free_port()}", script(source)[1], *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=200, env={**os.environ, **(env or {})})
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -68,8 +68,16 @@ def test_odd_values_become_plain_data():
     config["self"] = config
 
     assert json.loads(RunStart(config=config).model_dump_json())["config"] == {
-        "path": "a/b", "enum": "HALF", "set": [1, 2], "dtype": "torch.bfloat16", "3": "Infinity",
-        "inner": {"lr": 0.1}, "tensor": [1, 1], "loss": "<MSELoss>", "device": "cpu", "self": "<dict>",
+        "path": "a/b",
+        "enum": "HALF",
+        "set": [1, 2],
+        "dtype": "torch.bfloat16",
+        "3": "Infinity",
+        "inner": {"lr": 0.1},
+        "tensor": [1, 1],
+        "loss": "<MSELoss>",
+        "device": "cpu",
+        "self": "<dict>",
     }
 
 

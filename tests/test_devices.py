@@ -3,18 +3,10 @@ import threading
 
 import pytest
 import torch
-from slow_device import SlowDevice, on_device
+from slow_device import on_device
 from support import kinds, of_kind, wait_until
 
 import eventbus
-from eventbus._capture import devices
-
-
-@pytest.fixture
-def device(monkeypatch):
-    device = SlowDevice()
-    monkeypatch.setitem(devices.mailboxes, "cuda", devices.Mailbox(device))
-    return device
 
 
 def test_steps_do_not_wait_and_a_reused_buffer_is_read_in_stream_order(device, bus, recorder):

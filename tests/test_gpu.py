@@ -88,3 +88,13 @@ def test_outputs_of_a_model_compiled_to_cuda_graphs(bus, recorder):
                 run.step(loss=loss)
 
     assert losses(recorder) == [4.0 * n for n in range(20)]
+
+
+def test_a_matrix_is_copied_without_a_sync(bus, recorder):
+    values = torch.eye(2, device="cuda")
+    with eventbus.track(bus=bus) as run, no_sync():
+        torch.cuda._sleep(ABOUT_A_SECOND)
+        run.matrix("m", values)
+        values.zero_()
+
+    assert of_kind(recorder.events, "matrix")[0].values == ((1, 0), (0, 1))

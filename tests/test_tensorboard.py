@@ -1,6 +1,9 @@
+import enum
+import json
 import os
 from pathlib import Path
 
+import pytest
 from support import board_scalars, load_board
 
 import eventbus
@@ -59,3 +62,87 @@ def test_values_past_float32_do_not_break_the_file():
         run.step(huge=1e300, fine=1)
 
     assert board_scalars("board") == {"train/huge": [(1, float("inf"))], "train/fine": [(1, 1)]}
+
+
+def tensorboard_plugins():
+    """The backends of TensorBoard's own tabs, on the current folder."""
+    from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
+    from tensorboard.plugins.base_plugin import TBContext
+
+    runs = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory(".")
+    runs.Reload()
+    return TBContext(data_provider=data_provider.MultiplexerDataProvider(runs, ".")), runs
+
+
+@pytest.mark.parametrize(("status", "shown"), [("finished", "STATUS_SUCCESS"), ("failed", "STATUS_FAILURE")])
+def test_hyperparameters_final_metrics_and_status_belong_to_the_run_with_the_curves(status, shown):
+    from tensorboard.context import RequestContext
+    from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
+
+    mode = enum.Enum("Mode", {"FAST": "fast"}).FAST
+    config = {"optimizer": {"lr": 0.1, "betas": [0.9, 0.99]}, "seed": None, "data": Path("a/b"), "mode": mode}
+    run = eventbus.track(sinks="tensorboard:board", config=config)
+    run.step(loss=2)
+    run.step(loss=1)
+    run.finish(status)
+
+    request = api_pb2.ListSessionGroupsRequest(slice_size=9, allowed_statuses=api_pb2.Status.values())
+    backend = backend_context.Context(tensorboard_plugins()[0])
+    (group,) = list_session_groups.Handler(RequestContext(), backend, "", request).run().session_groups
+    assert {name: value.string_value or value.number_value for name, value in group.hparams.items()} == {
+        "optimizer.lr": 0.1,
+        "optimizer.betas": "[0.9, 0.99]",
+        "seed": "None",
+        "data": "a/b",
+        "mode": "fast",
+    }
+    assert [(metric.name.tag, metric.value) for metric in group.metric_values] == [("train/loss", 1)]
+    assert [(each.name, api_pb2.Status.Name(each.status)) for each in group.sessions] == [("board", shown)]
+
+
+def test_losses_and_their_components_share_charts_without_more_folders():
+    from tensorboard.context import RequestContext
+    from tensorboard.plugins.custom_scalar.custom_scalars_plugin import CustomScalarsPlugin
+
+    with eventbus.track(sinks="tensorboard:board") as run:
+        run.step({"loss": 3, "loss/kl": 2, "vae_supp_data_mse": 1, "lr": 1})
+        run.evaluated("val", {"loss": 3, "loss/kl": 2, "embedding_loss": 1})
+
+    plugin = CustomScalarsPlugin(tensorboard_plugins()[0])
+    charts = json.loads(plugin.layout_impl(RequestContext(), ""))["category"][0]["chart"]
+    drawn = [plugin.scalars_impl(RequestContext(), "board", chart["multiline"]["tag"][0], "") for chart in charts]
+    assert [sorted(each["tag_to_events"]) for each in drawn] == [
+        ["train/loss", "val/loss"],
+        ["train/loss/kl", "train/vae_supp_data_mse"],
+        ["val/loss/kl"],
+    ]
+    assert len(os.listdir("board")) == 1
+
+
+def test_text_stays_text():
+    from tensorboard.plugin_util import markdown_to_safe_html
+
+    with eventbus.track(sinks="tensorboard:board", config={"note": "**bold**"}) as run:
+        run.sample("<b>in</b>", "a\n\n# b", "c")
+        run.alert("first")
+        run.alert("second")
+
+    def shown(tag):
+        return markdown_to_safe_html(tensorboard_plugins()[1].Tensors("board", tag)[-1].tensor_proto.string_val[0])
+
+    assert "note: **bold**" in shown("config")
+    assert "&lt;b&gt;in&lt;/b&gt;\noutput:   a\n\n# b\nexpected: c" in shown("samples")
+    assert "user: first\n\nwarning, user: second" in shown("alerts")
+
+
+def test_the_keras_layout_has_a_sub_run_for_each_split():
+    for _ in range(2):
+        with eventbus.track(sinks={"tensorboard:board": {"layout": "keras"}}) as run:
+            run.step(loss=2)
+            run.evaluated("val", loss=3)
+
+    assert sorted(path.name for path in Path("board").iterdir() if path.is_dir()) == ["run-2", "train", "val"]
+    assert [board_scalars(f"board/run-2/{split}") for split in ("train", "val")] == [
+        {"loss": [(1, 2)]},
+        {"loss": [(1, 3)]},
+    ]

@@ -38,8 +38,8 @@ def test_an_hour_in_a_log_is_one_plain_line_an_interval(clock, capfd):
         log = capfd.readouterr().out
 
     progress = re.findall(r"^\d{4}-\d\d-\d\d [\d:]{8}  step (\d+)/100000 .*27.8 steps/s  ETA .*loss=", log, re.M)
-    assert len(progress) in (119, 120)
-    assert all(abs(int(step) - 833.3 * n) < 834 for n, step in enumerate(progress, 1))
+    assert len(progress) in (119, 120)  # the last step is within rounding of a boundary
+    assert all(abs(int(step) - 2500 / 3 * n) < 2 for n, step in enumerate(progress, 1))
     assert not re.search("[\r\x1b]", log)
     assert len(log) < 100_000
 
@@ -140,3 +140,24 @@ def test_the_bar_takes_a_format_and_short_names_and_is_plain_in_a_log(capsys):
         run.step(reconstruction_loss=2, top5_accuracy=1)
 
     assert capsys.readouterr().err == "vae: 1/4 rec_loss=2 top5_acc=1\n"
+
+
+def test_the_summary_names_a_monitor_that_was_never_logged(capfd):
+    with eventbus.track(monitor="val/acc", mode="max") as run:
+        run.evaluated("val", accuracy=0.5)
+
+    assert "unknown, as val/acc was never logged" in capfd.readouterr().out
+
+
+def test_a_samples_words_are_aligned_and_coloured():
+    written = run_in_terminal(
+        script("""
+            import eventbus
+            with eventbus.track() as run:
+                run.sample("in", "the sat on a mat too", "the cat sat on the mat")
+        """)
+    )
+
+    assert "  output   the [cat] sat on a[the] mat too[]" in screen_after(written)
+    assert "\x1b[32msat\x1b[0m" in written
+    assert "\x1b[31ma\x1b[0m" in written

@@ -10,6 +10,7 @@ abort a graph capture.
 import ctypes
 import sys
 import threading
+import weakref
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -33,11 +34,11 @@ class _Cell(NamedTuple):
 class Cuda:
     """The device operations that a `Mailbox` needs. Tests put a slow stand-in in its place."""
 
-    def allocate(self, count: int) -> Any:
+    def allocate(self, count: int, dtype: str = "float64") -> Any:
         torch = sys.modules["torch"]
         # Cells outlive the block that they are made in, and inference tensors are read-only outside it.
         with torch.inference_mode(False):
-            return torch.empty(count, dtype=torch.float64, device="cpu", pin_memory=True)
+            return torch.empty(count, dtype=getattr(torch, dtype), device="cpu", pin_memory=True)
 
     def is_capturing(self) -> bool:
         return bool(sys.modules["torch"].cuda.is_current_stream_capturing())
@@ -56,14 +57,30 @@ class Mailbox:
         self.backend = backend
         self.free: deque[_Cell] = deque()
         self._blocks: list[Any] = []
+        self._arrays: list[tuple[Any, Deferred[float], weakref.ref[_PostedArray]]] = []
 
     def post(self, tensor: Any) -> Deferred[float]:
-        if self.backend.is_capturing():
-            raise Unreadable("a CUDA graph is being captured; log the graph's output after replay()")
+        self._refuse_during_capture()
         cell = self._take()
         cell.bits.value = _EMPTY
         self.backend.send(tensor, cell.tensor)
         return _Posted(self, cell, tensor.device)
+
+    def post_array(self, tensor: Any) -> Deferred[Any]:
+        """The copy has arrived once a scalar sent after it has."""
+        self._refuse_during_capture()
+        # Buffers are held here until their reader is done, so that this thread is the one to free them.
+        self._arrays = [entry for entry in self._arrays if entry[2]() is not None or not entry[1].ready()]
+        buffer = self.backend.allocate(tensor.numel(), "float32").view(tensor.shape)
+        self.backend.send(tensor, buffer)
+        receipt = self.post(tensor[(0,) * tensor.ndim])
+        posted = _PostedArray(weakref.ref(buffer), receipt)
+        self._arrays.append((buffer, receipt, weakref.ref(posted)))
+        return posted
+
+    def _refuse_during_capture(self) -> None:
+        if self.backend.is_capturing():
+            raise Unreadable("a CUDA graph is being captured; log the graph's output after replay()")
 
     def _take(self) -> _Cell:
         try:
@@ -94,6 +111,17 @@ class _Posted(Deferred[float]):
     def __del__(self) -> None:
         if self.ready():  # otherwise the copy may still land, in a cell that has a new owner
             self._mailbox.free.append(self._cell)
+
+
+class _PostedArray(Deferred[Any]):
+    def __init__(self, buffer: Any, receipt: Deferred[float]) -> None:
+        self._buffer, self._receipt = buffer, receipt
+
+    def ready(self) -> bool:
+        return self._receipt.ready()
+
+    def read(self) -> Any:
+        return self._buffer().numpy().copy()
 
 
 class _Cloned(Deferred[float]):

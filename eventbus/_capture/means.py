@@ -57,6 +57,12 @@ class Mean(Deferred[float]):
         return self if self._late else self.read()
 
 
+class Sum(Mean):
+    def read(self) -> float:
+        self.fold_arrived()
+        return self.total
+
+
 class Means(dict[str, Mean]):
     def add(self, metrics: Mapping[str, Value], weight: Value = 1.0) -> None:
         if weight == 0.0:

@@ -18,7 +18,9 @@ _DEEPEST = 16
 class MetricReader:
     """Flattens mappings and reads their scalars. Anything else is skipped with one warning a name."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_matrix: Callable[[str, Any], None]) -> None:
+        """`on_matrix` gets the matrices whose name contains `_img_`."""
+        self._on_matrix = on_matrix
         self._warn = WarnOnce()
 
     def __call__(self, metrics: Mapping[Any, Any]) -> dict[str, Value]:
@@ -31,14 +33,19 @@ class MetricReader:
             name = f"{prefix}{key}"
             if type(value) is float:
                 values[name] = value
+            elif "_img_" in name and (getattr(value, "ndim", 0) == 2 or isinstance(value, list | tuple)):
+                self._on_matrix(name, value)
             elif type(value) not in _readers and isinstance(value, Mapping) and depth < _DEEPEST:
                 self._read_into(values, value, f"{name}/", depth + 1)
             else:
                 try:
                     values[name] = read_scalar(value)
                 except Exception as error:
-                    reason = error if isinstance(error, Unreadable) else f"reading it raised {describe(error)}"
-                    self._warn(name, f"metric {name!r} is skipped, because {reason}")
+                    self._warn(name, f"metric {name!r} is skipped, because {reason_for(error)}")
+
+
+def reason_for(error: Exception) -> str:
+    return str(error) if isinstance(error, Unreadable) else f"reading it raised {describe(error)}"
 
 
 def read_scalar(value: Any) -> Value:

@@ -22,6 +22,7 @@ class _Run:
     fold: RunFold
     heard_at: float
     published_at: float
+    heard_this_round: bool = True
 
 
 class Publisher:
@@ -99,7 +100,7 @@ class Publisher:
     def _publish(self) -> None:
         if self._batch and self._current is not None:
             events, self._batch, self._holds_result = self._batch, [], False
-            self._current.heard_at = self._clock()
+            self._current.heard_at, self._current.heard_this_round = self._clock(), True
             self._send(self._current, events, self._current.heard_at)
 
     def _send(self, run: _Run, events: list[ev.Event], now: float) -> None:
@@ -115,8 +116,10 @@ class Publisher:
         now = self._clock()
         self._publish()
         for run in self._live.values():
-            if now - run.published_at >= _TICK_SECONDS:
+            # A run that was just heard may have more in the inbox, which a tick would overtake.
+            if not run.heard_this_round and now - run.published_at >= _TICK_SECONDS:
                 self._send(run, [], now)
+            run.heard_this_round = False
 
     def drain(self, *, close: bool) -> list[threading.Event]:
         self.end_round()

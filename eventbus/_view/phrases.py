@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from eventbus._state.snapshot import Activity, Best, RunState
 from eventbus._view import format as fmt
-from eventbus.events import ModelInfo, Status
+from eventbus.events import Event, ModelInfo, Status
 
 ENDINGS: dict[Status, str] = {
     "finished": "finished",
@@ -33,6 +33,10 @@ def activity(current: Activity) -> str:
     return verb if current.split in ("eval", "predict") else f"{verb} {fmt.one_line(current.split)}"
 
 
+def source(event: Event, label: str) -> str:
+    return f"{label} (rank {event.rank})" if event.rank else label
+
+
 def best(found: Best) -> str:
     epoch = "" if found.epoch is None else f", epoch {found.epoch}"
     return f"{fmt.one_line(found.name)} {fmt.number(found.value)} at step {found.step}{epoch}"
@@ -53,7 +57,7 @@ def by_importance(metrics: Mapping[str, float], state: RunState) -> list[tuple[s
 
 def is_speed_figure(name: str) -> bool:
     """Whether a framework logged this about its own speed, rather than about the model."""
-    return name.endswith(("runtime", "_per_second", "model_preparation_time", "jit_compilation_time"))
+    return name.endswith(("runtime", "_per_second", "model_preparation_time", "jit_compilation_time", "total_flos"))
 
 
 def loss_name(state: RunState) -> str | None:

@@ -1,9 +1,10 @@
 """Writes each run to a TensorBoard folder."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 from pydantic.dataclasses import dataclass
@@ -23,6 +24,8 @@ class TensorBoardSink(BuiltinSink):
     """Event files for TensorBoard."""
 
     path: Path | None = Field(None, description="the run's folder; runs/<name> by default")
+    _: KW_ONLY
+    layout: Literal["flat", "keras"] = Field("flat", description="keras gives each split a sub-run")
 
     overflow = "wait"
     min_interval = 0.5
@@ -43,7 +46,7 @@ class TensorBoardSink(BuiltinSink):
             self._close(state.run)
         if state.run not in self._runs:
             root = self._base / (self.path or Path("runs", safe_name(state.name))).expanduser()
-            self._runs[state.run] = self._new_writer(root, state.start or events[0])
+            self._runs[state.run] = self._new_writer(root, state.start or events[0], keras=self.layout == "keras")
         try:
             self._runs[state.run].write(events, state)
         finally:

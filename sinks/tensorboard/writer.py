@@ -5,7 +5,6 @@ Its `SummaryWriter` is not used: that blocks for ever after a failed write, lose
 """
 
 import struct
-import uuid
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -24,9 +23,9 @@ _pack_checksum = struct.Struct("<I").pack
 class EventWriter:
     """Gathers records, and writes them in one go on `flush`."""
 
-    def __init__(self, folder: Path, time: float, first_step: int | None) -> None:
+    def __init__(self, folder: Path, time: float, first_step: int | None, *, trains: bool) -> None:
         """`first_step` makes TensorBoard forget what earlier files hold from that step on."""
-        self._file = AppendFile(new_file(folder, uuid.uuid4().hex[:8]), whole_lines=False)
+        self._file = AppendFile(new_file(folder, trains=trains), whole_lines=False)
         self._templates: dict[tuple[str, ...], tuple[Any, list[Any]]] = {}
         self._records = [_record(Event(wall_time=time, file_version="brain.Event:2"))]
         if first_step is not None:
@@ -43,6 +42,11 @@ class EventWriter:
         event.step, event.wall_time = step, time
         for slot, value in zip(slots, metrics.values(), strict=False):
             slot.simple_value = value
+        self._records.append(_record(event))
+
+    def summary(self, value: Any, step: int, time: float) -> None:
+        event = Event(wall_time=time, step=step)
+        event.summary.value.append(value)
         self._records.append(_record(event))
 
     def _new_template(self, prefix: str, metrics: Mapping[str, float]) -> tuple[Any, list[Any]]:

@@ -12,12 +12,12 @@ from eventbus._capture.config import flatten
 from eventbus._state.history import Bucket, regroup
 from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
-from eventbus._view import phrases
+from eventbus._view import phrases, words
 
 _LEVEL_STYLES = {"debug": "dim", "info": "blue", "warning": "yellow", "error": "bold red"}
 _STATUS_STYLES = {"finished": "bold green", "failed": "bold red"}
 _LABEL_WIDTH = 9
-_MOST_SETTINGS = 60
+_MOST_SETTINGS = 24
 
 
 def header(start: ev.RunStart, width: int) -> list[Text]:
@@ -47,15 +47,23 @@ def progress(state: RunState) -> Text:
 
 def notice(event: ev.Event, label: str, level: ev.Level, text: str) -> list[Text]:
     first, *rest = fmt.lines(text)
-    label += f" (rank {event.rank})" if event.rank else ""
+    label = phrases.source(event, label)
     clock = _date(event.time).partition(" ")[2]
     opening = Text.assemble((clock, "dim"), " ", (fmt.one_line(label), _LEVEL_STYLES[level]), " ", first)
     return [opening, *(Text(f"    {line}") for line in rest)]
 
 
 def sample(event: ev.Sample) -> list[Text]:
-    texts = {"input": event.input, "output": event.output, "expected": event.expected}
-    return [_labelled(label, fmt.clip(fmt.one_line(text), 1000)) for label, text in texts.items() if text is not None]
+    given, output = (Text(fmt.one_line(fmt.clip(text, words.LONGEST_TEXT))) for text in (event.input, event.output))
+    if event.expected is not None:
+        output = Text(" ").join(map(_word, words.compare(event.output, event.expected)))
+    return [_labelled("input", given), _labelled("output", output)]
+
+
+def _word(word: words.Word) -> Text:
+    if word.is_right:
+        return Text(word.text, "green")
+    return Text.assemble((word.text, "red"), (f"[{word.expected}]", "yellow"))
 
 
 def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> list[Text]:
@@ -70,6 +78,8 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
         lines.append(_labelled(fmt.one_line(name), f"{fmt.number(first)} {spark} {fmt.number(last)}"))
     if state.best is not None:
         lines.append(_labelled("best", phrases.best(state.best)))
+    elif state.start and state.start.monitor and state.results and state.start.monitor not in state.latest:
+        lines.append(_labelled("best", f"unknown, as {fmt.one_line(state.start.monitor)} was never logged", "yellow"))
     latest = [pair for pair in phrases.by_importance(state.latest, state) if not phrases.is_speed_figure(pair[0])]
     lines += _wrapped("last", _pairs(latest[:24]), width)
     lines += [_labelled("lost", f"{count:,} events by {sink}") for sink, count in state.lost.items()]

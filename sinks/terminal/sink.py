@@ -39,6 +39,9 @@ class TerminalSink(BuiltinSink):
         *(ev.Message, ev.Alert, ev.Sample, ev.Checkpoint),
     )
 
+    def __post_init__(self) -> None:
+        self._is_display = self.path is None
+
     def open(self) -> None:
         self._narration_seconds = min(self.progress_seconds, 1e9)
         self._file = AppendFile(self.path.expanduser().absolute(), whole_lines=True) if self.path else None
@@ -97,8 +100,8 @@ class TerminalSink(BuiltinSink):
     def _is_progress_due(self, state: RunState) -> bool:
         """Once an interval, on the multiples at which the bus cuts its batches."""
         interval = state.time // self.progress_seconds
-        shown = self._progress_shown.setdefault(state.run, interval)
-        if interval == shown or self._screen.has_bar:
+        shown = self._progress_shown.setdefault(state.run, (state.time - state.elapsed) // self.progress_seconds)
+        if interval <= shown or self._screen.has_bar:
             return False
         self._progress_shown[state.run] = interval
         return True

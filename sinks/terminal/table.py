@@ -45,7 +45,8 @@ class ResultsTable:
 
     def epoch(self, event: EpochEnd, state: RunState, width: int) -> list[Text]:
         """The epoch's time and mean losses, and its means of whatever else has a column."""
-        means = {name: mean for name, mean in event.metrics.items() if name in self._names or "loss" in name}
+        losses = [name for name in event.metrics if "loss" in name and not name.endswith("_epoch")]
+        means = {name: mean for name, mean in event.metrics.items() if name in self._names or name in losses}
         rows = self._rows(event, "train", means, state, width)
         rows[-1].stylize("dim")
         return rows

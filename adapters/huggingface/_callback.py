@@ -1,0 +1,134 @@
+"""Adds to the hooks what only the trainer's own methods show: each step's loss, and how a call ends."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from eventbus import events as ev
+from eventbus._capture.means import Sum
+from eventbus._reporter import Task
+from eventbus.adapters._framework import guarded, intercept
+from eventbus.adapters.huggingface._hooks import Hooks
+from eventbus.adapters.huggingface._text import check_text_model
+
+
+class EventBusCallback(Hooks):
+    """Reports a `Trainer`'s runs. It takes the arguments of `eventbus.attach`.
+
+        Trainer(model, args, callbacks=[EventBusCallback(sinks=["auto", "tensorboard"])])
+
+    Used so, it gets a loss only when the trainer logs one, and sees a crash only as the process ends.
+    """
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._trainer: Any = None
+        self._open_calls = 0
+        self._is_searching = False
+
+    def _attach(self, trainer: Any) -> "EventBusCallback":
+        if self._samples is True:
+            check_text_model(trainer.model, _tokenizer_of(trainer))
+        handler = trainer.callback_handler
+        callback = next((each for each in handler.callbacks if isinstance(each, EventBusCallback)), self)
+        if callback is self:
+            handler.add_callback(self)
+        callback._take_settings_of(self)
+        callback._arrange_displays(handler)
+        for method in ("train", "evaluate", "predict", "hyperparameter_search"):
+            intercept(trainer, method, _Call(callback, trainer, method))
+        intercept(trainer, "training_step", callback._around_training_step)
+        intercept(trainer, "evaluation_loop", callback._around_evaluation_loop)
+        return callback
+
+    def _around_call(self, trainer: Any, method: str, call: Callable[[], Any]) -> Any:
+        """Calls nest: training evaluates, and evaluating several sets evaluates each."""
+        if method == "train" and self._is_searching:
+            self._end()  # the last trial's run stayed open for the evaluation that may follow it
+        is_outermost = not self._open_calls
+        self._trainer, self._ends_in_hooks = trainer, False
+        self._is_searching |= method == "hyperparameter_search"
+        self._open_calls += 1
+        try:
+            return call()
+        except BaseException as error:
+            self._pass = None
+            if is_outermost or method == "train":
+                self._fail(method, error)
+            raise
+        finally:
+            self._open_calls -= 1
+            if is_outermost:
+                self._is_searching, self._ends_in_hooks = False, True
+                self._end()
+
+    @guarded
+    def _fail(self, method: str, error: BaseException) -> None:
+        if type(error).__name__ == "TrialPruned":
+            self._end("stopped")
+            return
+        if self._reporter is None and method != "hyperparameter_search":  # it failed before any hook
+            task: Any = method
+            self._begin_for(task, self._trainer.args, self._trainer.state, self._trainer.model)
+        self._end(error=error)
+
+    @guarded
+    def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if self._open_calls and self._reporter is not None and args.auto_find_batch_size:
+            self._reporter.emit(ev.Message, level="error", text="out of memory; trying a smaller batch size")
+            self._end("failed")
+        super().on_train_begin(args, state, control, **given)
+        if self._open_calls:  # each trial has an accelerator of its own
+            intercept(self._trainer.accelerator, "clip_grad_norm_", self._around_clipping)
+
+    def _around_training_step(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        loss = original(*args, **kwargs)
+        if self._reporter is not None:
+            # Each micro-batch's loss is already scaled for accumulation.
+            for value in self._reporter.read({"loss": loss}).values():
+                self._step.setdefault("loss", Sum()).add(value, 1.0)
+        return loss
+
+    def _around_clipping(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        norm = original(*args, **kwargs)
+        if norm is not None and not hasattr(norm, "placements"):  # a sharded norm is left to the trainer's log
+            self._step["grad_norm"] = norm
+        return norm
+
+    def _around_evaluation_loop(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self._open_calls:
+            self._begin_loop(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    @guarded
+    def _begin_loop(
+        self, dataloader: Any, description: str, *_: Any, metric_key_prefix: str = "eval", **__: Any
+    ) -> None:
+        task: Task = "predict" if description == "Prediction" else "evaluate"
+        trainer = self._trainer
+        self._begin_pass(task, metric_key_prefix, dataloader, trainer.args, trainer.state, trainer.model)
+
+    def _tokenizer(self, processing_class: Any) -> Any:
+        return processing_class if self._trainer is None else _tokenizer_of(self._trainer)
+
+    def _checkpoint_folder(self, args: Any) -> str:
+        trial = getattr(self._trainer, "_trial", None)
+        return str(args.output_dir if trial is None else self._trainer._get_output_dir(trial))
+
+
+@dataclass(frozen=True)
+class _Call:
+    """Unlike a closure, this pickles and compares by value."""
+
+    callback: EventBusCallback
+    trainer: Any
+    method: str
+
+    def __call__(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return self.callback._around_call(self.trainer, self.method, partial(original, *args, **kwargs))
+
+
+def _tokenizer_of(trainer: Any) -> Any:
+    given = trainer.processing_class
+    return getattr(trainer.data_collator, "tokenizer", None) if given is None else given

@@ -1,0 +1,166 @@
+"""Turns `Trainer`'s callback hooks into events."""
+
+import math
+import os
+from functools import partial
+from typing import Any
+
+from transformers import TrainerCallback
+
+from eventbus import events as ev
+from eventbus._capture.deferred import Value
+from eventbus._reporter import Reporter, Task, script_name
+from eventbus.adapters._arguments import length_of
+from eventbus.adapters._framework import FrameworkCallback, guarded, without_prefixes
+from eventbus.adapters._passes import Progress
+from eventbus.adapters.huggingface._text import check_text_model, text_sample
+from eventbus.adapters.huggingface._trainer import config_of, is_own_display, locals_of, prefix_of
+
+
+class Hooks(FrameworkCallback, TrainerCallback):
+    """No hook returns anything: a returned value would replace `control`."""
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._step: dict[str, Any] = {}
+        """What is known so far about the step in progress."""
+        self._per_step_names: set[str] = set()
+        self._logged_in_pass: dict[str, Any] = {}
+        self._displays: list[Any] = []
+        self._trials = 0
+        self._ends_in_hooks = True
+
+    def _arrange_displays(self, handler: Any) -> None:
+        callbacks = [*handler.callbacks, *self._displays]
+        self._displays = list(filter(is_own_display, callbacks)) if self._has_display else []
+        handler.callbacks = [each for each in callbacks if not (self._has_display and is_own_display(each))]
+
+    def _begin_for(self, task: Task, args: Any, state: Any, model: Any) -> Reporter:
+        name = self._options.name or args.run_name
+        config = config_of(args, model)
+        if state.trial_params is not None:
+            self._trials += task == "train"
+            trial = state.trial_name or f"trial-{self._trials - 1}"
+            name = trial if state.trial_name and not name else f"{name or script_name()}-{trial}"
+            config = {"trial": state.trial_params, **config}
+        total = state.max_steps if task == "train" and state.max_steps > 0 else None
+        self._step, self._per_step_names = {}, set()
+        return self._begin(task, name=name, start_step=state.global_step, total_steps=total, model=model, config=config)
+
+    def _tokenizer(self, processing_class: Any) -> Any:
+        return processing_class
+
+    def on_init_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if self._samples is True:
+            check_text_model(given["model"], given["processing_class"])
+        if (handler := locals_of("call_event").get("self")) is not None:
+            self._arrange_displays(handler)
+
+    @guarded
+    def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        reporter = self._begin_for("train", args, state, given["model"])
+        if (batches := length_of(given["train_dataloader"])) is not None:
+            epoch_steps = math.ceil(batches / args.gradient_accumulation_steps)
+            reporter.revise_totals(epochs=state.num_train_epochs, epoch_steps=epoch_steps)
+
+    @guarded
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        # The last epoch ends only now, because its evaluation comes after `on_epoch_end`.
+        if (reporter := self._reporter) is None:
+            return
+        done, before = reporter.epoch or 0, reporter.step
+        if reporter.epoch is None and reporter.step:  # a resume, perhaps in mid-epoch
+            epoch_steps = reporter.totals.epoch_steps
+            done = reporter.step // epoch_steps if epoch_steps else int(state.epoch or 0)
+            before = done * epoch_steps if epoch_steps else before
+        reporter.revise_totals(steps_before_epoch=before)
+        reporter.start_epoch(done + 1)
+
+    @guarded
+    def on_optimizer_step(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        # By `on_step_end` the scheduler has set the next step's rate.
+        self._step["learning_rate"] = given["optimizer"].param_groups[0]["lr"]
+
+    @guarded
+    def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        metrics, self._step = self._step, {}
+        if (reporter := self._reporter) is None:
+            return
+        self._per_step_names.update(metrics)
+        reporter.advance(reporter.read(metrics))
+        if reporter.should_stop():
+            control.should_training_stop = True
+            # The epoch strategy saves by itself when the epoch is cut short.
+            control.should_save = control.should_save or args.save_strategy not in ("no", "epoch")
+
+    @guarded
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **given: Any) -> None:
+        if self._pass is not None:  # some trainers add to an evaluation's metrics only here
+            self._logged_in_pass.update(logs)
+        elif (reporter := self._reporter) is not None:
+            left_out = {"epoch", *self._per_step_names}
+            if "train_runtime" in logs and "train_loss" in logs:
+                # The summary. Its mean loss hides NaN, and is wrong after a resume on 4.57.
+                reporter.end_epoch()
+                left_out.add("train_loss")
+            values = reporter.read({name: value for name, value in logs.items() if name not in left_out})
+            reporter.log(without_prefixes(values, "train"))
+
+    def _begin_pass(self, task: Task, split: str, loader: Any, args: Any, state: Any, model: Any) -> Progress:
+        reporter = self._reporter or self._begin_for(task, args, state, model)
+        self._logged_in_pass = {}
+        self._pass = Progress(reporter, task, split, length_of(loader))
+        return self._pass
+
+    @guarded
+    def on_prediction_step(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        # The hook is the same for evaluation and prediction, and has neither the set's name nor the batch.
+        loop = locals_of("evaluation_loop") if self._pass is None or self._samples else {}
+        progress = self._pass
+        if progress is None:
+            task: Task = "predict" if loop.get("description") == "Prediction" else "evaluate"
+            split = loop.get("metric_key_prefix", "eval")
+            progress = self._begin_pass(task, split, given["eval_dataloader"], args, state, given["model"])
+        progress.advance()
+        if progress.task == "evaluate":
+            self._offer(loop.get("inputs"))
+
+    @guarded
+    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any = None, **given: Any) -> None:
+        self._end_pass("evaluate", metrics, args, state, given)
+
+    @guarded
+    def on_predict(self, args: Any, state: Any, control: Any, metrics: Any = None, **given: Any) -> None:
+        self._end_pass("predict", metrics, args, state, given)
+
+    def _end_pass(self, task: Task, metrics: dict[str, Any], args: Any, state: Any, given: dict[str, Any]) -> None:
+        model = given["model"]
+        progress = self._pass or self._begin_pass(task, prefix_of(metrics, "eval"), (), args, state, model)
+        self._pass, reporter = None, progress.reporter
+        logged = {**self._logged_in_pass, **metrics}
+        values: dict[str, Value] = reporter.read(
+            {name: value for name, value in logged.items() if name not in ("epoch", "num_input_tokens_seen")}
+        )
+        progress.end(without_prefixes(values, progress.split))
+        if self._samples:
+            built_in = partial(text_sample, self._tokenizer(given["processing_class"]))
+            self._sample(built_in if self._samples is True else self._samples, model)
+        if reporter.task != "train" and self._ends_in_hooks:
+            self._end()
+
+    def _checkpoint_folder(self, args: Any) -> str:
+        return str(args.output_dir)
+
+    @guarded
+    def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if self._reporter is not None:
+            path = os.path.join(self._checkpoint_folder(args), f"checkpoint-{state.global_step}")
+            self._reporter.emit(ev.Checkpoint, path=path)
+
+    @guarded
+    def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        # `control.should_training_stop` is also set after a normal finish.
+        if self._reporter is not None and state.global_step < state.max_steps:
+            self._reporter.note_early_stop()
+        if self._ends_in_hooks:
+            self._end()

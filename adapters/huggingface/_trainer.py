@@ -1,0 +1,40 @@
+"""What we need to know about `Trainer` that it does not tell its callbacks."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+_DISPLAYS = ("ProgressCallback", "PrinterCallback", "NotebookProgressCallback")
+
+
+def config_of(args: Any, model: Any) -> dict[str, Any]:
+    """The arguments, those that the user changed first, and the model's configuration."""
+    fields = [field for field in dataclasses.fields(args) if not field.name.startswith("_")]
+    fields.sort(key=lambda field: _is_default(getattr(args, field.name, None), field))
+    config = {field.name: getattr(args, field.name, None) for field in fields}
+    if (settings := getattr(model, "config", None)) is not None:
+        config["model"] = settings.to_dict() if hasattr(settings, "to_dict") else settings
+    return config
+
+
+def _is_default(value: object, field: "dataclasses.Field[Any]") -> bool:
+    # Nearly all that is not a number or a word is filled in after construction.
+    return not isinstance(value, int | float | str) or value == field.default
+
+
+def is_own_display(callback: object) -> bool:
+    """By exact class, since a user's subclass may do more than display."""
+    return type(callback).__name__ in _DISPLAYS and type(callback).__module__.startswith("transformers.")
+
+
+def locals_of(function: str) -> dict[str, Any]:
+    """The variables of the nearest caller of that name, if there is one."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != function:
+        frame = frame.f_back
+    return {} if frame is None else dict(frame.f_locals)
+
+
+def prefix_of(metrics: dict[str, Any], default: str) -> str:
+    """The prefix of an evaluation's metrics. It may contain `_`, and so may their names."""
+    return next((name.removesuffix("_runtime") for name in reversed(metrics) if name.endswith("_runtime")), default)

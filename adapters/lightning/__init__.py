@@ -1,0 +1,10 @@
+"""The adapter for Lightning, as `lightning.pytorch` or `pytorch_lightning`."""
+
+from eventbus._optional import is_installed, require
+
+if not is_installed("pytorch_lightning"):
+    require("the Lightning adapter", "lightning", "lightning")
+
+from eventbus.adapters.lightning._callback import EventBusCallback
+
+__all__ = ["EventBusCallback"]

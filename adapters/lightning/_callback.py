@@ -1,0 +1,205 @@
+"""Turns Lightning's callback hooks into runs."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from eventbus import events as ev
+from eventbus._optional import is_installed
+from eventbus._reporter import Reporter, Task
+from eventbus.adapters._framework import FrameworkCallback, guarded, intercept
+from eventbus.adapters.lightning._passes import Passes
+from eventbus.adapters.lightning._trainer import config_of, steps_per_epoch, total_steps
+from eventbus.adapters.lightning._training import Training
+
+# Each package's trainer accepts the other's callbacks, so import the one that is in use.
+if TYPE_CHECKING or ("pytorch_lightning" not in sys.modules and is_installed("lightning")):
+    from lightning.pytorch import Callback
+else:
+    from pytorch_lightning import Callback
+
+_TASKS: dict[str, Task] = {"fit": "train", "validate": "evaluate", "test": "evaluate", "predict": "predict"}
+_CHECKPOINT_KEY = "eventbus_steps"
+
+
+class EventBusCallback(FrameworkCallback, Callback):
+    """Reports a Lightning trainer's runs. It takes the arguments of `eventbus.attach`, and sees as much.
+
+    Trainer(callbacks=[EventBusCallback(sinks=["auto", "tensorboard"])])
+    """
+
+    def _reset(self) -> None:
+        super()._reset()
+        if self._samples is True:
+            raise ValueError("for Lightning, samples must be a function of the module and an example")
+        self._task: Task | None = None
+        self._training: Training | None = None
+        self._passes: Passes | None = None
+        self._silenced_bar: Any = None
+        self._steps_at = (0, 0)
+        """A `global_step`, and our step at that point."""
+        self._step_saved: int | None = None
+
+    def _attach(self, trainer: Any) -> "EventBusCallback":
+        callback = next((each for each in trainer.callbacks if isinstance(each, EventBusCallback)), self)
+        callback._take_settings_of(self)
+        if callback is self:  # checkpoints come last, as Lightning has them
+            trainer.callbacks.insert(len(trainer.callbacks) - len(trainer.checkpoint_callbacks), self)
+        return callback
+
+    @guarded
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._task = _TASKS[stage]
+        if self._has_display:
+            trainer.validate_loop.verbose = trainer.test_loop.verbose = False
+            if getattr(trainer.progress_bar_callback, "is_enabled", False):
+                self._silenced_bar = trainer.progress_bar_callback
+                self._silenced_bar.disable()
+
+    def _reporter_for(self, trainer: Any) -> Reporter:
+        """Start as late as this: a resumed step is not known in `setup`, nor has Lightning taken SIGTERM."""
+        if self._reporter is not None:
+            return self._reporter
+        module, step, total = trainer.lightning_module, self._step_of(trainer), None
+        if self._task == "train":
+            done = trainer.fit_loop.epoch_loop.batch_progress.current.processed if trainer.fit_loop.restarting else 0
+            before = step - done // trainer.accumulate_grad_batches
+            per_step = len(trainer.optimizers) or 1
+            total = total_steps(
+                trainer, step=step, before_epoch=before, epoch_steps=steps_per_epoch(trainer), per_step=per_step
+            )
+        config = config_of(trainer, module)
+        return self._begin(self._task or "train", start_step=step, total_steps=total, model=module, config=config)
+
+    def _step_of(self, trainer: Any) -> int:
+        if trainer.lightning_module.automatic_optimization:
+            return int(trainer.global_step)
+        if trainer.global_step == self._steps_at[0]:
+            return self._steps_at[1]
+        return int(min(trainer.global_step, trainer.fit_loop.epoch_loop.batch_progress.total.processed))
+
+    @guarded
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self._training, self._step_saved = Training(self._reporter_for(trainer), trainer), None
+        intercept(trainer.strategy, "save_checkpoint", self._around_saving)
+
+    @guarded
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._training is not None:
+            self._training.start_epoch(trainer)
+
+    @guarded
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        if self._training is not None:
+            self._training.start_batch(trainer, batch_idx)
+
+    @guarded
+    def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
+        if self._training is not None:
+            self._training.note_optimizer(trainer, optimizer)
+
+    @guarded
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self._training is not None and self._reporter is not None and self._training.end_batch(trainer, outputs):
+            self._steps_at = (self._training.global_step, self._reporter.step)
+            if self._reporter.should_stop():
+                trainer.should_stop = True
+
+    @guarded
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._training is not None:
+            self._training.take_late_logs()
+
+    @guarded
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._training is None or self._reporter is None:
+            return
+        self._training.end_epoch(trainer)
+        folder = getattr(trainer.checkpoint_callback, "dirpath", None)
+        if self._reporter.stop_was_heeded and folder and self._step_saved != self._reporter.step:
+            trainer.save_checkpoint(os.path.join(folder, f"stopped-step={trainer.global_step}.ckpt"))
+        if trainer.should_stop:
+            self._reporter.note_early_stop()
+
+    @guarded
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        self._reporter_for(trainer)  # a fit that had nothing left to do is a run too
+
+    @guarded
+    def _start_passes(self, trainer: Any, stage: str) -> None:
+        if self._training is not None:
+            self._training.take_late_logs()
+        if not trainer.sanity_checking:
+            self._passes = Passes(self._reporter_for(trainer), trainer, stage)
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        self._start_passes(trainer, "val")
+
+    def on_test_start(self, trainer: Any, pl_module: Any) -> None:
+        self._start_passes(trainer, "test")
+
+    def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
+        self._start_passes(trainer, "predict")
+
+    @guarded
+    def on_validation_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if self._passes is not None:
+            self._passes.start_batch(dataloader_idx)
+            if self._task != "predict":
+                self._offer(batch)
+
+    @guarded
+    def on_validation_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if self._passes is not None:
+            self._passes.end_batch()
+
+    @guarded
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        passes, self._passes = self._passes, None
+        if passes is not None:
+            passes.end()
+            if callable(self._samples):
+                self._sample(self._samples, pl_module)
+
+    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
+    on_test_end = on_predict_end = on_validation_end
+
+    def _around_saving(self, original: Callable[..., Any], checkpoint: Any, filepath: Any, **options: Any) -> None:
+        # The hook for saving comes before the write, and has no path.
+        original(checkpoint, filepath, **options)
+        if self._reporter is not None:
+            self._step_saved = self._reporter.step
+            self._reporter.emit(ev.Checkpoint, path=str(filepath))
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if not pl_module.automatic_optimization:  # nothing else in it says how many batches stepped
+            checkpoint[_CHECKPOINT_KEY] = self._steps_at
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self._steps_at = checkpoint.get(_CHECKPOINT_KEY, self._steps_at)
+
+    @guarded
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        # With no `setup`, nothing has started, or this is the parent of processes that report for themselves.
+        if self._task is not None:
+            reporter = self._reporter_for(trainer)
+            if trainer.received_sigterm:
+                reporter.note_sigterm(fatal=False)
+            self._finish(exception)
+
+    @guarded
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._finish(None)
+
+    def _finish(self, error: BaseException | None) -> None:
+        bar, self._silenced_bar = self._silenced_bar, None
+        self._task = self._training = self._passes = None
+        if bar is not None:
+            bar.enable()
+        self._end(error=error)

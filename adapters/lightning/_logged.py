@@ -1,0 +1,48 @@
+"""Reads what a module has passed to `self.log`, each value once.
+
+Lightning's public views will not do. `callback_metrics` keeps stale entries and syncs for each
+`prog_bar` metric, and loggers see only some steps. So this reads the loop's result collection.
+It never has a value computed, since that can be a collective.
+"""
+
+import weakref
+from typing import Any
+
+
+class Logged:
+    def __init__(self, trainer: Any) -> None:
+        """Follows the loop that is now active."""
+        self._results = trainer._results
+        self._seen: dict[object, weakref.ref[Any]] = {}
+
+    def _is_new(self, key: object, tensor: Any) -> bool:
+        # Each logged value is a new tensor.
+        if not hasattr(tensor, "shape") or (key in self._seen and self._seen[key]() is tensor):
+            return False
+        self._seen[key] = weakref.ref(tensor)
+        return True
+
+    def per_batch(self, *, hook: str | None = None, also_reduced: bool = True) -> dict[str, Any]:
+        """New values logged with `on_step`, from one hook or from all."""
+        return {
+            item.meta.name: item._forward_cache
+            for key, item in self._results.items()
+            if (hook is None or item.meta.fx == hook)
+            and item.meta.on_step
+            and (also_reduced or not item.meta.on_epoch)
+            and self._is_new(key, item._forward_cache)
+        }
+
+    def of_loader(self, index: int | None) -> dict[str, Any]:
+        """The reduced values of an evaluation's finished loader. None stands for the only one, or for all."""
+        return {
+            item.meta.name: item._computed
+            for item in self._results.values()
+            if item.meta.dataloader_idx == index and not item.has_reset and item._computed is not None
+        }
+
+    def of_training_epoch(self, trainer: Any) -> dict[str, Any]:
+        """The last epoch's reduced values. No hook comes between their reduction and the collection's reset."""
+        names = [item.meta.forked_name(False) for item in self._results.values() if item.meta.on_epoch]
+        metrics = trainer.callback_metrics if names else {}
+        return {name: metrics[name] for name in names if self._is_new((name,), metrics.get(name))}

@@ -1,0 +1,106 @@
+"""Follows one `fit`: its steps, epochs and totals."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from eventbus._capture.deferred import Value, marked
+from eventbus._capture.means import Means
+from eventbus._reporter import Reporter
+from eventbus.adapters._framework import without_prefixes
+from eventbus.adapters.lightning._logged import Logged
+from eventbus.adapters.lightning._trainer import finite, steps_per_epoch, total_steps
+
+_PREFIXES = ("train", "training")
+
+
+class Training:
+    """A step is a batch on which any optimizer stepped, which `global_step` does not count."""
+
+    def __init__(self, reporter: Reporter, trainer: Any) -> None:
+        self._reporter = reporter
+        self._logged = Logged(trainer)
+        self._is_automatic = trainer.lightning_module.automatic_optimization
+        self.global_step = trainer.global_step
+        self._per_step = len(trainer.optimizers) or 1
+        self._added = Means()
+        self._rates: dict[str, Any] = {}
+        self._per_step_names: set[str] = set()
+        self._awaits_late_logs = self._stepped = False
+        self._is_first_batch = True
+        self._last_epoch_steps: int | None = None
+
+    def start_epoch(self, trainer: Any, batches_done: int = 0) -> None:
+        reporter = self._reporter
+        self.end_epoch(trainer)
+        if reporter.totals.steps_before_epoch is not None:
+            self._last_epoch_steps = reporter.step - reporter.totals.steps_before_epoch
+        before = max(0, reporter.step - batches_done // trainer.accumulate_grad_batches)
+        reporter.revise_totals(epochs=finite(trainer.max_epochs), steps_before_epoch=before)
+        self._revise_totals(trainer)
+        reporter.start_epoch(trainer.current_epoch + 1)
+        self._is_first_batch = True
+
+    def end_epoch(self, trainer: Any) -> None:
+        """Call it after the epoch's own hooks, since the module logs in one that follows ours."""
+        values = without_prefixes(self._reporter.read(self._logged.of_training_epoch(trainer)), *_PREFIXES)
+        names = {name: f"{name}_epoch" if name in self._per_step_names else name for name in values}
+        self._reporter.log(marked({names[name]: value for name, value in values.items()}))
+        self._reporter.end_epoch()
+
+    def _revise_totals(self, trainer: Any) -> None:
+        reporter, epoch_steps = self._reporter, steps_per_epoch(trainer)
+        if epoch_steps is None or not self._is_automatic:  # only the last epoch can tell
+            epoch_steps = self._last_epoch_steps or epoch_steps
+        before = reporter.totals.steps_before_epoch or 0
+        steps = total_steps(
+            trainer, step=reporter.step, before_epoch=before, epoch_steps=epoch_steps, per_step=self._per_step
+        )
+        reporter.revise_totals(steps=steps, epoch_steps=epoch_steps)
+
+    def start_batch(self, trainer: Any, index: int) -> None:
+        self.take_late_logs()
+        if self._is_first_batch:
+            if self._reporter.epoch is None:  # a resume in mid-epoch has no hook for its start
+                self.start_epoch(trainer, index)
+            self._revise_totals(trainer)  # another callback may have changed the accumulation
+            self._is_first_batch = False
+
+    def note_optimizer(self, trainer: Any, optimizer: Any) -> None:
+        optimizers = trainer.optimizers
+        several = len(optimizers) > 1 and optimizer in optimizers
+        name = f"learning_rate/{optimizers.index(optimizer)}" if several else "learning_rate"
+        self._rates[name] = optimizer.param_groups[0].get("lr")
+
+    def end_batch(self, trainer: Any, outputs: Any) -> bool:
+        """Returns whether the batch made a step."""
+        reporter, values = self._reporter, self._read(self._logged.per_batch())
+        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        if loss is not None and "loss" not in values:
+            factor = trainer.accumulate_grad_batches  # Lightning has divided by it, also in a short last group
+            values = marked({**reporter.read({"loss": loss if factor == 1 else loss * factor}), **values})
+        moved = trainer.global_step - self.global_step
+        self.global_step += moved
+        self._awaits_late_logs, self._stepped = True, moved > 0
+        if self._added or not moved:
+            self._added.add(values)
+        if not moved:
+            return False
+        if self._added:
+            values, self._added = self._added.metrics({}), Means()
+        rates, self._rates = reporter.read(self._rates), {}
+        self._per_step_names.update(values, rates)
+        reporter.advance(marked({**values, **{name: rate for name, rate in rates.items() if name not in values}}))
+        if moved != self._per_step:
+            self._per_step = moved
+            self._revise_totals(trainer)
+        return True
+
+    def take_late_logs(self) -> None:
+        """The module's `on_train_batch_end` runs after ours."""
+        if self._awaits_late_logs:
+            self._awaits_late_logs = False
+            if late := self._logged.per_batch(hook="on_train_batch_end"):
+                (self._reporter.log if self._stepped else self._added.add)(self._read(late))
+
+    def _read(self, logged: dict[str, Any]) -> dict[str, Value]:
+        return without_prefixes(self._reporter.read(logged), *_PREFIXES)

@@ -1,0 +1,129 @@
+"""What must hold across the adapters, and across processes."""
+
+import pytest
+import torch
+from lightning_modules import Module
+from support import of_kind, outline, run_script, torchrun
+from trainers import Net, Stream, examples, hf_trainer, lightning_trainer, loader
+
+import eventbus
+from eventbus.testing import Recorder
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def by_hand(recorder):
+    model = Net()
+    optimizer = torch.optim.SGD(model.parameters(), 0.05)
+    with eventbus.track(sinks=[recorder]) as run:
+        for _ in run.epochs(2):
+            for index, batch in enumerate(run.batches(loader(12), accumulate=2)):
+                loss = model(**batch)["loss"]
+                (loss / 2).backward()
+                run.add(loss=loss)
+                if index % 2:
+                    optimizer.step()
+                    optimizer.zero_grad()
+                    run.step(learning_rate=0.05)
+            with run.evaluation() as val:
+                for batch in val.batches(loader(4, seed=1)):
+                    val.add(loss=model(**batch)["loss"])
+
+
+def with_hugging_face(recorder):
+    class InOrder(Stream):
+        def __len__(self):
+            return 12
+
+    arguments = {"gradient_accumulation_steps": 2, "max_grad_norm": 0, "eval_strategy": "epoch"}
+    trainer = hf_trainer(trainer={"train_dataset": InOrder(examples(12))}, **arguments)
+    eventbus.attach(trainer, [recorder])
+    trainer.train()
+
+
+def with_lightning(recorder):
+    trainer = lightning_trainer(accumulate_grad_batches=2)
+    eventbus.attach(trainer, [recorder])
+    trainer.fit(Module(), loader(12), loader(4, seed=1))
+
+
+@pytest.mark.parametrize("train", [with_hugging_face, with_lightning])
+def test_the_same_training_gives_the_same_steps_epochs_and_losses(train):
+    def story(train):
+        train(recorder := Recorder())
+        events = [event for event in recorder.events if event.kind in ("step", "eval_end", "epoch_end")]
+        places = [(event.step, event.epoch) for event in events]
+        return outline(recorder.events), places, recorder.state.total_steps, [e.metrics["loss"] for e in events]
+
+    (*expected, expected_losses), (*told, losses) = story(by_hand), story(train)
+    assert told == expected
+    assert losses == pytest.approx(expected_losses, rel=1e-5)
+    assert len(losses) == 10
+
+
+def test_attach_says_what_it_takes():
+    with pytest.raises(TypeError, match="not Net; for a loop of your own, use"):
+        eventbus.attach(Net())
+    with pytest.raises(ValueError, match="unknown sink"):
+        eventbus.attach(hf_trainer(), "tensorbord")
+
+
+def test_two_processes_give_one_set_of_output_and_do_not_hang():
+    result = torchrun("""
+        import torch.distributed as dist
+        from lightning_modules import Module
+        from trainers import hf_trainer, lightning_trainer, loader
+        import eventbus
+
+        class Uneven(Module):
+            def training_step(self, batch, index):
+                self.log(f"only_on_{self.global_rank}", 1.0)
+                return super().training_step(batch, index)
+
+        sinks = ["terminal", "jsonl:run.jsonl"]
+        trainer = hf_trainer(eval_strategy="epoch", ddp_backend="gloo")
+        eventbus.attach(trainer, sinks, name="hf", samples=lambda model, example: ("in", model(**example)["logits"]))
+        trainer.train()
+
+        with eventbus.track("loop", sinks=sinks) as run:
+            run.step({f"only_on_{dist.get_rank()}": 1})
+            if dist.get_rank() == 0:
+                with run.evaluation() as val:
+                    val.add(loss=1)
+
+        trainer = lightning_trainer(devices=2, strategy="ddp")
+        eventbus.attach(trainer, sinks, name="lightning")
+        trainer.fit(Uneven(), loader(), loader(4))
+    """)
+
+    assert result.returncode == 0, result.stderr
+    events = list(eventbus.read_events("run.jsonl"))
+    assert [(start.name, start.world_size) for start in of_kind(events, "run_start")] == [
+        (name, 2) for name in ("hf", "loop", "lightning")
+    ]
+    assert [(end.status, end.step) for end in of_kind(events, "run_end")] == [("finished", n) for n in (6, 1, 6)]
+    assert (result.stdout.count(" finished at step"), len(of_kind(events, "sample"))) == (3, 2)
+
+
+def test_ddp_spawn_reports_once_and_tells_of_a_crash():
+    result = run_script("""
+        from lightning_modules import Module
+        from trainers import lightning_trainer, loader
+        import eventbus
+
+        class Crashing(Module):
+            def on_train_epoch_start(self):
+                if self.current_epoch == 1 and self.global_rank == 0:
+                    raise RuntimeError("planted")
+
+        if __name__ == "__main__":
+            with eventbus.Bus("jsonl:run.jsonl") as bus:
+                for module in (Module(), Crashing()):
+                    trainer = lightning_trainer(devices=2, strategy="ddp_spawn")
+                    eventbus.attach(trainer, bus=bus)
+                    trainer.fit(module, loader())
+    """)
+
+    finished, crashed = of_kind(eventbus.read_events("run.jsonl"), "run_end")
+    assert (result.returncode, finished.status, finished.step) == (1, "finished", 6)
+    assert (crashed.status, crashed.step, crashed.error.message) == ("failed", 3, "planted")
