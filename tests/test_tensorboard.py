@@ -103,12 +103,15 @@ def test_hyperparameters_final_metrics_and_status_belong_to_the_run_with_the_cur
 def test_losses_and_their_components_share_charts_without_more_folders():
     from tensorboard.context import RequestContext
     from tensorboard.plugins.custom_scalar.custom_scalars_plugin import CustomScalarsPlugin
+    from tensorboard.plugins.scalar.scalars_plugin import ScalarsPlugin
 
     with eventbus.track(sinks="tensorboard:board") as run:
         run.step({"loss": 3, "loss/kl": 2, "vae_supp_data_mse": 1, "lr": 1})
         run.evaluated("val", {"loss": 3, "loss/kl": 2, "embedding_loss": 1})
 
-    plugin = CustomScalarsPlugin(tensorboard_plugins()[0])
+    context = tensorboard_plugins()[0]
+    context.plugin_name_to_instance = {"scalars": ScalarsPlugin(context)}
+    plugin = CustomScalarsPlugin(context)
     charts = json.loads(plugin.layout_impl(RequestContext(), ""))["category"][0]["chart"]
     drawn = [plugin.scalars_impl(RequestContext(), "board", chart["multiline"]["tag"][0], "") for chart in charts]
     assert [sorted(each["tag_to_events"]) for each in drawn] == [

@@ -17,7 +17,7 @@ from eventbus._view import phrases, words
 _LEVEL_STYLES = {"debug": "dim", "info": "blue", "warning": "yellow", "error": "bold red"}
 _STATUS_STYLES = {"finished": "bold green", "failed": "bold red"}
 _LABEL_WIDTH = 9
-_MOST_SETTINGS = 24
+_MOST_SETTINGS = 20
 
 
 def header(start: ev.RunStart, width: int) -> list[Text]:
