@@ -1,21 +1,50 @@
 """The base of the built-in sinks, whose dataclass fields are their options."""
 
 import dataclasses
-from typing import Any
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, SecretStr
 
 from eventbus._sink import Sink
 
 OPTIONS = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
 
+class BusLink(NamedTuple):
+    """What a built-in sink may know of its bus."""
+
+    close_seconds: float
+    request_stop: Callable[[str], str | None]
+    """Takes a run's id, and gives the reason if the request cannot be heeded."""
+
+
 @dataclasses.dataclass
 class BuiltinSink(Sink):
     """Keeps only options until `open`, so that it pickles and compares as its configuration."""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _connect(self, link: BusLink) -> None:
+        self._link = link
+
+    def _check_environment(self) -> None:
+        """Raise if the sink cannot work here, whatever its options."""
+
+    def _options(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def __copy__(self) -> "BuiltinSink":
+        return type(self)(**self._options())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "BuiltinSink":
+        return self.__copy__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A secret may go to a child process that is being spawned, and never into a checkpoint.
+        context = sys.modules.get("multiprocessing.context")
+        if context is not None and context.get_spawning_popen() is not None:
+            return self._options()
+        return {name: None if isinstance(value, SecretStr) else value for name, value in self._options().items()}
 
     def __setstate__(self, options: dict[str, Any]) -> None:
         vars(self).update(options)

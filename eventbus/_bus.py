@@ -4,10 +4,12 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from types import TracebackType
 from typing import TypeVar
 
 from eventbus import _exits
+from eventbus._builtin import BuiltinSink, BusLink
 from eventbus._delivery.dispatcher import Dispatcher
 from eventbus._delivery.handlers import Handler, Handlers
 from eventbus._delivery.inbox import Barrier, Inbox
@@ -17,7 +19,7 @@ from eventbus._delivery.worker import Worker
 from eventbus._rank import find_place
 from eventbus._registry import Sinks, check_event_types, make_sinks
 from eventbus._warn import WarnOnce, describe, warn
-from eventbus.events import Event
+from eventbus.events import Event, RunStart
 
 _H = TypeVar("_H", bound=Handler)
 
@@ -57,6 +59,7 @@ class Bus:
         self._closed = threading.Event()
         self._forked = False
         self._warn = WarnOnce()
+        self._stoppers: dict[str, Callable[[], str | None]] = {}
         if place.rank == 0:
             self._open_sinks()
         self._dispatcher = Dispatcher(self._inbox, self._publisher)
@@ -65,6 +68,8 @@ class Bus:
     def _open_sinks(self) -> None:
         unopened, self._unopened = self._unopened, []
         for sink in unopened:
+            if isinstance(sink, BuiltinSink):
+                sink._connect(BusLink(self._close_seconds, self._request_stop))
             try:
                 sink.open()
             except Exception as error:
@@ -75,11 +80,21 @@ class Bus:
             else:
                 self._publisher.sink_workers += (Worker(sink, lossless=self._lossless),)
 
+    def _request_stop(self, run: str) -> str | None:
+        stop = self._stoppers.get(run)
+        return "It cannot be stopped from here." if stop is None else stop()
+
+    def _prepare(self, run: str) -> None:
+        for worker in self._publisher.sink_workers if run not in self._publisher.unshown_runs else ():
+            worker.guarded(partial(worker.sink._prepare, run))
+
     def emit(self, event: Event) -> None:
         """Queue an event. This waits only while a "wait" sink is far behind and still working."""
         if Event not in type(event).__mro__:
             raise TypeError(f"emit takes an event from eventbus.events, not {type(event).__name__}")
         if self._inbox.is_open:
+            if type(event) is RunStart:
+                self._prepare(event.run)
             self._inbox.put(event)
         elif not self._forked:
             self._warn("closed", "the bus is closed, so later events are ignored")

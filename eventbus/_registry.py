@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic import ValidationError
 
+from eventbus._optional import running_kernel
 from eventbus._secrets import redact
 from eventbus._sink import Sink
 from eventbus._view.screen import Screen
@@ -23,6 +24,8 @@ _F = TypeVar("_F", bound=Factory)
 
 _GROUP = "eventbus.sinks"
 _BUILTIN = {
+    "discord": "eventbus.sinks.discord.sink:DiscordSink",
+    "notebook": "eventbus.sinks.notebook.sink:NotebookSink",
     "jsonl": "eventbus.sinks.jsonl:JsonlSink",
     "tensorboard": "eventbus.sinks.tensorboard.sink:TensorBoardSink",
     "terminal": "eventbus.sinks.terminal.sink:TerminalSink",
@@ -137,6 +140,8 @@ def _named(spec: str, options: dict[str, Any]) -> Iterator[_Named]:
 
 
 def _automatic() -> list[str]:
+    if running_kernel() is not None:
+        return ["notebook"]
     if Screen(sys.stdout).is_terminal and Screen(sys.stderr).is_terminal:
         return ["tqdm", "terminal"]
     return ["terminal"]

@@ -37,6 +37,9 @@ class Sink(ABC):
     def open(self) -> None:  # noqa: B027
         """Get ready, on the thread that makes the bus. It comes again if another bus takes the sink."""
 
+    def _prepare(self, run: str) -> None:  # noqa: B027
+        """Called on the thread that starts a run."""
+
     @abstractmethod
     def write(self, events: Sequence[Event], state: RunState) -> None:
         """Take one run's next events, in order, and its state after them.

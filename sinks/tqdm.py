@@ -83,7 +83,7 @@ class TqdmSink(BuiltinSink):
             self._remove((state.run, "pass"))
             self._remove((state.run, "run"))
             self._logged_at.pop(state.run, None)
-            if _trains(state):
+            if state.trains:
                 self._print(self._run_line(state))
         elif self._is_live:
             self._draw(state)
@@ -98,7 +98,7 @@ class TqdmSink(BuiltinSink):
             screens_with_bars.remove(self._screen)
 
     def _draw(self, state: RunState) -> None:
-        if _trains(state):
+        if state.trains:
             self._row((state.run, "run")).show(self._run_line(state))
         if state.activity is None:
             self._remove((state.run, "pass"))
@@ -146,8 +146,7 @@ class TqdmSink(BuiltinSink):
 
     def _metrics(self, state: RunState) -> tuple[list[str], list[str]]:
         def shown(pairs: list[tuple[str, float]]) -> list[str]:
-            pairs = [pair for pair in pairs if not phrases.is_speed_figure(pair[0])][:12]
-            return [f"{self._short(name)}={fmt.number(value)}" for name, value in pairs]
+            return [f"{self._short(name)}={fmt.number(value)}" for name, value in pairs[:12]]
 
         training, results = (phrases.by_importance(each, state) for each in (state.training, state.evaluated))
         return shown(training), shown(results)
@@ -172,10 +171,6 @@ class TqdmSink(BuiltinSink):
         while cell_len(line) > self._width:
             line = line[:-1]
         return line
-
-
-def _trains(state: RunState) -> bool:
-    return state.start is None or state.start.task == "train"
 
 
 def _fields(state: RunState) -> dict[str, str]:

@@ -2,6 +2,7 @@ import logging
 import os
 
 import pytest
+from fake_discord import FakeDiscord
 from support import ROOT, Clock
 
 import eventbus
@@ -12,6 +13,7 @@ from eventbus.testing import Recorder
 for variable in list(os.environ):
     if variable.startswith(("EVENTBUS_", "DISCORD_", "SLURM_")) or variable in ("RANK", "WORLD_SIZE", "NO_COLOR"):
         del os.environ[variable]
+os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
 
@@ -50,3 +52,12 @@ def device(monkeypatch):
     device = SlowDevice()
     monkeypatch.setitem(devices.mailboxes, "cuda", devices.Mailbox(device))
     return device
+
+
+@pytest.fixture
+def discord_server(monkeypatch):
+    import discord
+
+    with FakeDiscord() as server:
+        monkeypatch.setattr(discord.http.Route, "BASE", server.base)
+        yield server

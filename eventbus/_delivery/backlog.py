@@ -56,6 +56,8 @@ class Backlog:
         size = size_of(events)
         self.size += size
         last = self.batches[-1] if self.batches else None
+        if self._merges and not events:  # runs that take turns must not queue up their states
+            last = next((batch for batch in reversed(self.batches) if batch.state.run == state.run), None)
         if last is not None and last.state.run == state.run and last.state.end is None and self._joins(last, events):
             last.events += events
             last.state, last.size = state, last.size + size

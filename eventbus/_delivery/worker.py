@@ -85,7 +85,7 @@ class Worker:
     def _run(self) -> None:
         while (batch := self._next_batch()) is not None:
             self._write(batch)
-        self._guarded(self.sink.close)
+        self.guarded(self.sink.close)
         self.done.set()
 
     def _next_batch(self) -> Batch | None:
@@ -113,7 +113,7 @@ class Worker:
             return None
         full = self._backlog.size >= BATCH_SIZE
         first = self._last_write == -math.inf
-        if first or full or self._stopping or self._drain_waiters or batches[-1].state.end is not None:
+        if first or full or self._stopping or self._drain_waiters or any(batch.state.end for batch in batches):
             return 0.0
         return self._last_write + self.sink.min_interval - monotonic()
 
@@ -126,10 +126,10 @@ class Worker:
             text = f"{untold:,} events were dropped because this sink could not keep up"
             place = events[0].model_dump(include={"run", "time", "step", "epoch", "rank"})
             events.insert(int(events[0].kind == "run_start"), Message(**place, level="warning", text=text))
-        if not self._guarded(lambda: self.sink.write(events, state)):
+        if not self.guarded(lambda: self.sink.write(events, state)):
             self.failed += len(events)
 
-    def _guarded(self, call: Callable[[], None]) -> bool:
+    def guarded(self, call: Callable[[], None]) -> bool:
         try:
             call()
         except BaseException as error:  # a sink's SystemExit must not end its thread either

@@ -83,6 +83,11 @@ class RunState:
         return {**self.training, **self.evaluated}
 
     @property
+    def trains(self) -> bool:
+        """False for a run that only evaluates or predicts."""
+        return self.start is None or self.start.task == "train"
+
+    @property
     def fraction(self) -> float | None:
         """The share of the steps that is done, from 0 to 1."""
         return self.step / self.total_steps if self.total_steps else None

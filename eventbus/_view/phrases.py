@@ -1,6 +1,6 @@
 """Short descriptions of a run's state, worded alike in every view."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from eventbus._state.snapshot import Activity, Best, RunState
 from eventbus._view import format as fmt
@@ -15,7 +15,7 @@ ENDINGS: dict[Status, str] = {
 }
 
 
-def progress(state: RunState) -> list[str]:
+def progress(state: RunState, *, eta: bool = True) -> list[str]:
     """Step, epoch, rate and time left, as far as they are known."""
     share = "" if state.fraction is None else f" ({fmt.percent(state.fraction)})"
     parts = [f"step {fmt.out_of(state.step, state.total_steps)}{share}"]
@@ -23,7 +23,7 @@ def progress(state: RunState) -> list[str]:
         parts.append(f"epoch {fmt.out_of(state.epoch, state.total_epochs)}")
     if state.rate is not None:
         parts.append(fmt.rate(state.rate))
-    if state.eta is not None:
+    if eta and state.eta is not None:
         parts.append(f"ETA {fmt.duration(state.eta)}")
     return parts
 
@@ -50,9 +50,14 @@ def model(info: ModelInfo) -> str:
 
 
 def by_importance(metrics: Mapping[str, float], state: RunState) -> list[tuple[str, float]]:
-    """The monitored metric and the losses first, for views that have room for only some."""
+    """The monitored metric and the losses first, for views that have room for only some. No speed figures."""
     monitored = state.best.name if state.best else None
-    return sorted(metrics.items(), key=lambda item: (item[0] != monitored, item[0].split("/")[-1] != "loss"))
+    about_model = [item for item in metrics.items() if not is_speed_figure(item[0])]
+    return sorted(about_model, key=lambda item: (item[0] != monitored, item[0].split("/")[-1] != "loss"))
+
+
+def pairs(metrics: Iterable[tuple[str, float]]) -> list[str]:
+    return [f"{fmt.clip(fmt.one_line(name), 48)}={fmt.number(value)}" for name, value in metrics]
 
 
 def is_speed_figure(name: str) -> bool:

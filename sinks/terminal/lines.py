@@ -3,7 +3,7 @@
 import math
 import textwrap
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from rich.text import Text
 
@@ -41,7 +41,7 @@ def progress(state: RunState) -> Text:
     if state.activity is not None:
         count = fmt.out_of(state.activity.batches, state.activity.total_batches)
         parts.append(f"{phrases.activity(state.activity)} {count}")
-    parts += _pairs(phrases.by_importance(state.training, state)[:6])
+    parts += phrases.pairs(phrases.by_importance(state.training, state)[:6])
     return Text.assemble((_date(state.time), "dim"), "  ", "  ".join(parts))
 
 
@@ -80,8 +80,7 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
         lines.append(_labelled("best", phrases.best(state.best)))
     elif state.start and state.start.monitor and state.results and state.start.monitor not in state.latest:
         lines.append(_labelled("best", f"unknown, as {fmt.one_line(state.start.monitor)} was never logged", "yellow"))
-    latest = [pair for pair in phrases.by_importance(state.latest, state) if not phrases.is_speed_figure(pair[0])]
-    lines += _wrapped("last", _pairs(latest[:24]), width)
+    lines += _wrapped("last", phrases.pairs(phrases.by_importance(state.latest, state)[:24]), width)
     lines += [_labelled("lost", f"{count:,} events by {sink}") for sink, count in state.lost.items()]
     if end.error is not None:
         error = f"{end.error.type}: {end.error.message}" if end.error.message else end.error.type
@@ -103,10 +102,6 @@ def _sparkline(curve: Sequence[Bucket], width: int, unicode: bool) -> str:
         "!" if bucket.nonfinite is not None else ramp[round((bucket.mean / 4 - low) / span * (len(ramp) - 1))]
         for bucket in buckets
     )
-
-
-def _pairs(metrics: Iterable[tuple[str, float]]) -> list[str]:
-    return [f"{fmt.clip(fmt.one_line(name), 48)}={fmt.number(value)}" for name, value in metrics]
 
 
 def _labelled(label: str, text: str | Text, style: str = "dim") -> Text:

@@ -1,0 +1,1 @@
+"""A live message for each run, and new ones for what should notify."""

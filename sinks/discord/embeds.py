@@ -1,0 +1,122 @@
+"""What the messages say. Each embed is under half of what one message may hold."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from eventbus import events as ev
+from eventbus._state.snapshot import RunState
+from eventbus._view import format as fmt
+from eventbus._view import phrases, words
+from eventbus.sinks.discord.text import code, escaped, plain, timestamp
+
+Embed = dict[str, Any]
+
+_BLUE, _GREEN, _AMBER, _RED = 0x3B82F6, 0x16A34A, 0xF59E0B, 0xEF4444
+_STATUSES = {"running": ("⏳", _BLUE), "finished": ("✅", _GREEN), "failed": ("❌", _RED)}
+_LEVELS = {"warning": ("⚠️", _AMBER), "error": ("🚨", _RED)}
+_BAR_WIDTH = 20
+_NAME_WIDTH = 20  # with its value, a line of code that a phone does not wrap
+_MOST_FIELDS = 24
+_MOST_LATEST = 10
+
+
+def live(state: RunState) -> Embed:
+    lines = []
+    if state.trains:
+        progress = phrases.progress(state, eta=False)
+        lines += [*_bar(state.fraction), " · ".join(progress)]
+    if state.eta is not None:
+        lines.append(f"Finishes {timestamp(state.time + state.eta, 'R')}, {timestamp(state.time + state.eta, 'f')}")
+    if (activity := state.activity) is not None:
+        lines.append(
+            f"{escaped(phrases.activity(activity), 80)} {fmt.out_of(activity.batches, activity.total_batches)}"
+        )
+    lines.append(f"Last updated {timestamp(state.time, 'R')}")
+    fields = _scores(state)
+    if state.epoch_seconds:
+        fields.append(_field("Recent epochs", " · ".join(map(fmt.duration, state.epoch_seconds[-5:]))))
+    if state.alerts:
+        fields.append(_field("Last alert", escaped(state.alerts[-1].text.partition("\n")[0], 200)))
+    return {**_status_embed(state), "description": "\n".join(lines), "fields": fields}
+
+
+def ending(state: RunState) -> Embed:
+    position = f"At step {fmt.out_of(state.step, state.total_steps)}, after" if state.trains else "After"
+    description = f"{position} {fmt.duration(state.elapsed)}."
+    if state.end is not None and (error := state.end.error) is not None:
+        description += f"\n**{escaped(error.type, 80)}** {escaped(error.message, 400)}"
+        if error.traceback:
+            description += "\n" + code("\n".join(error.traceback.splitlines()[-14:]), 1200, keep_end=True)
+    return {**_status_embed(state), "description": description, "fields": _scores(state)}
+
+
+def result(title: str, metrics: Mapping[str, float], step: int, merged: int, state: RunState) -> Embed:
+    """`merged` counts the results that this one stands for."""
+    pairs = phrases.by_importance(metrics, state)
+    fields = [{**_field(name, fmt.number(value)), "inline": True} for name, value in pairs[:_MOST_FIELDS]]
+    notes = []
+    if state.best is not None and state.best.step == step and state.best.name.startswith(f"{title}/"):
+        notes.append(f"🏆 Best {escaped(state.best.name, 80)} so far.")
+    if merged > 1:
+        notes.append(f"The newest of {merged:,} results.")
+    if len(pairs) > _MOST_FIELDS:
+        notes.append(f"{len(pairs) - _MOST_FIELDS:,} more metrics are left out.")
+    return {**_embed(title, _BLUE, step, state), "description": " ".join(notes), "fields": fields}
+
+
+def alert(event: ev.Alert, state: RunState) -> Embed:
+    icon, colour = _LEVELS.get(event.level, ("ℹ️", _BLUE))
+    first, _, rest = event.text.partition("\n")
+    description = escaped(first, 700) + (f"\n{code(rest, 1200, keep_end=True)}" if rest.strip() else "")
+    title = f"{icon} {phrases.source(event, fmt.clip(event.rule, 40))}"
+    return {**_embed(title, colour, event.step, state), "description": description}
+
+
+def sample(event: ev.Sample, state: RunState) -> Embed:
+    texts = {"Input": event.input, "Output": event.output, "Expected": event.expected}
+    fields = [_field(name, code(text, 700)) for name, text in texts.items() if text is not None]
+    embed = {**_embed("Sample", _BLUE, event.step, state), "fields": fields}
+    if event.expected is not None:
+        compared = words.compare(event.output, event.expected)
+        embed["description"] = f"{sum(word.is_right for word in compared)} of {len(compared)} words are right."
+    return embed
+
+
+def length(embed: Embed) -> int:
+    """As Discord counts it against a message's limit."""
+    texts = [embed["title"], embed.get("description", ""), embed["footer"]["text"]]
+    return sum(map(len, texts)) + sum(len(each["name"]) + len(each["value"]) for each in embed.get("fields", ()))
+
+
+def _embed(title: str, colour: int, step: int, state: RunState) -> Embed:
+    footer = f"step {step} · {plain(state.name, 80)}"
+    return {"title": escaped(title, 120), "color": colour, "footer": {"text": footer}}
+
+
+def _status_embed(state: RunState) -> Embed:
+    icon, colour = _STATUSES.get(state.status, ("⏹️", _AMBER))
+    status = "" if state.status == "running" else f" {phrases.ENDINGS[state.status]}"
+    host = state.start.host if state.start else ""
+    title = f"{icon} {escaped(state.name, 120)}{status}"
+    return {"title": title, "color": colour, "footer": {"text": plain(host, 80)}}
+
+
+def _bar(fraction: float | None) -> list[str]:
+    if fraction is None:
+        return []
+    filled = int(fraction * _BAR_WIDTH)
+    return [f"`{'█' * filled}{'░' * (_BAR_WIDTH - filled)}` **{fmt.percent(fraction)}**"]
+
+
+def _scores(state: RunState) -> list[dict[str, Any]]:
+    pairs = phrases.by_importance(state.latest, state)
+    shown = [(fmt.clip(fmt.one_line(name), _NAME_WIDTH), value) for name, value in pairs[:_MOST_LATEST]]
+    width = max((len(name) for name, _ in shown), default=0)
+    lines = [f"{name:{width}} {fmt.number(value):>9}" for name, value in shown]
+    lines += [f"and {len(pairs) - len(shown):,} more"] * (len(pairs) > len(shown))
+    fields = [_field("Latest", code("\n".join(lines), 600))] if lines else []
+    return [*fields, _field("Best", escaped(phrases.best(state.best), 200))] if state.best else fields
+
+
+def _field(name: str, value: str) -> dict[str, Any]:
+    return {"name": escaped(name, 60), "value": value}

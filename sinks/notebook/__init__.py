@@ -1,0 +1,1 @@
+"""One HTML output a run, updated in place."""

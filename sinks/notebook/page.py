@@ -1,0 +1,58 @@
+"""Lays out a run's output."""
+
+from collections.abc import Sequence
+
+from eventbus import events as ev
+from eventbus._state.snapshot import RunState
+from eventbus._view import format as fmt
+from eventbus._view import html, phrases
+
+CHART_INCHES = (6.6, 2.4)
+_WIDTH = 640
+_LIVE_ROWS, _FINAL_ROWS = 15, 200
+
+Note = ev.Message | ev.PredictEnd
+
+
+def render(state: RunState, chart: bytes | None, notes: Sequence[Note]) -> dict[str, str]:
+    """The output by MIME type."""
+    progress = _progress(state)
+    parts = [html.block(html.heading(state))]
+    if state.trains:
+        parts.append(_bar(state.fraction, html.STATUS_COLOURS.get(state.status, html.AMBER)))
+    parts.append(html.block(" · ".join(progress)))
+    if (activity := state.activity) is not None:
+        fraction = activity.batches / activity.total_batches if activity.total_batches else None
+        label = f"{phrases.activity(activity)} {fmt.out_of(activity.batches, activity.total_batches)}"
+        parts += [_bar(fraction, html.AMBER), html.block(html.text(label))]
+    latest = phrases.pairs(phrases.by_importance(state.training, state)[:8])
+    parts.append(html.block(html.faint(" &nbsp; ".join(map(html.text, latest)))))
+    if state.end is not None and state.end.error is not None:
+        parts.append(html.error(state.end.error))
+    parts += map(html.notice, state.alerts[-5:])
+    parts.append(html.block(html.image(chart, "curves of the run", _WIDTH)) if chart else "")
+    parts.append(html.results(state, _LIVE_ROWS if state.end is None else _FINAL_ROWS))
+    parts.append(html.sample(state.sample) if state.sample else "")
+    parts += map(_note, notes)
+    markup = f'<div class="eventbus" style="font-size:13px;line-height:1.5">{"".join(parts)}</div>'
+    results = phrases.pairs(phrases.by_importance(state.evaluated, state)[:8])
+    lines = [f"{fmt.one_line(state.name)} {state.status}: {', '.join(progress)}", "  ".join([*latest, *results])]
+    return {"text/html": markup, "text/plain": "\n".join(lines)}
+
+
+def _progress(state: RunState) -> list[str]:
+    return [*(phrases.progress(state) if state.trains else []), f"{fmt.duration(state.elapsed)} elapsed"]
+
+
+def _bar(fraction: float | None, colour: str) -> str:
+    if fraction is None:
+        return ""
+    filled = f'<div style="width:{fraction * 100:.1f}%;height:8px;border-radius:4px;background-color:{colour}"></div>'
+    return html.block(filled, f"max-width:{_WIDTH}px;border-radius:4px;background-color:rgba(128,128,128,0.25)")
+
+
+def _note(note: Note) -> str:
+    if isinstance(note, ev.Message):
+        return html.notice(note)
+    done = f"predicted {note.split}: {fmt.out_of(note.batches, note.total_batches)} batches"
+    return html.block(" &nbsp; ".join(map(html.text, [done, *phrases.pairs(list(note.metrics.items())[:12])])))

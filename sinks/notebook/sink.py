@@ -1,0 +1,89 @@
+"""Keeps each run's output up to date."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from importlib import import_module
+from time import monotonic
+from typing import Any
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+
+from eventbus import events as ev
+from eventbus._builtin import OPTIONS, BuiltinSink
+from eventbus._optional import is_installed, require, running_kernel
+from eventbus._state.snapshot import RunState
+from eventbus.sinks.notebook import page
+
+_SHORTEST_REFRESH_SECONDS = 0.25
+
+
+@dataclass(config=OPTIONS)
+class NotebookSink(BuiltinSink):
+    """Progress, results and curves in a notebook's output."""
+
+    _: KW_ONLY
+    refresh_seconds: float = Field(0.5, ge=_SHORTEST_REFRESH_SECONDS, description="time between updates")
+    controls: bool | None = Field(None, description="offer widgets after the run; by default if a person is there")
+
+    event_types = (ev.Message, ev.PredictEnd)
+    _is_display = True
+
+    def __post_init__(self) -> None:
+        require("the notebook sink", "notebook", "IPython")
+
+    def open(self) -> None:
+        kernel = running_kernel()
+        if kernel is None:
+            raise RuntimeError("this is not a notebook's kernel")
+        self.min_interval = self.refresh_seconds
+        self._outputs: dict[str, _Output] = {}
+        self._charts = import_module("eventbus._view.chart") if is_installed("matplotlib") else None
+        # nbclient and papermill take no input, and nobody will be there to use a widget.
+        wanted = getattr(kernel, "_allow_stdin", True) if self.controls is None else self.controls
+        possible = self._charts is not None and is_installed("ipywidgets")
+        self._controls = import_module("eventbus.sinks.notebook.controls") if wanted and possible else None
+
+    def _prepare(self, run: str) -> None:
+        # From another thread, a new output would land in whichever cell is then running.
+        self._outputs[run] = _Output(self._charts, self._controls)
+
+    def write(self, events: Sequence[ev.Event], state: RunState) -> None:
+        if state.run not in self._outputs:
+            self._prepare(state.run)
+        output = self._outputs[state.run] if state.end is None else self._outputs.pop(state.run)
+        output.notes.extend(each for each in events if isinstance(each, page.Note) and _is_shown(each))
+        output.update(state)
+
+
+def _is_shown(note: page.Note) -> bool:
+    return not isinstance(note, ev.Message) or note.level != "debug"
+
+
+class _Output:
+    def __init__(self, charts: Any, controls: Any) -> None:
+        display = import_module("IPython.display").display
+        self.notes: deque[page.Note] = deque(maxlen=5)
+        self._chart = charts and charts.LiveChart(page.CHART_INCHES)
+        self._controls = controls
+        self._handle = display({"text/html": "starting", "text/plain": "starting"}, raw=True, display_id=True)
+        self._controls_handle = controls and display({"text/plain": ""}, raw=True, display_id=True)
+        self._shown: dict[str, str] = {}
+        self._shown_at = -math.inf
+
+    def update(self, state: RunState) -> None:
+        # A flush calls the sink at once, and the server drops output that comes too fast.
+        if state.end is None and monotonic() - self._shown_at < _SHORTEST_REFRESH_SECONDS:
+            return
+        chart = self._chart and self._chart.png(state)
+        self._show(state, chart)
+        if state.end is not None and chart and self._controls:
+            self._controls_handle.update(self._controls.controls(state, lambda png: self._show(state, png)))
+
+    def _show(self, state: RunState, chart: bytes | None) -> None:
+        content = page.render(state, chart, self.notes)
+        if content != self._shown:
+            self._shown, self._shown_at = content, monotonic()
+            self._handle.update(content, raw=True)

@@ -1,0 +1,182 @@
+import html
+import io
+import math
+import re
+
+import matplotlib
+import nbformat
+import numpy as np
+from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import strategies as st
+from nbconvert import HTMLExporter
+from notebooks import browser_page, command, execute, jupyterlab, notebook, open_in_lab
+from PIL import Image
+from strategies import any_event
+from support import ROOT, state_after
+
+import eventbus
+from eventbus import events as ev
+from eventbus._view import chart
+from eventbus.sinks.notebook.page import render
+
+TRAINING = """
+    import eventbus
+    with eventbus.track("<img src=x onerror=alert(1)> $a$") as run:
+        for epoch in run.epochs(3):
+            for step in run.batches(range(10)):
+                run.step(loss=1 / (10 * epoch + step + 1), accuracy=step / 10)
+            run.evaluated("val", loss=[0.5, 0.2, 0.3][epoch], runtime=1, **({"f1": 0.9} if epoch else {}))
+            run.evaluated("test", loss=7)
+        run.sample("in", "a <b>", "a c")
+        run.alert("look <here>")
+"""
+
+
+def rows(markup):
+    cells = [re.findall("<t[dh] .*?>(.*?)</t[dh]>", row) for row in re.findall("<tr.*?</tr>", markup)]
+    return [[html.unescape(re.sub("<.*?>", "", cell)) for cell in row] for row in cells]
+
+
+def page_after(*events):
+    return render(state_after(events), None, [])["text/html"]
+
+
+def test_a_saved_notebook_keeps_progress_table_and_chart_without_kernel_or_widgets():
+    document, _ = execute(notebook("import sys; sys.modules['ipywidgets'] = None", TRAINING))
+
+    (output,) = document.cells[1].outputs
+    markup = output.data["text/html"]
+    assert rows(markup) == [
+        ["Epoch", "Step", "Training loss", "val/loss", "test/loss", "val/f1"],
+        ["1", "10", "0.2929", "0.5000", "7", "–"],
+        ["2", "20", "0.06688", "0.2000", "7", "0.9000"],
+        ["3", "30", "0.03972", "0.3000", "7", "0.9000"],
+    ]
+    assert rows(re.search('<tr title="best".*?</tr>', markup)[0])[0][0] == "2"
+    assert all(part in markup for part in ("finished", "step 30/30 (100%)", "data:image/png", "look &lt;here&gt;"))
+    assert not re.search("<(script|style|svg|img src=x|here)", markup)
+    assert "finished: step 30/30" in output.data["text/plain"]
+    assert "step 30/30 (100%)" in HTMLExporter().from_notebook_node(document)[0]
+
+
+def test_each_run_keeps_to_its_own_output():
+    document, updates = execute(
+        notebook(
+            "import eventbus; bus = eventbus.Bus(); first = eventbus.track('first', bus=bus)",
+            """
+            import time
+            first.step(loss=1)
+            for _ in range(10):
+                time.sleep(0.1)
+                bus.flush()
+            """,
+            """
+            with eventbus.track('second', bus=bus) as second, second.prediction() as prediction:
+                list(prediction.batches(range(6)))
+            first.step(loss=2)
+            first.finish("stopped")
+            """,
+        )
+    )
+
+    first, second = (document.cells[index].outputs[0].data for index in (0, 2))
+    assert [len(cell.outputs) for cell in document.cells] == [1, 0, 1]
+    assert first["text/plain"].startswith("first stopped: step 2")
+    assert "predicted predict: 6/6 batches" in second["text/html"]
+    assert any(cell == 1 and "step 1" in markup for cell, _, markup in updates)
+
+
+def test_a_flood_of_steps_and_results_gives_few_and_small_updates():
+    _, updates = execute(
+        notebook("""
+            import eventbus
+            with eventbus.track(total_steps=100_000) as run:
+                for step in range(1, 100_001):
+                    run.step(loss=1 / step)
+                    if step % 50 == 0:
+                        run.evaluated("val", loss=abs(step - 500), accuracy=0.5)
+                        run.bus.flush()
+        """)
+    )
+
+    assert len(updates) <= 4 * (updates[-1][1] - updates[0][1]).total_seconds() + 2
+    assert max(len(markup) for _, _, markup in updates) < 200_000
+    assert (rows(updates[-1][2])[1][0], rows(updates[-1][2])[-1][0]) == ("500", "100000")
+
+
+def test_the_example_notebook_runs():
+    document, _ = execute(nbformat.read(ROOT / "examples/notebook.ipynb", as_version=4))
+
+    assert "digits finished" in document.cells[-1].outputs[0].data["text/plain"]
+
+
+def test_in_jupyterlab_controls_come_after_the_run_and_an_untrusted_copy_still_shows_it():
+    held = TRAINING + "        import os, time\n        while not os.path.exists('go'): time.sleep(0.05)"
+    nbformat.write(notebook(held), "live.ipynb")
+    nbformat.write(execute(notebook(TRAINING))[0], "saved.ipynb")
+    with jupyterlab() as address, browser_page() as page:
+        open_in_lab(page, address, "live.ipynb")
+        command(page, "notebook:run-all-cells")
+        page.locator(".eventbus", has_text="step 30/30").wait_for()
+        assert "running" in page.inner_text(".eventbus")
+        assert page.locator(".widget-dropdown").count() == 0
+
+        open("go", "w").close()
+        picker = page.locator(".widget-dropdown select")
+        picker.wait_for()
+        before = page.get_attribute(".eventbus img", "src")
+        picker.select_option(label="accuracy")
+        page.wait_for_function("before => document.querySelector('.eventbus img').src !== before", arg=before)
+
+        open_in_lab(page, address, "saved.ipynb")
+        output = page.locator(".jp-OutputArea-output:not(.jp-mod-trusted):visible", has_text="finished")
+        assert "<img src=x onerror=alert(1)> $a$" in output.inner_text()
+        assert output.locator("img").evaluate("image => image.naturalWidth") > 500
+        assert output.locator("div[style*='height']").bounding_box()["width"] == 640
+        assert "rgba(22, 163, 74" in output.locator("tbody tr").nth(1).evaluate("row => row.style.backgroundColor")
+
+
+def test_outside_a_kernel_it_warns_once(warned):
+    eventbus.track(sinks="notebook").finish()
+
+    assert ["not a notebook's kernel" in warning for warning in warned()] == [True]
+
+
+def test_with_no_evaluation_the_table_has_the_training_loss_at_intervals():
+    markup = page_after(*(ev.Step(step=step, metrics={"loss": step}) for step in range(1, 101)))
+
+    assert rows(markup)[:3] == [["Step", "Training loss"], ["10", "5.500"], ["20", "15.50"]]
+
+
+def test_an_evaluation_alone_has_a_passing_bar():
+    markup = page_after(ev.RunStart(task="evaluate"), ev.EvalStep(split="test", batches=1, total_batches=4))
+
+    assert ("evaluating test 1/4" in markup, "width:25.0%" in markup, "step 0" in markup) == (True, True, False)
+
+
+def test_the_chart_keeps_a_spike_marks_nan_and_ignores_the_users_settings():
+    def drawn(odd):
+        state = state_after([ev.Step(step=n, metrics={"損失 $": odd if n == 5000 else n % 2}) for n in range(20_000)])
+        with matplotlib.rc_context({"text.usetex": True}):
+            return np.asarray(Image.open(io.BytesIO(chart.draw(chart.curves_of(state, "損失 $"), (4, 2))))).astype(int)
+
+    def share_of_blue(image):
+        return (image[60:150, :, 2] > 200)[image[60:150, :, 3] > 0].sum()
+
+    def has_red(image):
+        return ((image[..., 0] > 200) & (image[..., 2] < 100) & (image[..., 3] > 0)).any()
+
+    assert 0 < share_of_blue(drawn(50)) < share_of_blue(drawn(0)) / 20
+    assert (has_red(drawn(math.nan)), has_red(drawn(0))) == (True, False)
+
+
+@seed(3)
+@settings(max_examples=150, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(any_event(), min_size=1, max_size=20))
+def test_any_events_give_a_page_with_only_our_tags(events):
+    state = state_after(events)
+    notes = [event for event in events if isinstance(event, ev.Message | ev.PredictEnd)]
+    markup = render(state, chart.LiveChart((3, 2)).png(state), notes)["text/html"]
+
+    ours = {"div", "span", "b", "br", "img", "table", "thead", "tbody", "tr", "th", "td", "details", "summary", "pre"}
+    assert set(re.findall(r"</?([^\s>]*)", markup)) <= ours
