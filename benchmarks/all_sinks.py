@@ -13,9 +13,14 @@ HERE = Path(__file__).parent.absolute()
 STEPS = 3000
 
 
+def train(step: int) -> dict[str, float]:
+    time.sleep(0.02)  # as when waiting for a GPU
+    return {"loss": 1 / step + step % 7 / 100, "accuracy": step / STEPS, "lr": 1e-3}
+
+
 def bare() -> None:
-    for _ in range(STEPS):
-        time.sleep(0.02)
+    for step in range(1, STEPS + 1):
+        train(step)
 
 
 def watched(sinks: list[str], steps: int = STEPS) -> None:
@@ -23,8 +28,7 @@ def watched(sinks: list[str], steps: int = STEPS) -> None:
 
     with on_a_terminal(), eventbus.track(sinks=sinks, total_steps=steps) as run:
         for step in range(1, steps + 1):
-            time.sleep(0.02)
-            run.step(loss=1 / step + step % 7 / 100, accuracy=step / steps, lr=1e-3)
+            run.step(train(step))
             if step % 500 == 0:
                 run.evaluated("val", loss=2 / step, accuracy=step / steps)
 

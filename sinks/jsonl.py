@@ -20,7 +20,7 @@ class JsonlSink(BuiltinSink):
     path: Path | None = Field(None, description="the file to append to; runs/<name>.jsonl by default")
 
     overflow = "wait"
-    min_interval = 0.25
+    min_interval = 0.5
 
     def open(self) -> None:
         self._base = Path.cwd()  # the program may change directory later

@@ -49,7 +49,7 @@ class TqdmSink(BuiltinSink):
     """Live progress bars on standard error."""
 
     _: KW_ONLY
-    refresh_seconds: float = Field(0.2, ge=0, description="time between redraws")
+    refresh_seconds: float = Field(0.5, ge=0, description="time between redraws")
     format: str | None = Field(None, description=f"the line's layout, from {', '.join(f'{{{f}}}' for f in _FIELDS)}")
     short_names: dict[str, str] = Field(default_factory=dict, description="more abbreviations, as {long: short}")
     live: bool | None = Field(None, description="redraw in place; by default only on a terminal")

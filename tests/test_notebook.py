@@ -161,7 +161,7 @@ def test_the_chart_keeps_a_spike_marks_nan_and_ignores_the_users_settings():
             return np.asarray(Image.open(io.BytesIO(chart.draw(chart.curves_of(state, "損失 $"), (4, 2))))).astype(int)
 
     def share_of_blue(image):
-        return (image[60:150, :, 2] > 200)[image[60:150, :, 3] > 0].sum()
+        return (image[50:120, :, 2] > 200)[image[50:120, :, 3] > 0].sum()
 
     def has_red(image):
         return ((image[..., 0] > 200) & (image[..., 2] < 100) & (image[..., 3] > 0)).any()

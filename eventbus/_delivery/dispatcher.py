@@ -12,7 +12,6 @@ from eventbus._delivery.threads import start_thread
 from eventbus._warn import WarnOnce, describe
 from eventbus.events import Event
 
-_ROUND_SECONDS = 0.1
 _MOST_WAITING_FOR_DEVICE = 100_000
 
 
@@ -31,7 +30,7 @@ class Dispatcher:
 
     def _run(self) -> None:
         while not self._closed:
-            self._waiting += self._inbox.take(0.02 if self._waiting else _ROUND_SECONDS)
+            self._waiting += self._inbox.take(0.02 if self._waiting else self._publisher.round_seconds())
             try:
                 self._dispatch()
                 self._publisher.end_round()

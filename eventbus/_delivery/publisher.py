@@ -11,6 +11,7 @@ from eventbus._delivery.worker import Worker
 from eventbus._state.fold import RunFold
 
 _TICK_SECONDS = 1.0
+_SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.1, 0.5
 _ENDED_RUNS_KEPT = 16
 _MOST_LIVE_RUNS = 256
 # A narrating sink sees the state after a result before any of these changes it.
@@ -44,6 +45,11 @@ class Publisher:
     @property
     def workers(self) -> tuple[Worker, ...]:
         return (*self.sink_workers, self.handler_worker) if self.handler_worker else self.sink_workers
+
+    def round_seconds(self) -> float:
+        """As long as the most eager sink allows: waking a thread costs far more than an event does."""
+        eager = min((worker.sink.min_interval for worker in self.workers), default=math.inf)
+        return min(max(eager, _SHORTEST_ROUND_SECONDS), _LONGEST_ROUND_SECONDS)
 
     def add(self, event: ev.Event) -> None:
         kind, run = type(event), self._current

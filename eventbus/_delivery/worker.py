@@ -32,7 +32,7 @@ class Worker:
         self._backlog = Backlog(merges=sink._narration_seconds is None)
         self._changed = threading.Condition()
         self._drain_waiters: list[tuple[int, threading.Event]] = []
-        self._taken = 0
+        self._taken = self._burst = 0
         self._stopping = False
         self._last_write = -math.inf
         self._shed_told = 0
@@ -44,8 +44,10 @@ class Worker:
             kinds = {kind for kind in set(map(type, events)) if issubclass(kind, self._wanted)}
             events = [event for event in events if type(event) in kinds] if kinds else []
         with self._changed:
+            was_idle = not self._backlog.batches
             self._backlog.put(events, state)
-            self._changed.notify_all()
+            if was_idle or state.end is not None or self._backlog.size >= BATCH_SIZE:
+                self._changed.notify_all()
             while self._is_full() and self._is_progressing():
                 self._changed.wait(0.05)
             if self._is_full():
@@ -102,7 +104,10 @@ class Worker:
                 self._changed.wait(None if delay is None else min(delay, 3600))
             batch = self._backlog.take()
             self._taken += 1
-            self._last_write = self.busy_since = monotonic()
+            self.busy_since = monotonic()
+            # What has gathered in one interval is written in one go, in as many calls as it takes.
+            self._burst = self._burst - 1 if self._burst else len(self._backlog.batches)
+            self._last_write = self.busy_since
             self.in_flight = len(batch.events)
             self._changed.notify_all()
             return batch
@@ -113,7 +118,14 @@ class Worker:
             return None
         full = self._backlog.size >= BATCH_SIZE
         first = self._last_write == -math.inf
-        if first or full or self._stopping or self._drain_waiters or any(batch.state.end for batch in batches):
+        if (
+            first
+            or full
+            or self._burst
+            or self._stopping
+            or self._drain_waiters
+            or any(batch.state.end for batch in batches)
+        ):
             return 0.0
         return self._last_write + self.sink.min_interval - monotonic()
 

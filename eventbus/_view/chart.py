@@ -12,7 +12,10 @@ from typing import Any, NamedTuple
 from matplotlib import font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox, BboxTransform
 
 from eventbus._state.history import Bucket
 from eventbus._state.snapshot import RunState
@@ -61,41 +64,84 @@ class LiveChart:
             curves = next((curves_of(state, name) for name in metric_names(state)), [])
             if curves != self._drawn and any(len(curve.buckets) > 1 for curve in curves):
                 self._png, self._drawn = draw(curves, self._inches), curves
-                self._due = state.elapsed + min(max(2.0, state.elapsed / 2), 30.0)
+                self._due = state.elapsed + min(max(3.0, state.elapsed), 30.0)
         return self._png
 
 
 def draw(curves: Sequence[Curve], inches: tuple[float, float], smoothing: float = 0.0) -> bytes:
     """A PNG with a clear background. A band shows each stretch's extremes, and a red cross NaN or infinity."""
-    values = [value for curve in curves for each in curve.buckets if each.size for value in (each.low, each.high)]
-    logarithmic = bool(values) and min(values) > 0 and max(values) > 100 * min(values)
     with _drawing:
-        figure = Figure(inches, dpi=144, frameon=False)
-        figure.set_layout_engine("none")
-        left, bottom = 0.68 / inches[0], 0.28 / inches[1]
-        axes = figure.add_axes((left, bottom, 0.97 - left, 1 - 2 * bottom), frame_on=False)
+        plot = _Plot(curves, inches)
+        plot.add_grid()
         for curve in curves:
-            _plot(axes, curve, smoothing, logarithmic)
-        _label(axes, curves, logarithmic)
+            plot.add_curve(curve, smoothing)
+        plot.add_legend({_drawable(curve.label): curve.colour for curve in curves})
         file = io.BytesIO()
-        FigureCanvasAgg(figure).print_png(file, pil_kwargs={"compress_level": 3})  # type: ignore[no-untyped-call]
+        FigureCanvasAgg(plot.figure).print_png(file, pil_kwargs={"compress_level": 1})  # type: ignore[no-untyped-call]
     return file.getvalue()
 
 
-def _plot(axes: Any, curve: Curve, smoothing: float, logarithmic: bool) -> None:
-    def heights(values: Sequence[float]) -> list[float]:
-        return [math.log10(value) if logarithmic else max(-_LARGEST, min(value, _LARGEST)) for value in values]
+class _Plot:
+    """Lines and text on a bare figure. An `Axes`, with its ticks and legend, would take twice as long."""
 
-    if finite := [bucket for bucket in curve.buckets if bucket.size]:
-        steps, _, means, lows, highs, _ = zip(*finite, strict=True)
-        places = list(map(float, steps))
-        axes.fill_between(places, heights(lows), heights(highs), color=curve.colour, alpha=0.2, linewidth=0.5)
-        line = heights(means) if curve.is_evaluation else _smoothed(heights(means), smoothing)
-        marker = "o" if (curve.is_evaluation and len(finite) <= 40) or len(finite) == 1 else ""
-        style = "--" if curve.is_evaluation else "-"
-        axes.plot(places, line, color=curve.colour, linewidth=1.2, linestyle=style, marker=marker, markersize=3.5)
-    if broken := [float(bucket.step) for bucket in curve.buckets if bucket.nonfinite is not None]:
-        axes.plot(broken, [0.97] * len(broken), "x", color=_RED, markersize=5, transform=axes.get_xaxis_transform())
+    def __init__(self, curves: Sequence[Curve], inches: tuple[float, float]) -> None:
+        self.figure = Figure(inches, dpi=120, frameon=False)
+        self.figure.set_layout_engine("none")
+        buckets = [bucket for curve in curves for bucket in curve.buckets]
+        values = [value for bucket in buckets if bucket.size for value in (bucket.low, bucket.high)] or [0.0]
+        self._is_logarithmic = min(values) > 0 and max(values) > 100 * min(values)
+        self._steps = _padded([float(bucket.step) for bucket in buckets] or [0.0], 0.02)
+        self._heights = _padded(self._scaled([min(values), max(values)]), 0.05)
+        limits = Bbox([(self._steps[0], self._heights[0]), (self._steps[1], self._heights[1])])
+        frame = Bbox([(0.7, 0.26), (inches[0] - 0.2, inches[1] - 0.28)])
+        self._data = BboxTransform(limits, frame) + self.figure.dpi_scale_trans
+
+    def _scaled(self, values: Sequence[float]) -> list[float]:
+        if self._is_logarithmic:
+            return [math.log10(max(value, 5e-324)) for value in values]
+        return [max(-_LARGEST, min(value, _LARGEST)) for value in values]
+
+    def _line(self, steps: Sequence[float], heights: Sequence[float], **style: Any) -> None:
+        self.figure.add_artist(Line2D(steps, heights, transform=self._data, **style))
+
+    def add_grid(self) -> None:
+        left, bottom = self._steps[0], self._heights[0]
+        for step in _ticks(self._steps, whole=True):
+            self.figure.text(step, bottom, fmt.number(step), transform=self._data, ha="center", va="top", **_TEXT)
+        for height in _ticks(self._heights, whole=self._is_logarithmic):
+            value = 10 ** min(height, 308) if self._is_logarithmic else height
+            self.figure.text(left, height, f"{value:.4g} ", transform=self._data, ha="right", va="center", **_TEXT)
+            self._line(self._steps, (height, height), color=_GREY, alpha=0.25, linewidth=0.6)
+
+    def add_curve(self, curve: Curve, smoothing: float) -> None:
+        if finite := [bucket for bucket in curve.buckets if bucket.size]:
+            _, _, means, lows, highs, _ = zip(*finite, strict=True)
+            steps = [float(bucket.step) for bucket in finite]
+            band = list(zip([*steps, *steps[::-1]], self._scaled([*lows, *highs[::-1]]), strict=True))
+            colours = {"facecolor": curve.colour + "33", "edgecolor": curve.colour + "66"}
+            self.figure.add_artist(Polygon(band, transform=self._data, linewidth=0.6, **colours))
+            line = _smoothed(self._scaled(means), 0.0 if curve.is_evaluation else smoothing)
+            marker = "o" if (curve.is_evaluation and len(finite) <= 40) or len(finite) == 1 else ""
+            style = "--" if curve.is_evaluation else "-"
+            self._line(steps, line, color=curve.colour, linewidth=1.2, linestyle=style, marker=marker, markersize=3.5)
+        if broken := [float(bucket.step) for bucket in curve.buckets if bucket.nonfinite is not None]:
+            self._line(broken, [self._heights[1]] * len(broken), color=_RED, linestyle="", marker="x", markersize=5)
+
+    def add_legend(self, colours: dict[str, str]) -> None:
+        width, height = self.figure.get_size_inches()
+        room, left = max(8, int(width * 11) // max(1, len(colours)) - 4), 0.7
+        for label, colour in colours.items():
+            text = f"● {fmt.clip(label, room)}"
+            self.figure.text(
+                left, height - 0.17, text, transform=self.figure.dpi_scale_trans, **{**_TEXT, "color": colour}
+            )
+            left += 0.075 * len(text) + 0.15
+
+
+def _padded(values: Sequence[float], share: float) -> tuple[float, float]:
+    low, high = min(values), max(values)
+    margin = max((high - low) * share, abs(high) * 1e-3) if high - low > 1e-100 else max(abs(high) / 10, 1.0)
+    return low - margin, high + margin
 
 
 def _smoothed(values: list[float], smoothing: float) -> list[float]:
@@ -105,24 +151,6 @@ def _smoothed(values: list[float], smoothing: float) -> list[float]:
         total, weight = total * smoothing + value, weight * smoothing + 1
         smoothed.append(total / weight)
     return smoothed
-
-
-def _label(axes: Any, curves: Sequence[Curve], logarithmic: bool) -> None:
-    """As plain text and lines: matplotlib's own ticks and legend would take most of the time."""
-    axes.set_axis_off()
-    for step in _ticks(axes.get_xlim(), whole=True):
-        axes.text(step, -0.03, fmt.number(step), transform=axes.get_xaxis_transform(), ha="center", va="top", **_TEXT)
-    heights, across = _ticks(axes.get_ylim(), whole=logarithmic), axes.get_yaxis_transform()
-    for height in heights:
-        value = 10 ** min(height, 308) if logarithmic else height
-        axes.text(-0.01, height, f"{value:.4g}", transform=across, ha="right", va="center", **_TEXT)
-    axes.set_autoscale_on(False)
-    axes.hlines(heights, 0, 1, transform=across, color=_GREY, alpha=0.25, linewidth=0.6, zorder=0)
-    labels = {_drawable(curve.label): curve.colour for curve in curves}
-    anchor, room = "axes fraction", int(axes.figure.get_figwidth() * 12) // max(1, len(labels)) - 4
-    for index, (label, colour) in enumerate(labels.items()):
-        place = {"xy": (1, 0) if index else (0, 1.04), "xycoords": anchor, "va": "bottom"}
-        anchor = axes.annotate(f"● {fmt.clip(label, max(8, room))}  ", **place, **{**_TEXT, "color": colour})
 
 
 def _ticks(limits: tuple[float, float], *, whole: bool) -> list[float]:

@@ -62,7 +62,7 @@ class DiscordSink(BuiltinSink):
         is_bot = self._destination.webhook is None
         if self.stop_users and not is_bot:
             warn("remote stop is off: it needs a bot, since a webhook cannot see who reacted")
-        self.min_interval = min(1.0, self.edit_seconds / 5)
+        self.min_interval = min(2.0, self.edit_seconds / 2)
         self._unsettled: dict[str, threading.Event] = {}
         wanted = Wanted(self.results, self.logs, self.samples, is_bot and bool(self.stop_users), self.edit_seconds)
         mentioned = parse_mentions(str(self.mention or os.environ.get("DISCORD_MENTION", "")))

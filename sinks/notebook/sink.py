@@ -18,6 +18,7 @@ from eventbus._state.snapshot import RunState
 from eventbus.sinks.notebook import page
 
 _SHORTEST_REFRESH_SECONDS = 0.25
+_LONGEST_REFRESH_SECONDS = 2.0
 
 
 @dataclass(config=OPTIONS)
@@ -25,7 +26,7 @@ class NotebookSink(BuiltinSink):
     """Progress, results and curves in a notebook's output."""
 
     _: KW_ONLY
-    refresh_seconds: float = Field(0.5, ge=_SHORTEST_REFRESH_SECONDS, description="time between updates")
+    refresh_seconds: float = Field(0.5, ge=_SHORTEST_REFRESH_SECONDS, description="the shortest time between updates")
     controls: bool | None = Field(None, description="offer widgets after the run; by default if a person is there")
 
     event_types = (ev.Message, ev.PredictEnd)
@@ -56,6 +57,7 @@ class NotebookSink(BuiltinSink):
         output = self._outputs[state.run] if state.end is None else self._outputs.pop(state.run)
         output.notes.extend(each for each in events if isinstance(each, page.Note) and _is_shown(each))
         output.update(state)
+        self.min_interval = max(self.refresh_seconds, min(state.elapsed / 15, _LONGEST_REFRESH_SECONDS))
 
 
 def _is_shown(note: page.Note) -> bool:

@@ -28,7 +28,7 @@ class TensorBoardSink(BuiltinSink):
     layout: Literal["flat", "keras"] = Field("flat", description="keras gives each split a sub-run")
 
     overflow = "wait"
-    min_interval = 0.5
+    min_interval = 2.0
 
     def __post_init__(self) -> None:
         require("the tensorboard sink", "tensorboard", "tensorboardX", "crc32c")
