@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 from eventbus._bus import Bus
+from eventbus._health.options import Alerts
 from eventbus._registry import Sinks
 
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ def attach(
     monitor: str | None = None,
     mode: Literal["min", "max"] = "min",
     samples: "bool | Sampler" = False,
+    alerts: Alerts = True,
+    system: bool | float = True,
+    sync_stop: bool = False,
 ) -> "FrameworkCallback":
     """Report all that a Hugging Face or Lightning trainer does from now on.
 
@@ -36,7 +40,17 @@ def attach(
         adapter = _ADAPTERS.get(base.__module__.partition(".")[0])
         if adapter is not None and base.__name__ == "Trainer":
             module = import_module(f"eventbus.adapters.{adapter}")
-            callback = module.EventBusCallback(sinks, bus=bus, name=name, monitor=monitor, mode=mode, samples=samples)
+            callback = module.EventBusCallback(
+                sinks,
+                bus=bus,
+                name=name,
+                monitor=monitor,
+                mode=mode,
+                samples=samples,
+                alerts=alerts,
+                system=system,
+                sync_stop=sync_stop,
+            )
             attached: FrameworkCallback = callback._attach(trainer)
             return attached
     raise TypeError(

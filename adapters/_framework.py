@@ -10,6 +10,7 @@ from eventbus import events as ev
 from eventbus._builtin import BuiltinSink
 from eventbus._bus import Bus
 from eventbus._capture.deferred import Value, marked
+from eventbus._health.options import Alerts
 from eventbus._registry import Sinks, make_sinks
 from eventbus._reporter import Reporter, RunOptions, Task
 from eventbus._warn import WarnOnce, describe
@@ -50,10 +51,22 @@ class FrameworkCallback:
         monitor: str | None = None,
         mode: Literal["min", "max"] = "min",
         samples: bool | Sampler = False,
+        alerts: Alerts = True,
+        system: bool | float = True,
+        sync_stop: bool = False,
     ) -> None:
         if not isinstance(samples, bool) and not callable(samples):
             raise TypeError(f"samples must be True, False or a function of model and example, not {samples!r}")
-        self._options = RunOptions(name=name, sinks=sinks, bus=bus, monitor=monitor, mode=mode)
+        self._options = RunOptions(
+            name=name,
+            sinks=sinks,
+            bus=bus,
+            monitor=monitor,
+            mode=mode,
+            alerts=alerts,
+            system=system,
+            sync_stop=sync_stop,
+        )
         self._sinks = make_sinks(sinks) if bus is None else bus._sinks
         self._samples = samples
         self._reset()
@@ -92,7 +105,8 @@ class FrameworkCallback:
         reporter = self._reporter = Reporter(options, task=task, **start)
         self._run = Run(reporter)
         if task == "train" and self._stop_is_pending:
-            self._stop_is_pending, reporter.stop_requested = False, True
+            self._stop_is_pending = False
+            reporter.request_stop()
         return reporter
 
     def _end(self, status: ev.Status | None = None, error: BaseException | None = None) -> None:

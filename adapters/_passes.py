@@ -8,6 +8,7 @@ from eventbus import events as ev
 from eventbus._capture.compiler import never_compiled
 from eventbus._capture.deferred import Value, read
 from eventbus._capture.means import Means
+from eventbus._cluster.collectives import over_all_ranks, require_group
 from eventbus._reporter import Reporter, Task
 from eventbus.adapters._arguments import count_argument, length_of, merged, weight_of
 
@@ -28,6 +29,7 @@ class Progress:
         self.reporter, self.task, self.split, self.total = reporter, task, split, total
         self.batches = 0
         self._start_time = reporter.clock()
+        reporter.work.cancel_wait()
         start, self._step, self._end = _EVENTS[task]
         self._emit(start)
 
@@ -45,9 +47,12 @@ class Progress:
 class _Pass:
     _TASK: ClassVar[Task]
 
-    def __init__(self, reporter: Reporter, split: str) -> None:
+    def __init__(self, reporter: Reporter, split: str, reduce: bool) -> None:
         if not isinstance(split, str):
             raise TypeError(f'the split is a name such as "val", not {type(split).__name__}')
+        self._reduces = reduce and reporter.world_size > 1
+        if self._reduces:
+            require_group("reduce=True")
         self._reporter = reporter
         self._split = split
         self._progress: Progress | None = None
@@ -105,6 +110,8 @@ class _Pass:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         progress, self._progress = self._require_open(), None
+        if self._reduces and error is None:
+            self._means = over_all_ranks(self._means)
         # The mean of half an evaluation is no result, and must not become the best.
         progress.end(self._means.metrics(self._whole_set) if error is None else {})
 

@@ -12,6 +12,7 @@ from eventbus._capture.compiler import exempt_from_compiler, never_compiled
 from eventbus._capture.means import Means
 from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
 from eventbus._capture.values import reason_for
+from eventbus._health.options import Alerts
 from eventbus._registry import Sinks
 from eventbus._reporter import Reporter, RunOptions
 from eventbus.adapters._arguments import count_argument, length_of, merged, weight_of
@@ -34,6 +35,9 @@ def track(
     monitor: str | None = None,
     mode: Literal["min", "max"] = "min",
     rank: int | None = None,
+    alerts: Alerts = True,
+    system: bool | float = True,
+    sync_stop: bool = False,
 ) -> "Run":
     """Start a run. Use it in a `with` block, or end it with `finish()`.
 
@@ -44,9 +48,22 @@ def track(
 
     `start_step` is the number of steps already done, when resuming. `monitor` and `mode` say what
     "best" means, as in `monitor="val/accuracy", mode="max"`. A `bus` passed in stays open.
+
+    `alerts` tunes or adds rules, and `system` is the time between samples of system figures; False
+    turns either off. With `sync_stop`, all ranks vote at each step on whether to stop.
     """
     reporter = Reporter(
-        RunOptions(name=name, sinks=sinks, bus=bus, monitor=monitor, mode=mode, rank=rank),
+        RunOptions(
+            name=name,
+            sinks=sinks,
+            bus=bus,
+            monitor=monitor,
+            mode=mode,
+            rank=rank,
+            alerts=alerts,
+            system=system,
+            sync_stop=sync_stop,
+        ),
         start_step=count_argument("start_step", start_step),
         total_steps=None if total_steps is None else count_argument("total_steps", total_steps),
         model=model,
@@ -113,7 +130,12 @@ class Run:
         reporter, first_step = self._reporter, self._reporter.step
         if count is not None:
             self._expect(math.ceil(count / accumulate), first_step)
-        yield from batches
+        work = reporter.work
+        work.begin_wait()
+        for batch in batches:
+            work.end_wait()
+            yield batch
+            work.begin_wait()
         if reporter.step > first_step and reporter.epoch is not None:  # now the length is a fact
             self._expect(reporter.step - first_step, first_step, only_if_unknown=True)
 
@@ -150,13 +172,19 @@ class Run:
         """Record metrics without advancing the step."""
         self._reporter.log(self._reporter.read(merged(metrics, named)))
 
-    def evaluation(self, split: str = "val") -> Evaluation:
-        """Report an evaluation, as a `with` block."""
-        return Evaluation(self._reporter, split)
+    @never_compiled
+    def count(self, *, samples: Any = None, tokens: Any = None) -> None:
+        """Add to the work that this rank has done, for samples and tokens a second."""
+        counts = {name: count for name, count in (("samples", samples), ("tokens", tokens)) if count is not None}
+        self._reporter.work.count(self._reporter.read(counts))
 
-    def prediction(self, split: str = "predict") -> Prediction:
-        """Report a prediction pass, as a `with` block."""
-        return Prediction(self._reporter, split)
+    def evaluation(self, split: str = "val", *, reduce: bool = False) -> Evaluation:
+        """Report an evaluation, as a `with` block. With `reduce`, its end is a collective that averages all ranks."""
+        return Evaluation(self._reporter, split, reduce)
+
+    def prediction(self, split: str = "predict", *, reduce: bool = False) -> Prediction:
+        """Report a prediction pass, in the same way."""
+        return Prediction(self._reporter, split, reduce)
 
     def evaluated(self, split: str, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Report an evaluation that has already finished."""
@@ -204,7 +232,7 @@ class Run:
 
     def request_stop(self) -> None:
         """Ask the loop to stop, from any thread. The loop finds out by reading `should_stop`."""
-        self._reporter.stop_requested = True
+        self._reporter.request_stop()
 
     @property
     def should_stop(self) -> bool:

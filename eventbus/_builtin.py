@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, SecretStr
@@ -16,6 +17,8 @@ class BusLink(NamedTuple):
     """What a built-in sink may know of its bus."""
 
     close_seconds: float
+    displays: int
+    """How many sinks show the run on the user's screen."""
     request_stop: Callable[[str], str | None]
     """Takes a run's id, and gives the reason if the request cannot be heeded."""
 
@@ -29,6 +32,11 @@ class BuiltinSink(Sink):
 
     def _check_environment(self) -> None:
         """Raise if the sink cannot work here, whatever its options."""
+
+    def _folder(self) -> Path | None:
+        """Where it writes, if it writes files."""
+        path: Path | None = getattr(self, "path", None)
+        return Path("runs") if path is None and self.overflow == "wait" else path
 
     def _options(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

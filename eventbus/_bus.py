@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from types import TracebackType
 from typing import TypeVar
 
@@ -67,9 +68,10 @@ class Bus:
 
     def _open_sinks(self) -> None:
         unopened, self._unopened = self._unopened, []
+        link = BusLink(self._close_seconds, sum(sink._is_display for sink in unopened), self._request_stop)
         for sink in unopened:
             if isinstance(sink, BuiltinSink):
-                sink._connect(BusLink(self._close_seconds, self._request_stop))
+                sink._connect(link)
             try:
                 sink.open()
             except Exception as error:
@@ -79,6 +81,10 @@ class Bus:
                 warn(f"{type(sink).__name__} could not open, and training goes on without it: {describe(error)}")
             else:
                 self._publisher.sink_workers += (Worker(sink, lossless=self._lossless),)
+
+    def _folders(self) -> set[Path]:
+        folders = (sink._folder() for sink in self._sinks if isinstance(sink, BuiltinSink))
+        return {folder.expanduser().absolute() for folder in folders if folder is not None}
 
     def _request_stop(self, run: str) -> str | None:
         stop = self._stoppers.get(run)

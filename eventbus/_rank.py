@@ -38,6 +38,13 @@ def find_place(rank: int | None = None) -> Place:
     return Place(rank, max(found.world_size, rank + 1))
 
 
+def find_local_rank() -> int:
+    for variable in ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "MPI_LOCALRANKID"):
+        if (rank := _number(variable)) is not None:
+            return rank
+    return find_place().rank  # as under `mp.spawn`, on one machine
+
+
 def _from_launcher() -> Place:
     for rank_variable, size_variable in _LAUNCHERS:
         rank = _number(rank_variable)

@@ -163,8 +163,12 @@ def _build(name: str, options: dict[str, Any]) -> Sink:
     try:
         return factory(*target, **keywords)
     except ValidationError as error:
-        problems = ("".join(f"{part}: " for part in item["loc"][:1]) + item["msg"] for item in error.errors())
-        raise ValueError(f"sink {name!r}: {'; '.join(problems)}") from None
+        raise ValueError(f"sink {name!r}: {problems_in(error)}") from None
+
+
+def problems_in(error: ValidationError) -> str:
+    """Without the values, which may be secrets."""
+    return "; ".join("".join(f"{part}: " for part in item["loc"][:1]) + item["msg"] for item in error.errors())
 
 
 def _checked(sink: object) -> Sink:

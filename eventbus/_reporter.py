@@ -19,11 +19,16 @@ from eventbus._capture.deferred import Value
 from eventbus._capture.model import describe_model
 from eventbus._capture.pictures import build_matrix, capture_matrix
 from eventbus._capture.values import MetricReader, reason_for
+from eventbus._cluster.collectives import on_any_rank
+from eventbus._health.monitor import Monitor
+from eventbus._health.options import Alerts, rule_options
+from eventbus._health.work import Work
 from eventbus._rank import find_place
 from eventbus._registry import Sinks
-from eventbus._warn import WarnOnce
+from eventbus._warn import WarnOnce, describe
 
 Task = Literal["train", "evaluate", "predict"]
+_SYSTEM_SECONDS = 10.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,6 +41,9 @@ class RunOptions:
     monitor: str | None = None
     mode: Literal["min", "max"] = "min"
     rank: int | None = None
+    alerts: Alerts = True
+    system: bool | float = True
+    sync_stop: bool = False
 
     def __post_init__(self) -> None:
         if self.bus is not None and self.sinks is not None:
@@ -44,6 +52,9 @@ class RunOptions:
             raise TypeError(f"bus must be an eventbus.Bus, not {type(self.bus).__name__}")
         if self.mode not in ("min", "max"):
             raise ValueError(f"mode must be 'min' or 'max', not {self.mode!r}")
+        if not isinstance(self.system, int | float) or not (self.system is False or 0 < self.system < 1e6):
+            raise ValueError(f"system must be True, False or the seconds between samples, not {self.system!r}")
+        rule_options(self.alerts)
 
 
 class Reporter:
@@ -76,7 +87,8 @@ class Reporter:
         self._told_totals = self.totals
         self._held_matrices: list[dict[str, Any]] = []
         self._in_epoch = False
-        self._stopped_early = False
+        self._stopped_early = self._stop_is_agreed = False
+        self._votes_on_stop = options.sync_stop and self.world_size > 1
         self._sigterm_seen = False
         self._ending = threading.Lock()
         self._earlier_error = _exits.uncaught_error()
@@ -99,13 +111,21 @@ class Reporter:
         self.bus = Bus(options.sinks, rank=self.rank) if options.bus is None else options.bus
         self.clock = self.bus._clock
         self._put = self.bus._inbox.put
-        self._start(start.model_copy(update={"time": self.clock()}))
+        self.work = Work(self.clock)
+        self._start(start.model_copy(update={"time": self.clock()}), options)
 
-    def _start(self, start: ev.RunStart) -> None:
+    def _start(self, start: ev.RunStart, options: RunOptions) -> None:
         if self.rank == 0:
             self.bus._open_sinks()
         else:
             self.bus._publisher.unshown_runs.add(self.id)
+        if self.bus._inbox.is_open:
+            monitor = Monitor(start, rule_options(options.alerts), self.clock, self.request_stop)
+            if options.system:
+                seconds = _SYSTEM_SECONDS if options.system is True else options.system
+                monitor.sample_system(seconds, self.work, self.bus._folders() if self.rank == 0 else set())
+            self.bus._publisher.monitors[self.id] = monitor
+        self.bus._stoppers[self.id] = self.request_stop
         self.bus.emit(start)
         _exits.watch(self)
 
@@ -149,6 +169,15 @@ class Reporter:
         self._put((ev.Step, fields))
         if self._held_matrices:
             self.emit_matrices()
+        if self._votes_on_stop:
+            self._vote_on_stop()
+
+    def _vote_on_stop(self) -> None:
+        try:
+            self._stop_is_agreed = on_any_rank(self.stop_requested)
+        except RuntimeError as error:  # if a rank has died, the trainer's own collective will say so
+            self._votes_on_stop = False
+            self.warn("vote", f"the ranks can no longer agree on a stop: {describe(error)}")
 
     def revise_totals(self, **changes: int | None) -> None:
         """The next step or epoch start tells the sinks."""
@@ -165,12 +194,17 @@ class Reporter:
             self._in_epoch = False
             self.emit(ev.EpochEnd)
 
-    def should_stop(self) -> bool:
+    def request_stop(self) -> str | None:
+        """Gives the reason if the request cannot be heeded."""
+        self.stop_requested = True
         # One rank that stopped alone would leave the others waiting in a collective.
-        if self.stop_requested and self.world_size > 1:
-            self.warn("stop", "a stop was requested, but it is ignored when there are several processes")
-            return False
-        self.stop_was_heeded = self.stop_requested
+        if self.world_size > 1 and not self._votes_on_stop:
+            self.warn("stop", "a stop was requested, but several processes can stop only with sync_stop=True")
+            return "It cannot: several processes can stop only with sync_stop=True."
+        return None
+
+    def should_stop(self) -> bool:
+        self.stop_was_heeded = self._stop_is_agreed if self.world_size > 1 else self.stop_requested
         return self.stop_was_heeded
 
     def note_early_stop(self) -> None:
@@ -196,6 +230,7 @@ class Reporter:
         if status in ("finished", "stopped"):
             self.end_epoch()
         self.emit(ev.RunEnd, status=status, error=_describe_error(error))
+        self.bus._stoppers.pop(self.id, None)
         self.is_open, self._put = False, self._ignore_after_end
         return True
 

@@ -33,3 +33,19 @@ class WarnOnce:
         if key not in self._seen and len(self._seen) < self._MOST_KEYS:
             self._seen.add(key)
             warn(text)
+
+
+class Guard:
+    """A `with` block whose failure is one warning, so that what follows it still happens."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self._warn = WarnOnce()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self._warn(type(error), f"{self._what} failed: {describe(error)}")
+        return isinstance(error, Exception)

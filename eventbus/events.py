@@ -109,9 +109,12 @@ class RunStart(Event):
 
 
 class RunEnd(Event):
+    """`system` has the closing figures about the machine, named as in `SystemStats`."""
+
     kind: Literal["run_end"] = "run_end"
     status: Status
     error: ErrorInfo | None = None
+    system: Metrics = Field(default_factory=lambda: NO_METRICS)
 
 
 class EpochStart(Event):

@@ -79,6 +79,9 @@ class TqdmSink(BuiltinSink):
             screens_with_bars.append(self._screen)
 
     def write(self, events: Sequence[Event], state: RunState) -> None:
+        for alert in events if self._link.displays == 1 else ():  # otherwise another display tells it in full
+            if isinstance(alert, Alert):
+                self._print(f"ALERT {fmt.one_line(phrases.source(alert, alert.rule))}: {fmt.lines(alert.text)[0]}")
         if state.end is not None:
             self._remove((state.run, "pass"))
             self._remove((state.run, "run"))
@@ -129,7 +132,7 @@ class TqdmSink(BuiltinSink):
         """Drop the least useful parts until the line fits."""
         fields = _fields(state)
         training, results = self._metrics(state)
-        if state.alerts:
+        if state.alerts and state.alerts[-1].level in ("warning", "error"):
             training.insert(0, f"!{fmt.clip(fmt.one_line(state.alerts[-1].rule), 12)}")
         layouts = [self.format] if self.format else _layouts(fields)
         while True:

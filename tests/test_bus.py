@@ -37,7 +37,7 @@ def test_a_raising_and_a_blocking_sink_disturb_neither_training_nor_the_others(r
 @pytest.mark.parametrize(("overflow", "steps"), [("drop", 1_000_000), ("wait", 200_000)])
 def test_a_stuck_sink_holds_bounded_memory_and_its_loss_is_counted(overflow, steps, warned):
     stuck = StuckSink(overflow)
-    with eventbus.track(sinks=[stuck]) as run:
+    with eventbus.track(sinks=[stuck], alerts=False, system=False) as run:
         stuck.entered.wait()
         run.alert("keep me")
         run.evaluated("val", loss=1)

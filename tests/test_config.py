@@ -113,3 +113,38 @@ def test_model_size_counts_frozen_tied_and_sharded_parameters(bus, recorder):
     info = recorder.events[0].model
     assert (info.parameters, info.trainable_parameters, info.trainable_share) == (100, 96, 0.96)
     assert info.memory_bytes == 20 * 4 + 80 * 2 + 2 * 4
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", '{"lr": 3e-4, "url": "http://a/*b*/,]", "api_key": "x"}'),
+        ("a.jsonc", '{"lr": 3e-4, // rate\r\n /* " */ "url": "http://a/*b*/,]", "api_key": "x",\r\n}'),
+        ("a.YAML", "lr: 3e-4  # rate\r\nurl: 'http://a/*b*/,]'\r\napi_key: x"),
+    ],
+)
+def test_a_file_is_a_config(bus, recorder, name, text, encoding):
+    Path(name).write_bytes(text.encode(encoding))
+    eventbus.track(bus=bus, config=name).finish()
+
+    assert recorder.events[0].config == {"lr": 3e-4, "url": "http://a/*b*/,]", "api_key": "***"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.yaml", "a: !!python/object/apply:os.mkdir [made]", "could not determine a constructor"),
+        ("a.json", '// one\n{"a": }', "line 2"),
+        ("a.json", "[" * 100_000, "recursion"),
+        ("a.yml", "- 1", "must hold a mapping"),
+        ("a.py", "", "must end in"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_config_file_is_refused_with_its_cause(name, text, cause):
+    Path(name).write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        eventbus.track(config=Path(name))
+
+    assert not Path("made").exists()

@@ -323,3 +323,33 @@ def test_the_token_is_in_no_repr_or_pickle_and_survives_a_copy():
 
     assert not any(token in repr(sink) or token.encode() in pickled for token in (WEBHOOK_TOKEN, BOT_TOKEN))
     assert copy.deepcopy(sink) == sink
+
+
+def test_only_an_allowed_users_reaction_stops_the_run_and_it_is_acknowledged(server):
+    def reads():
+        return sum("/reactions/" in request["path"] and request["method"] == "GET" for request in server.requests)
+
+    with track(BOT, stop_users=[42]) as run:
+        wait_until(lambda: any(request["method"] == "PUT" and request["status"] for request in server.requests))
+        live = next(iter(server.messages))
+        server.react(live, "🛑", 7)
+        server.react(live, "👍", 42)
+        wait_until(lambda: reads() >= 4)
+        assert not run.should_stop
+        server.react(live, "🛑", 42)
+        shows(server, "User 42 asked the run to stop. It stops")
+        assert run.should_stop
+
+    assert len(server.titled("job stopped")) == 2
+
+
+def test_remote_stop_is_opt_in_and_needs_a_bot(server, warned):
+    for login, options in ((BOT, {}), (WEBHOOK, {"stop_users": [42]})):
+        with track(login, **options) as run:
+            for step in range(1, 4):
+                run.step(loss=1)
+                shows(server, f"step {step}")
+        server.messages.clear()
+
+    assert not any("/messages/" in request["path"] and request["method"] != "PATCH" for request in server.requests)
+    assert ["needs a bot" in warning for warning in warned()] == [True]

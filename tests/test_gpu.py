@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from support import of_kind
+from support import of_kind, run_script
 
 import eventbus
 
@@ -98,3 +98,21 @@ def test_a_matrix_is_copied_without_a_sync(bus, recorder):
         values.zero_()
 
     assert of_kind(recorder.events, "matrix")[0].values == ((1, 0), (0, 1))
+
+
+def test_sampling_creates_no_context_and_then_finds_the_device_in_use():
+    result = run_script("""
+        import torch, eventbus
+        from eventbus.testing import Recorder
+        from support import of_kind, wait_until
+
+        recorder = Recorder()
+        with eventbus.track(sinks=[recorder], system=0.05):
+            wait_until(lambda: of_kind(recorder.events, "system_stats"))
+            assert not torch.cuda.is_initialized()
+            held = torch.empty(2**28, device=torch.cuda.device_count() - 1)
+            wait_until(lambda: "gpu_memory_gib" in of_kind(recorder.events, "system_stats")[-1].metrics)
+        assert recorder.state.end.system["torch_allocated_gib"] == 1
+    """)
+
+    assert result.returncode == 0, result.stderr

@@ -132,7 +132,7 @@ def test_in_jupyterlab_controls_come_after_the_run_and_an_untrusted_copy_still_s
         output = page.locator(".jp-OutputArea-output:not(.jp-mod-trusted):visible", has_text="finished")
         assert "<img src=x onerror=alert(1)> $a$" in output.inner_text()
         assert output.locator("img").evaluate("image => image.naturalWidth") > 500
-        assert output.locator("div[style*='height']").bounding_box()["width"] == 640
+        assert output.locator(".eventbus > div:nth-child(2) > div").bounding_box()["width"] == 640
         assert "rgba(22, 163, 74" in output.locator("tbody tr").nth(1).evaluate("row => row.style.backgroundColor")
 
 

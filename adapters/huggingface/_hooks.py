@@ -75,6 +75,12 @@ class Hooks(FrameworkCallback, TrainerCallback):
             before = done * epoch_steps if epoch_steps else before
         reporter.revise_totals(steps_before_epoch=before)
         reporter.start_epoch(done + 1)
+        reporter.work.begin_wait()
+
+    @guarded
+    def on_step_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        if self._reporter is not None:
+            self._reporter.work.end_wait()
 
     @guarded
     def on_optimizer_step(self, args: Any, state: Any, control: Any, **given: Any) -> None:
@@ -88,6 +94,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
             return
         self._per_step_names.update(metrics)
         reporter.advance(reporter.read(metrics))
+        reporter.work.begin_wait()
         if reporter.should_stop():
             control.should_training_stop = True
             # The epoch strategy saves by itself when the epoch is cut short.
@@ -98,6 +105,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
         if self._pass is not None:  # some trainers add to an evaluation's metrics only here
             self._logged_in_pass.update(logs)
         elif (reporter := self._reporter) is not None:
+            reporter.work.cancel_wait()
             left_out = {"epoch", *self._per_step_names}
             if "train_runtime" in logs and "train_loss" in logs:
                 # The summary. Its mean loss hides NaN, and is wrong after a resume on 4.57.
@@ -154,6 +162,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
     @guarded
     def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if self._reporter is not None:
+            self._reporter.work.cancel_wait()
             path = os.path.join(self._checkpoint_folder(args), f"checkpoint-{state.global_step}")
             self._reporter.emit(ev.Checkpoint, path=path)
 

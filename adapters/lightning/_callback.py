@@ -175,6 +175,7 @@ class EventBusCallback(FrameworkCallback, Callback):
         original(checkpoint, filepath, **options)
         if self._reporter is not None:
             self._step_saved = self._reporter.step
+            self._reporter.work.cancel_wait()
             self._reporter.emit(ev.Checkpoint, path=str(filepath))
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:

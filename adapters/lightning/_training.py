@@ -39,6 +39,7 @@ class Training:
         self._revise_totals(trainer)
         reporter.start_epoch(trainer.current_epoch + 1)
         self._is_first_batch = True
+        reporter.work.begin_wait()
 
     def end_epoch(self, trainer: Any) -> None:
         """Call it after the epoch's own hooks, since the module logs in one that follows ours."""
@@ -58,6 +59,7 @@ class Training:
         reporter.revise_totals(steps=steps, epoch_steps=epoch_steps)
 
     def start_batch(self, trainer: Any, index: int) -> None:
+        self._reporter.work.end_wait()
         self.take_late_logs()
         if self._is_first_batch:
             if self._reporter.epoch is None:  # a resume in mid-epoch has no hook for its start
@@ -81,6 +83,7 @@ class Training:
         moved = trainer.global_step - self.global_step
         self.global_step += moved
         self._awaits_late_logs, self._stepped = True, moved > 0
+        reporter.work.begin_wait()
         if self._added or not moved:
             self._added.add(values)
         if not moved:

@@ -8,10 +8,12 @@ import os
 import types
 from collections.abc import Mapping, Sequence, Set
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
+from eventbus._capture.config_files import load_config
 from eventbus._secrets import MASK, is_secret_name, redact, remember
 
 _DEEPEST = 12
@@ -22,13 +24,13 @@ _NOT_SETTINGS = (type, types.ModuleType, types.FunctionType, types.MethodType, t
 
 
 def plain_config(config: object) -> dict[str, Any]:
-    """Copy a dict, Namespace, dataclass, pydantic model or plain object into JSON's types."""
+    """Copy a dict, Namespace, dataclass, pydantic model, plain object or file into JSON's types."""
     if config is None:
         return {}
-    fields = _fields_of(config)
+    fields = load_config(Path(config)) if isinstance(config, str | os.PathLike) else _fields_of(config)
     if fields is None:
         raise TypeError(
-            "config must be a mapping, Namespace, dataclass, pydantic model or object with attributes, "
+            "config must be a mapping, Namespace, dataclass, pydantic model, object with attributes or path, "
             f"not {type(config).__name__}"
         )
     return _Copier().mapping(fields, (id(config),), secret=False)

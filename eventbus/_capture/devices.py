@@ -141,6 +141,22 @@ class _Cloned(Deferred[float]):
             return float(self._value)
 
 
+class JaxCopy(Deferred[float]):
+    """A copy, because the next step may donate the array, which deletes it."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = (array if array.is_fully_addressable else array.addressable_data(0)).copy()
+
+    def ready(self) -> bool:
+        return bool(self._array.is_ready())
+
+    def read(self) -> float:
+        return float(self._array.item())
+
+    def wait(self) -> None:
+        self._array.block_until_ready()
+
+
 mailboxes = {"cuda": Mailbox(Cuda())}
 
 

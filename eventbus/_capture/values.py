@@ -60,6 +60,9 @@ def _choose_reader(value: Any) -> Callable[[Any], Value]:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         return _read_dtensor if hasattr(value, "placements") else _read_tensor
+    jax = sys.modules.get("jax")
+    if jax is not None and isinstance(value, jax.Array):
+        return _read_jax
     if isinstance(value, Deferred):
         return lambda deferred: deferred
     if isinstance(value, numbers.Real | Decimal):
@@ -89,10 +92,21 @@ def _read_dtensor(tensor: Any) -> Value:
     return _read_tensor(tensor.to_local())
 
 
+def _read_jax(array: Any) -> Value:
+    _check_scalar(array)
+    if isinstance(array, sys.modules["jax"].core.Tracer):
+        raise Unreadable("it is being traced; log the result of the compiled function")
+    return devices.JaxCopy(array)
+
+
 def _read_array(array: Any) -> float:
+    _check_scalar(array)
+    return float(array.item() if hasattr(array, "item") else array)
+
+
+def _check_scalar(array: Any) -> None:
     if math.prod(array.shape) != 1 or getattr(array.dtype, "kind", "f") in "cSUmM":
         raise _not_scalar(array)
-    return float(array.item() if hasattr(array, "item") else array)
 
 
 def _not_scalar(array: Any) -> Unreadable:

@@ -33,7 +33,8 @@ class Dispatcher:
             self._waiting += self._inbox.take(0.02 if self._waiting else self._publisher.round_seconds())
             try:
                 self._dispatch()
-                self._publisher.end_round()
+                # Events that wait for a device are no progress, whatever the training thread adds to them.
+                self._publisher.end_round(lambda: bool(self._waiting) or self._inbox.is_empty())
             except Exception as error:
                 self._report(error)
 
@@ -83,6 +84,7 @@ class Dispatcher:
         self.give_up_at = math.inf
         self._closed = self._closed or barrier.closes
         try:
+            self._publisher.end_round(lambda: not self._waiting and self._inbox.is_empty())
             barrier.drained = self._publisher.drain(close=barrier.closes)
         finally:
             barrier.reached.set()

@@ -54,6 +54,9 @@ class Inbox:
         self._items.append(item)
         self._calls.put(None)
 
+    def is_empty(self) -> bool:
+        return not self._items
+
     def take(self, timeout: float) -> list[Item]:
         try:
             emptied = self._calls.get(timeout=timeout)

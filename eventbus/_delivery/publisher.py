@@ -2,13 +2,16 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from eventbus import events as ev
 from eventbus._delivery.backlog import BATCH_SIZE
 from eventbus._delivery.worker import Worker
 from eventbus._state.fold import RunFold
+from eventbus._state.snapshot import RunState
+from eventbus._warn import Guard
 
 _TICK_SECONDS = 1.0
 _SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.1, 0.5
@@ -18,9 +21,20 @@ _MOST_LIVE_RUNS = 256
 _AFTER_RESULT = (ev.Step, ev.EvalEnd, ev.EpochStart)
 
 
+class Monitor(Protocol):
+    """Adds alerts and system figures to a run."""
+
+    @property
+    def checks(self) -> object: ...
+    def observe(self, events: Sequence[ev.Event], state: Callable[[], RunState]) -> list[ev.Event]: ...
+    def check_silence(self, now: float) -> list[ev.Event]: ...
+    def close(self, end: ev.RunEnd) -> ev.RunEnd: ...
+
+
 @dataclass
 class _Run:
     fold: RunFold
+    monitor: Monitor | None
     heard_at: float
     published_at: float
     heard_this_round: bool = True
@@ -34,6 +48,8 @@ class Publisher:
         self.handler_worker: Worker | None = None
         self.unshown_runs: set[str] = set()
         """Runs of other ranks, which reach handlers but no sink."""
+        self.monitors: dict[str, Monitor] = {}
+        """For runs whose start is on its way."""
         self._clock = clock
         self._live: dict[str, _Run] = {}
         self._ended: dict[str, _Run] = {}
@@ -41,6 +57,7 @@ class Publisher:
         self._batch: list[ev.Event] = []
         self._cut_time = math.inf
         self._holds_result = False
+        self._guard = Guard("alerts")
 
     @property
     def workers(self) -> tuple[Worker, ...]:
@@ -57,6 +74,8 @@ class Publisher:
             run = self._turn_to(event)
         elif self._holds_result and kind in _AFTER_RESULT:
             self._publish()
+        if run.monitor is not None and type(event) is ev.RunEnd:
+            event = self._close_monitor(run, run.monitor, event)
         if not self._batch:
             self._cut_time = self._next_cut(event.time)
         self._batch.append(run.fold.apply(event))
@@ -66,7 +85,16 @@ class Publisher:
         elif event.time >= self._cut_time or len(self._batch) >= BATCH_SIZE:
             self._publish()
         elif kind is ev.EvalEnd:
-            self._holds_result = self._cut_time < math.inf
+            self._holds_result = self._cut_time < math.inf or bool(run.monitor and run.monitor.checks)
+
+    def _close_monitor(self, run: _Run, monitor: Monitor, end: ev.RunEnd) -> ev.RunEnd:
+        run.monitor = None
+        with self._guard:
+            self._batch += map(run.fold.apply, monitor.observe(self._batch, run.fold.snapshot))
+        with self._guard:
+            end = monitor.close(end)
+            self._batch += map(run.fold.apply, monitor.observe([], run.fold.snapshot))
+        return end
 
     def _next_cut(self, time: float) -> float:
         cut = math.inf
@@ -79,7 +107,7 @@ class Publisher:
         self._publish()
         run = self._live.get(event.run) or self._ended.get(event.run)
         if run is None or isinstance(event, ev.RunStart):
-            run = _Run(RunFold(event), self._clock(), self._clock())
+            run = _Run(RunFold(event), self.monitors.pop(event.run, None), self._clock(), self._clock())
             if isinstance(event, ev.RunStart):
                 self._succeed(event, run.fold)
             self._live[event.run] = run
@@ -107,7 +135,15 @@ class Publisher:
         if self._batch and self._current is not None:
             events, self._batch, self._holds_result = self._batch, [], False
             self._current.heard_at, self._current.heard_this_round = self._clock(), True
-            self._send(self._current, events, self._current.heard_at)
+            self._send(self._current, events + self._findings(self._current, events), self._current.heard_at)
+
+    def _findings(self, run: _Run, events: list[ev.Event], silent_until: float | None = None) -> list[ev.Event]:
+        if run.monitor is not None:
+            with self._guard:
+                found = run.monitor.observe(events, run.fold.snapshot)
+                found += [] if silent_until is None else run.monitor.check_silence(silent_until)
+                return list(map(run.fold.apply, found))
+        return []
 
     def _send(self, run: _Run, events: list[ev.Event], now: float) -> None:
         run.published_at = now
@@ -117,20 +153,26 @@ class Publisher:
             if run.fold.run not in self.unshown_runs or worker is self.handler_worker:
                 worker.put(events, state)
 
-    def end_round(self) -> None:
+    def end_round(self, is_caught_up: Callable[[], bool]) -> None:
         """Publish what has gathered, and let time pass for runs that are silent."""
         now = self._clock()
+        silent_until = now if is_caught_up() else None
         self._publish()
         for run in self._live.values():
+            if found := self._findings(run, [], silent_until):
+                run.heard_at = now
+                self._send(run, found, now)
             # A run that was just heard may have more in the inbox, which a tick would overtake.
             if not run.heard_this_round and now - run.published_at >= _TICK_SECONDS:
                 self._send(run, [], now)
             run.heard_this_round = False
 
     def drain(self, *, close: bool) -> list[threading.Event]:
-        self.end_round()
         if not close:
             return [worker.when_drained() for worker in self.workers]
+        for run in self._live.values():
+            if run.monitor is not None:  # the bus closed before the run did
+                run.monitor.close(ev.RunEnd(status="unknown"))
         self._live.clear()
         for worker in self.workers:
             worker.stop()

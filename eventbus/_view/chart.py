@@ -118,7 +118,7 @@ class _Plot:
             _, _, means, lows, highs, _ = zip(*finite, strict=True)
             steps = [float(bucket.step) for bucket in finite]
             band = list(zip([*steps, *steps[::-1]], self._scaled([*lows, *highs[::-1]]), strict=True))
-            colours = {"facecolor": curve.colour + "33", "edgecolor": curve.colour + "66"}
+            colours: dict[str, Any] = {"facecolor": curve.colour + "33", "edgecolor": curve.colour + "66"}
             self.figure.add_artist(Polygon(band, transform=self._data, linewidth=0.6, **colours))
             line = _smoothed(self._scaled(means), 0.0 if curve.is_evaluation else smoothing)
             marker = "o" if (curve.is_evaluation and len(finite) <= 40) or len(finite) == 1 else ""

@@ -119,6 +119,10 @@ def error(info: ev.ErrorInfo) -> str:
     return _aside(f"<b>{text(info.type)}</b> {text(info.message, 1000)}{_folded('Traceback', info.traceback)}", RED)
 
 
+def system(state: RunState) -> str:
+    return block(" · ".join(phrases.system(state.end.system) if state.end else ()), "opacity:0.7")
+
+
 def _folded(summary: str, content: str) -> str:
     shown = html.escape("\n".join(fmt.lines(content[-20_000:])))
     return f"<details><summary>{summary}</summary><pre>{shown}</pre></details>" if content else ""

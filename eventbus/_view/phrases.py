@@ -14,6 +14,22 @@ ENDINGS: dict[Status, str] = {
     "unknown": "ended, status unknown",
 }
 
+_SYSTEM = {
+    "samples_per_second": "{:,.1f} samples/s",
+    "tokens_per_second": "{:,.0f} tokens/s",
+    "data_wait_percent": "data wait {:.0f}%",
+    "memory_gib": "memory {:.2f} GiB",
+    "cpu_percent": "CPU {:.0f}%",
+    "gpu_load_percent": "GPU {:.0f}%",
+    "gpu_power_watts": "{:.0f} W",
+    "gpu_temperature_celsius": "{:.0f} C",
+    "gpu_memory_gib": "GPU memory {:.1f} GiB",
+    "gpu_memory_total_gib": "GPU size {:.1f} GiB",
+    "torch_allocated_gib": "allocated {:.1f} GiB",
+    "torch_reserved_gib": "reserved {:.1f} GiB",
+    "torch_peak_gib": "peak {:.1f} GiB",
+}
+
 
 def progress(state: RunState, *, eta: bool = True) -> list[str]:
     """Step, epoch, rate and time left, as far as they are known."""
@@ -54,6 +70,10 @@ def by_importance(metrics: Mapping[str, float], state: RunState) -> list[tuple[s
     monitored = state.best.name if state.best else None
     about_model = [item for item in metrics.items() if not is_speed_figure(item[0])]
     return sorted(about_model, key=lambda item: (item[0] != monitored, item[0].split("/")[-1] != "loss"))
+
+
+def system(figures: Mapping[str, float]) -> list[str]:
+    return [words.format(figures[name]) for name, words in _SYSTEM.items() if name in figures]
 
 
 def pairs(metrics: Iterable[tuple[str, float]]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What the messages say. Each embed is under half of what one message may hold."""
+"""What the messages say. Any one embed fits a message, whatever its text."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -47,7 +47,9 @@ def ending(state: RunState) -> Embed:
         description += f"\n**{escaped(error.type, 80)}** {escaped(error.message, 400)}"
         if error.traceback:
             description += "\n" + code("\n".join(error.traceback.splitlines()[-14:]), 1200, keep_end=True)
-    return {**_status_embed(state), "description": description, "fields": _scores(state)}
+    system = " · ".join(phrases.system(state.end.system) if state.end else ())
+    fields = [*_scores(state), _field("System", plain(system, 300))] if system else _scores(state)
+    return {**_status_embed(state), "description": description, "fields": fields}
 
 
 def result(title: str, metrics: Mapping[str, float], step: int, merged: int, state: RunState) -> Embed:

@@ -34,6 +34,7 @@ def render(state: RunState, chart: bytes | None, notes: Sequence[Note]) -> dict[
     parts.append(html.results(state, _LIVE_ROWS if state.end is None else _FINAL_ROWS))
     parts.append(html.sample(state.sample) if state.sample else "")
     parts += map(_note, notes)
+    parts.append(html.system(state))
     markup = f'<div class="eventbus" style="font-size:13px;line-height:1.5">{"".join(parts)}</div>'
     results = phrases.pairs(phrases.by_importance(state.evaluated, state)[:8])
     lines = [f"{fmt.one_line(state.name)} {state.status}: {', '.join(progress)}", "  ".join([*latest, *results])]

@@ -49,6 +49,8 @@ class RunWriter:
             elif isinstance(event, ev.EvalEnd | ev.PredictEnd):
                 writer, tag = self._destination("train_eval" if event.split == "train" else event.split)
                 writer.scalars(tag, event.metrics, event.step, event.time)
+            elif isinstance(event, ev.SystemStats):
+                self._main.scalars("system/", event.metrics, event.step, event.time)
             else:
                 for value in self._summaries(event):
                     self._main.summary(value, event.step, event.time)
@@ -62,6 +64,7 @@ class RunWriter:
                 return [summaries.loss_charts(), summaries.session_start(event), *config]
             case ev.RunEnd() if self._trains:
                 ending = phrases.ENDINGS[event.status] + (f"\n{event.error.traceback}" if event.error else "")
+                ending += "".join(f"\n{figure}" for figure in phrases.system(event.system))
                 return [summaries.session_end(event), self._text("status", ending, event)]
             case ev.Sample():
                 expected = "" if event.expected is None else f"\nexpected: {event.expected}"

@@ -81,6 +81,7 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
     elif state.start and state.start.monitor and state.results and state.start.monitor not in state.latest:
         lines.append(_labelled("best", f"unknown, as {fmt.one_line(state.start.monitor)} was never logged", "yellow"))
     lines += _wrapped("last", phrases.pairs(phrases.by_importance(state.latest, state)[:24]), width)
+    lines += _wrapped("system", phrases.system(end.system), width)
     lines += [_labelled("lost", f"{count:,} events by {sink}") for sink, count in state.lost.items()]
     if end.error is not None:
         error = f"{end.error.type}: {end.error.message}" if end.error.message else end.error.type

@@ -1,0 +1,46 @@
+"""The only collectives that we start. Each needs the user to opt in, on every rank."""
+
+import sys
+import weakref
+from typing import Any
+
+from eventbus._capture.means import Means
+from eventbus._rank import process_group
+
+_cpu_groups: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
+
+
+def require_group(option: str) -> Any:
+    if (distributed := process_group()) is None:
+        raise RuntimeError(f"{option} needs torch.distributed; call init_process_group first")
+    return distributed
+
+
+def _cpu_group(distributed: Any) -> Any:
+    """On gloo and apart from the trainer's, so that it neither waits for a GPU nor mixes with gradients."""
+    world = distributed.group.WORLD
+    if world not in _cpu_groups:
+        _cpu_groups[world] = distributed.new_group(backend="gloo")
+    return _cpu_groups[world]
+
+
+def on_any_rank(flag: bool) -> bool:
+    distributed = require_group("sync_stop=True")
+    votes = sys.modules["torch"].tensor([int(flag)], device="cpu")
+    distributed.all_reduce(votes, group=_cpu_group(distributed))
+    return bool(votes.item())
+
+
+def over_all_ranks(means: Means) -> Means:
+    """Sums and weights are exchanged, so ranks may differ in their batches and in their metrics."""
+    distributed = require_group("reduce=True")
+    for mean in means.values():
+        mean.wait()
+    gathered: list[Any] = [None] * distributed.get_world_size()
+    own = {name: (mean.read(), mean.weight) for name, mean in means.items()}
+    distributed.all_gather_object(gathered, own, group=_cpu_group(distributed))
+    reduced = Means()
+    for theirs in gathered:
+        for name, (value, weight) in theirs.items():
+            reduced.add({name: value}, weight)
+    return reduced

@@ -1,0 +1,95 @@
+"""Boils down what many ranks say, since they tend to say the same thing at once."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from eventbus import events as ev
+
+Letter = dict[str, Any]
+"""An alert's or message's fields, its `host`, and for a crash its `error`."""
+
+_MOST_NAMED = 8
+_MOST_REMEMBERED = 1000
+_LOST_PEER = re.compile(r"gloo|nccl|connection (closed|reset)|Dist\w*Error", re.IGNORECASE)
+
+
+class Digest:
+    def __init__(self) -> None:
+        self._first_crash: Letter | None = None
+        self._open: dict[str, dict[int, int]] = {}
+        """For each rule, the ranks in trouble and the steps at which it began."""
+        self._said: dict[tuple[str, str, int], None] = {}
+
+    def news(self, letters: Sequence[Letter]) -> list[tuple[type[ev.Event], dict[str, Any]]]:
+        told: list[tuple[type[ev.Event], dict[str, Any]]] = []
+        topics = Counter(map(_topic, letters))
+        for letter in sorted(letters, key=lambda each: ("error" in each and _lost_a_peer(each["error"]), each["step"])):
+            if self._is_news(letter):
+                fields: dict[str, Any] = {
+                    name: letter[name] for name in ("rule", "level", "rank", "step") if name in letter
+                }
+                alike = topics[_topic(letter)] - 1
+                also = f" (and {alike:,} more like it)" if alike else ""
+                first, newline, rest = letter["text"].partition("\n")
+                fields["text"] = f"on {letter['host']}: {first}{also}{newline}{rest}"
+                told.append((ev.Alert if "rule" in letter else ev.Message, fields))
+        return told
+
+    def _is_news(self, letter: Letter) -> bool:
+        if "error" in letter:
+            self._first_crash = self._first_crash or letter
+            return self._first_crash is letter
+        if letter.get("is_rule"):
+            return self._changes_incident(letter)
+        key = (*_topic(letter), letter["step"])
+        is_new, self._said[key] = key not in self._said, None
+        if len(self._said) > _MOST_REMEMBERED:
+            del self._said[next(iter(self._said))]
+        return is_new
+
+    def _changes_incident(self, letter: Letter) -> bool:
+        ranks = self._open.setdefault(letter["rule"], {})
+        if letter["level"] == "info":
+            return ranks.pop(letter["rank"], None) is not None and not ranks
+        is_earliest = all(letter["step"] < step for step in ranks.values())
+        ranks[letter["rank"]] = letter["step"]
+        return is_earliest
+
+    def blamed(self, end: ev.RunEnd) -> ev.RunEnd:
+        """When another rank crashes, this one is killed or loses a connection. That is not why the run died."""
+        crash = self._first_crash
+        has_own_cause = end.error is not None and end.status == "failed" and not _lost_a_peer(dict(end.error))
+        if crash is None or has_own_cause:
+            return end
+        error = {**crash["error"], "message": f"on rank {crash['rank']} ({crash['host']}): {crash['error']['message']}"}
+        return end.model_copy(update={"status": "failed", "error": ev.ErrorInfo(**error)})
+
+
+def _topic(letter: Letter) -> tuple[str, str]:
+    return (letter["rule"], letter["level"]) if letter.get("is_rule") else (letter.get("rule", ""), letter["text"])
+
+
+def _lost_a_peer(error: Mapping[str, str]) -> bool:
+    return bool(_LOST_PEER.search(f"{error['type']} {error['message']}"))
+
+
+def laggards(positions: Mapping[int, Mapping[str, Any]], world_size: int, *, fresh_since: float) -> str:
+    """A sentence that names the ranks that hold the others up, and then where the first of them is."""
+    silent = [rank for rank in range(world_size) if rank in positions and positions[rank]["time"] < fresh_since]
+    if silent:
+        return f"No sign of life from {_names(silent, positions)}."
+    progress = {rank: (position["collectives"], position["step"]) for rank, position in positions.items()}
+    least = min(progress.values(), default=None)
+    behind = sorted(rank for rank, each in progress.items() if each == least)
+    if len(behind) == len(progress):
+        return "All ranks are at the same point." if len(progress) == world_size else ""
+    first = positions[behind[0]]
+    stack = f"\nRank {behind[0]} is at:\n{first['stack']}" if behind[0] and first["stack"] else ""
+    return f"Behind the others: {_names(behind, positions)}, at step {first['step']}.{stack}"
+
+
+def _names(ranks: Sequence[int], positions: Mapping[int, Mapping[str, Any]]) -> str:
+    more = f" and {len(ranks) - _MOST_NAMED:,} more" if len(ranks) > _MOST_NAMED else ""
+    return ", ".join(f"rank {rank} on {positions[rank]['host']}" for rank in ranks[:_MOST_NAMED]) + more

@@ -1,0 +1,1 @@
+"""Watches a run for trouble, away from the training thread."""

@@ -1,0 +1,60 @@
+"""The rules about running out of room."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from pydantic import Field
+
+from eventbus._health.rule import Finding, Rule
+from eventbus.events import Event, SystemStats
+
+
+class _Capacity(Rule):
+    _is_open = False
+
+    def observe(self, events: Sequence[Event]) -> Iterator[Finding]:
+        for event in events:
+            if type(event) is SystemStats and (verdict := self._judge(event.metrics)) and verdict[0] != self._is_open:
+                self._is_open = verdict[0]
+                yield Finding(verdict[1], "warning" if self._is_open else "info")
+
+    def _judge(self, figures: Mapping[str, float]) -> tuple[bool, str] | None:
+        """Whether it is nearly full, and in words. The way back has a margin, so that alerts do not flap."""
+        raise NotImplementedError
+
+
+class GpuMemory(_Capacity):
+    name = "gpu_memory"
+
+    class Options(Rule.Options):
+        share: float = Field(0.97, gt=0, le=1)
+
+    def __init__(self, options: Options) -> None:
+        self._share = options.share
+
+    def _judge(self, figures: Mapping[str, float]) -> tuple[bool, str] | None:
+        if not (total := figures.get("gpu_memory_total_gib")):
+            return None
+        # torch's cache fills the device in a healthy run, so count only what it has really needed.
+        others = max(0.0, figures.get("gpu_memory_gib", 0.0) - figures.get("torch_reserved_gib", 0.0))
+        needed = others + figures.get("torch_peak_gib", 0.0)
+        is_full = needed / total >= self._share - (0.05 if self._is_open else 0.0)
+        return (
+            is_full,
+            f"GPU memory {'is nearly full' if is_full else 'has room again'}: {needed:.1f} of {total:.1f} GiB",
+        )
+
+
+class Disk(_Capacity):
+    name = "disk"
+
+    class Options(Rule.Options):
+        free_gib: float = Field(2.0, gt=0)
+
+    def __init__(self, options: Options) -> None:
+        self._least = options.free_gib
+
+    def _judge(self, figures: Mapping[str, float]) -> tuple[bool, str] | None:
+        if (free := figures.get("disk_free_gib")) is None:
+            return None
+        is_full = free < self._least * (2 if self._is_open else 1)
+        return is_full, f"the disk for logs or checkpoints {'has only' if is_full else 'again has'} {free:.1f} GiB free"

@@ -1,0 +1,77 @@
+"""Figures about the GPU that this process uses. Nothing here creates a CUDA context or touches a stream."""
+
+import contextlib
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+from eventbus._optional import is_installed
+
+GIB = 2**30
+
+
+def torch_device() -> int | None:
+    """The device on which torch holds the most memory. The current one is per thread, and so no guide."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is None or not cuda.is_initialized():
+        return None
+    reserved, device = max((cuda.max_memory_reserved(index), index) for index in range(cuda.device_count()))
+    return int(device) if reserved else None
+
+
+def torch_figures() -> dict[str, float]:
+    if (device := torch_device()) is None:
+        return {}
+    cuda = sys.modules["torch"].cuda
+    return {
+        "torch_allocated_gib": cuda.memory_allocated(device) / GIB,
+        "torch_reserved_gib": cuda.memory_reserved(device) / GIB,
+        "torch_peak_gib": cuda.max_memory_allocated(device) / GIB,
+        "gpu_memory_total_gib": cuda.get_device_properties(device).total_memory / GIB,
+    }
+
+
+class Nvml:
+    def __init__(self) -> None:
+        self._library: Any = None
+        self._is_absent = not is_installed("pynvml")
+
+    def figures(self) -> dict[str, float]:
+        if self._library is None and not self._is_absent:
+            library = import_module("pynvml")
+            try:
+                library.nvmlInit()
+                self._library = library
+            except library.NVMLError:  # no driver
+                self._is_absent = True
+        if (nvml := self._library) is None or (handle := self._handle()) is None:
+            return {}
+        queries = {
+            "gpu_load_percent": lambda: nvml.nvmlDeviceGetUtilizationRates(handle).gpu,
+            "gpu_memory_gib": lambda: nvml.nvmlDeviceGetMemoryInfo(handle).used / GIB,
+            "gpu_memory_total_gib": lambda: nvml.nvmlDeviceGetMemoryInfo(handle).total / GIB,
+            "gpu_power_watts": lambda: nvml.nvmlDeviceGetPowerUsage(handle) / 1000,
+            "gpu_temperature_celsius": lambda: nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU),
+        }
+        figures = {}
+        for name, query in queries.items():
+            with contextlib.suppress(nvml.NVMLError):  # not every device has every sensor
+                figures[name] = float(query())  # type: ignore[no-untyped-call]
+        return figures
+
+    def _handle(self) -> Any:
+        """By UUID, since NVML's order is not CUDA's. Without torch, by our process id."""
+        nvml, device = self._library, torch_device()
+        uuid = (
+            None if device is None else getattr(sys.modules["torch"].cuda.get_device_properties(device), "uuid", None)
+        )
+        for kind in ("GPU", "MIG") if uuid is not None else ():
+            with contextlib.suppress(nvml.NVMLError):
+                return nvml.nvmlDeviceGetHandleByUUID(f"{kind}-{uuid}")
+        for index in range(nvml.nvmlDeviceGetCount()):
+            with contextlib.suppress(nvml.NVMLError):
+                handle = nvml.nvmlDeviceGetHandleByIndex(index)
+                if any(each.pid == os.getpid() for each in nvml.nvmlDeviceGetComputeRunningProcesses(handle)):
+                    return handle
+        return None

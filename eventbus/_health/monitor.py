@@ -1,0 +1,103 @@
+"""Joins one run's rules, system figures and other ranks to its stream of events."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from eventbus import events as ev
+from eventbus._cluster.relay import Relay
+from eventbus._health.custom import CheckOptions, Checks
+from eventbus._health.options import BUILTIN
+from eventbus._health.rule import Finding, Rule
+from eventbus._health.system import Sampler
+from eventbus._health.timing import Stall
+from eventbus._health.work import Work
+from eventbus._state.snapshot import RunState
+
+_MOST_FOLDERS = 8
+# The ranks move in step, so rank 0 speaks for all about the pace.
+_RANK_ZERO_ONLY = ("stall", "slowdown")
+
+
+class Monitor:
+    """Made on the training thread. After that only the dispatcher calls it, and adds what it returns to the run."""
+
+    def __init__(
+        self,
+        start: ev.RunStart,
+        rules: Mapping[str, Rule.Options],
+        clock: Callable[[], float],
+        request_stop: Callable[[], object],
+    ) -> None:
+        self._newest: ev.Event = start
+        self._options, self._clock, self._request_stop = rules, clock, request_stop
+        self._rules: dict[str, Rule] = {name: BUILTIN[name](rules[name]) for name in BUILTIN if name in rules}
+        stall = self._rules.get("stall")
+        self._stall = stall if isinstance(stall, Stall) else None
+        if start.rank:
+            self._rules = {name: rule for name, rule in self._rules.items() if name not in _RANK_ZERO_ONLY}
+        checks = {name: each.check for name, each in rules.items() if isinstance(each, CheckOptions)}
+        self.checks = Checks(checks) if checks else None
+        self._arrived: deque[tuple[type[ev.Event], dict[str, Any]]] = deque(maxlen=1000)
+        self._sampler: Sampler | None = None
+        self._relay: Relay | None = None
+        if start.world_size > 1:
+            stall_seconds = getattr(rules.get("stall"), "seconds", 50.0)
+            self._relay = Relay(start, stall_seconds, self._position, lambda *draft: self._arrived.append(draft))
+
+    def sample_system(self, seconds: float, work: Work, folders: set[Path]) -> None:
+        self._sampler = Sampler(
+            seconds, work, folders, lambda figures: self._arrived.append((ev.SystemStats, {"metrics": figures}))
+        )
+
+    def _position(self) -> tuple[int, str]:
+        return self._newest.step, self._stall.stack() if self._stall else ""
+
+    def observe(self, events: Sequence[ev.Event], state: Callable[[], RunState]) -> list[ev.Event]:
+        self._newest = events[-1] if events else self._newest
+        added = [self._event(kind, fields) for kind, fields in (self._arrived.popleft() for _ in tuple(self._arrived))]
+        seen = [*events, *added] if added else events
+        for name, rule in self._rules.items():
+            added += self._alerts((name, finding) for finding in rule.observe(seen))
+        if self.checks is not None:
+            added += self._alerts(self.checks.ask(state()))
+        if self._sampler is not None and len(self._sampler.folders) < _MOST_FOLDERS:
+            self._sampler.folders.update(Path(e.path).absolute().parent for e in events if type(e) is ev.Checkpoint)
+        if self._relay is not None:
+            self._relay.send([*events, *added])
+        return added
+
+    def check_silence(self, now: float) -> list[ev.Event]:
+        """Call it only when every event up to `now` has been observed."""
+        if self._stall is None or "stall" not in self._rules:
+            return []
+        if self._relay is not None:
+            self._relay.wants_positions = self._stall.overdue(now) > 0.5
+        about_ranks = "" if self._relay is None else self._relay.laggards
+        return self._alerts(("stall", finding) for finding in self._stall.check(now, about_ranks))
+
+    def close(self, end: ev.RunEnd) -> ev.RunEnd:
+        """The end as it should be told. Call `observe` once more afterwards, for the other ranks' last words."""
+        self._newest = end
+        if self.checks is not None:
+            self.checks.close()
+            self.checks = None
+        if self._sampler is not None:
+            end = ev.RunEnd(**{**dict(end), "system": self._sampler.closing_figures()})
+        return end if self._relay is None else self._relay.close(end)
+
+    def _alerts(self, found: Iterable[tuple[str, Finding]]) -> list[ev.Event]:
+        alerts = []
+        for rule, (text, level, step) in found:
+            if level != "info" and self._options[rule].stop:
+                self._request_stop()
+            place = {} if step is None else {"step": step}
+            alerts.append(self._event(ev.Alert, {"rule": rule, "level": level, "text": text, **place}))
+        return alerts
+
+    def _event(self, kind: type[ev.Event], fields: dict[str, Any]) -> ev.Event:
+        newest = self._newest
+        place = {"run": newest.run, "step": newest.step, "epoch": newest.epoch, "rank": newest.rank}
+        time = newest.time if isinstance(newest, ev.RunEnd) else self._clock()
+        return kind(**{**place, "time": time, **fields})

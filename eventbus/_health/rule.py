@@ -1,0 +1,29 @@
+"""What an alert rule is."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from eventbus.events import Event, Level
+
+
+class Finding(NamedTuple):
+    """The start of an incident or, at the level "info", its end."""
+
+    text: str
+    level: Level = "warning"
+    step: int | None = None
+
+
+class Rule:
+    """Finds each incident once. It runs on the dispatcher's thread, so it must be quick."""
+
+    name: ClassVar[str]
+
+    class Options(BaseModel):
+        model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+        stop: bool = False
+
+    def observe(self, events: Sequence[Event]) -> Iterator[Finding]:
+        return iter(())

@@ -1,0 +1,67 @@
+"""Samples figures about the machine on a timer."""
+
+import shutil
+import threading
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from eventbus._delivery.threads import start_thread
+from eventbus._health.gpu import GIB, Nvml, torch_figures
+from eventbus._health.work import Work, rates
+from eventbus._optional import is_installed
+from eventbus._warn import WarnOnce, describe
+
+Figures = dict[str, float]
+
+
+class Sampler:
+    """On a thread of its own, since a driver or a network disk can be slow to answer."""
+
+    def __init__(self, seconds: float, work: Work, folders: set[Path], report: Callable[[Figures], None]) -> None:
+        self.folders = folders
+        self._seconds, self._work, self._report = seconds, work, report
+        self._mark = work.start
+        self._latest: Figures = {}
+        self._process: Any = import_module("psutil").Process() if is_installed("psutil") else None
+        self._closed = threading.Event()
+        self._warn = WarnOnce()
+        self._read(self._process_figures)  # CPU load is measured from one call to the next
+        start_thread("system", self._run)
+
+    def _run(self) -> None:
+        sources = (self._process_figures, torch_figures, Nvml().figures, self._disk_figures, self._work_figures)
+        while not self._closed.wait(self._seconds):
+            self._latest = {name: value for source in sources for name, value in self._read(source).items()}
+            if self._latest:
+                self._report(self._latest)
+
+    def closing_figures(self) -> Figures:
+        """The last sample, with memory as of now and the whole run's rates. It asks nothing that can be slow."""
+        self._closed.set()
+        fresh = {**self._read(self._process_figures), **self._read(torch_figures)}
+        fresh.update(
+            {name: self._latest[name] for name in ("cpu_percent", "gpu_memory_total_gib") if name in self._latest}
+        )
+        return {**self._latest, **fresh, **rates(self._work.start, self._work.mark())}
+
+    def _read(self, source: Callable[[], Figures]) -> Figures:
+        try:
+            return source()
+        except Exception as error:
+            self._warn(source, f"some system figures are missing: {describe(error)}")
+            return {}
+
+    def _process_figures(self) -> Figures:
+        if self._process is None:
+            return {}
+        return {"memory_gib": self._process.memory_info().rss / GIB, "cpu_percent": self._process.cpu_percent()}
+
+    def _disk_figures(self) -> Figures:
+        existing = [next(filter(Path.exists, (path, *path.parents))) for path in tuple(self.folders)]
+        return {"disk_free_gib": min(shutil.disk_usage(path).free for path in existing) / GIB} if existing else {}
+
+    def _work_figures(self) -> Figures:
+        earlier, self._mark = self._mark, self._work.mark()
+        return rates(earlier, self._mark)

@@ -1,0 +1,266 @@
+import itertools
+import math
+import random
+import threading
+
+import pytest
+import torch
+from sklearn.datasets import load_digits
+from support import kinds, of_kind
+from torch import nn
+
+import eventbus
+from eventbus import events as ev
+from eventbus._health.options import BUILTIN
+
+
+def alerts(recorder):
+    return [(alert.rule, alert.level, alert.step) for alert in of_kind(recorder.events, "alert")]
+
+
+def steps(run, clock, count, seconds=1.0, **metrics):
+    for _ in range(count):
+        clock.advance(seconds)
+        run.step(**{"loss": 1.0, **metrics})
+
+
+def findings(rule, events):
+    return list(BUILTIN[rule](BUILTIN[rule].Options()).observe(list(events)))
+
+
+def spikes(values):
+    events = (ev.Step(step=step, metrics={"loss": value}) for step, value in enumerate(values, 1))
+    return [(finding.level, finding.step) for finding in findings("spike", events)]
+
+
+@pytest.mark.parametrize("name", ["loss", "d_loss", "grad_norm"])
+def test_nonfinite_names_the_first_step_once_and_then_the_recovery(bus, recorder, clock, name):
+    with eventbus.track(bus=bus) as run:
+        steps(run, clock, 2, accuracy=math.nan)
+        for _ in range(5):
+            steps(run, clock, 1, **{name: math.nan})
+            steps(run, clock, 1, **{name: 1})
+        steps(run, clock, 9, **{name: 1})
+
+    assert alerts(recorder) == [("nonfinite", "error", 3), ("nonfinite", "info", 21)]
+    assert recorder.state.alerts[0].text == f"{name} became NaN at step 3"
+    assert kinds(recorder.events)[-1] == "run_end"
+
+
+def test_a_gradient_scalers_overflows_are_no_alarm_until_they_persist(bus, recorder, clock):
+    scaler = torch.amp.GradScaler("cpu")
+    with eventbus.track(bus=bus) as run:
+        for count in (12, 1, 40):
+            steps(run, clock, count, grad_norm=math.inf)
+            steps(run, clock, 1, grad_norm=1)
+    scaler._enabled = False
+
+    assert alerts(recorder) == [("nonfinite", "error", 16)]
+
+
+def noisy(count, seed=0):
+    generator = random.Random(seed)
+    return [3 + generator.gauss(0, 0.1) for _ in range(count)]
+
+
+def test_a_spike_is_one_incident():
+    assert spikes([*noisy(300), 9, *noisy(100)]) == [("warning", 301), ("info", 311)]
+    assert spikes([*noisy(300), *[9, 3, 12] * 50]) == [("warning", 301)]
+    assert spikes([*noisy(300), *(3 * 1.05**n for n in range(200))])[0][0] == "warning"
+    ragged = [random.Random(n).lognormvariate(-3, 1.5) for n in range(500)]
+    assert (spikes([*ragged, 15, *ragged]), spikes([*ragged, *[15] * 5])) == ([], [("warning", 501)])
+
+
+HEALTHY = {
+    "decay": lambda r, n: 5 * n**-0.3 + r.gauss(0, 0.1),
+    "heavy tails": lambda r, n: r.lognormvariate(0.5 - n / 1000, 1.5),
+    "rare mistakes": lambda r, n: 2.3 * 0.98**n + (r.expovariate(0.7) if r.random() < 0.003 else r.random() * 1e-4),
+    "warm restarts": lambda r, n: 1 + 0.4 * (1 - n % 1000 / 1000) + r.gauss(0, 0.02),
+    "around zero": lambda r, n: math.sin(n / 150) + r.gauss(0, 0.3),
+    "rising": lambda r, n: n / 500 + r.gauss(0, 0.1),
+    "mixed tasks": lambda r, n: r.choice([0.5, 0.5, 0.5, 3]) + r.gauss(0, 0.05),
+    "ramp": lambda r, n: n,
+    "constant": lambda r, n: 0.0,
+}
+
+
+@pytest.mark.parametrize("curve", HEALTHY)
+def test_noisy_healthy_curves_give_no_spike(curve):
+    for generator in map(random.Random, range(5)):
+        assert spikes(HEALTHY[curve](generator, step) for step in range(1, 5000)) == []
+
+
+def test_a_pause_gives_one_stall_with_the_stack_and_one_recovery(bus, recorder, clock):
+    with eventbus.track(bus=bus) as run:
+        steps(run, clock, 100)
+        for pause in (40, 15, 600):
+            clock.advance(pause)
+            bus.flush()
+            assert len(alerts(recorder)) == (pause != 40)
+        steps(run, clock, 100)
+
+    assert alerts(recorder) == [("stall", "warning", 100), ("stall", "info", 101)]
+    assert "no progress for 55.0s after step 100" in recorder.state.alerts[0].text
+    assert "in test_a_pause_gives_one_stall" in recorder.state.alerts[0].text
+
+
+def test_compiling_evaluating_saving_and_slow_steps_are_no_stall(bus, recorder, clock):
+    def wait(seconds):
+        clock.advance(seconds)
+        bus.flush()
+
+    with eventbus.track(bus=bus, alerts={"slowdown": False}) as run:
+        wait(900)
+        steps(run, clock, 100)
+        with run.evaluation() as val:
+            wait(120)
+            for _ in val.batches(range(100)):
+                wait(20)
+        for seconds in (45, 80):
+            steps(run, clock, 1)
+            wait(seconds)
+            run.checkpoint_saved("last.pt")
+    with eventbus.track(bus=bus) as run:
+        steps(run, clock, 5, seconds=120)
+        wait(300)
+
+    assert alerts(recorder) == []
+
+
+def test_a_device_that_never_delivers_is_a_stall(device, bus, recorder, clock):
+    from slow_device import on_device
+    from support import wait_until
+
+    with eventbus.track(bus=bus) as run:
+        steps(run, clock, 10)
+        steps(run, clock, 60, loss=on_device(1.0))
+        wait_until(lambda: alerts(recorder))
+        device.run()
+
+    assert alerts(recorder) == [("stall", "warning", 10), ("stall", "info", 11)]
+
+
+def test_a_doubled_step_time_gives_one_alert_and_noise_gives_none(bus, recorder, clock):
+    generator = random.Random(0)
+    with eventbus.track(bus=bus) as run:
+        for pace, count in ((1, 5000), (2, 2000), (1, 200)):
+            for _ in range(count):
+                steps(
+                    run, clock, 1, seconds=pace * generator.lognormvariate(0, 0.3) + 20 * (generator.random() < 0.005)
+                )
+
+    (_, _, slowed), (_, _, recovered) = told = alerts(recorder)
+    assert [each[:2] for each in told] == [("slowdown", "warning"), ("slowdown", "info")]
+    assert (5000 < slowed < 5200, 7000 < recovered < 7200) == (True, True)
+
+
+def test_room_running_out_is_told_once_and_a_full_cache_is_not():
+    def gpu(used, reserved, peak):
+        figures = {"gpu_memory_gib": used, "torch_reserved_gib": reserved, "torch_peak_gib": peak}
+        return ev.SystemStats(metrics={**figures, "gpu_memory_total_gib": 80})
+
+    samples = [gpu(80, 79, 60), gpu(80, 61, 60), gpu(77, 61, 60), gpu(80, 61, 60), gpu(62, 61, 60)]
+    disks = [ev.SystemStats(metrics={"disk_free_gib": free}) for free in (9, 1.5, 2.5, 1, 9)]
+    assert [finding.text for finding in findings("gpu_memory", samples) + findings("disk", disks)] == [
+        "GPU memory is nearly full: 79.0 of 80.0 GiB",
+        "GPU memory has room again: 61.0 of 80.0 GiB",
+        "the disk for logs or checkpoints has only 1.5 GiB free",
+        "the disk for logs or checkpoints again has 9.0 GiB free",
+    ]
+
+
+def test_a_function_is_a_rule_and_stopping_is_opt_in(bus, recorder):
+    def overfits(state):
+        assert threading.current_thread() is not threading.main_thread()
+        return state.latest["val/loss"] > 2 * state.best.value and "the validation loss has doubled"
+
+    for rules, stops in (([overfits], False), ({"overfits": {"check": overfits, "stop": True}}, True)):
+        recorder.events.clear()
+        with eventbus.track(bus=bus, alerts=rules) as run:
+            for loss in (1, 3, 4, 1):
+                run.step()
+                run.evaluated("val", loss=loss)
+                bus.flush()
+            assert run.should_stop is stops
+        assert alerts(recorder) == [("overfits", "warning", 2), ("overfits", "info", 4)]
+
+
+def test_a_rule_that_raises_or_hangs_hurts_nothing(bus, recorder, warned):
+    release = threading.Event()
+    with eventbus.track(bus=bus, alerts=[lambda state: 1 / 0, lambda state: release.wait(60)]) as run:
+        for _ in range(20_000):
+            run.step(loss=1)
+    release.set()
+
+    assert (recorder.state.step, recorder.state.status) == (20_000, "finished")
+    assert warned() == ["eventbus: alert rule 'rule_1' raised ZeroDivisionError: division by zero"]
+
+
+@pytest.mark.parametrize("off", [False, {"nonfinite": False}])
+def test_rules_can_be_turned_off(bus, recorder, off):
+    with eventbus.track(bus=bus, alerts=off) as run:
+        run.step(loss=math.nan)
+
+    assert alerts(recorder) == []
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"stal": False}, "Did you mean 'stall'"),
+        ({"stall": {"secs": 5}}, "Options: stop, seconds, factor"),
+        ({"stall": {"seconds": -1}}, "greater than 0"),
+        ("stall", "a mapping of rule to options"),
+    ],
+)
+def test_a_mistake_in_the_rules_raises_before_training(given, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        eventbus.track(alerts=given)
+
+
+@pytest.mark.parametrize("sink", ["tqdm", "terminal"])
+def test_each_terminal_sink_shows_an_alert(sink, capfd):
+    with eventbus.track(sinks=sink) as run:
+        run.step(loss=math.inf)
+
+    assert "loss became inf at step 1" in "".join(capfd.readouterr())
+
+
+def digits():
+    torch.manual_seed(0)
+    data = load_digits()
+    return torch.tensor(data.data, dtype=torch.float32) / 16, torch.tensor(data.target)
+
+
+def descend(optimizer, loss):
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return loss
+
+
+@pytest.mark.parametrize("batch_size", [1, 8, 256])
+def test_a_healthy_classifier_gives_no_alert(bus, recorder, batch_size):
+    images, labels = digits()
+    model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
+    with eventbus.track(bus=bus) as run:
+        for rows in torch.randint(len(labels), (3000, batch_size)):
+            run.step(loss=descend(optimizer, nn.functional.cross_entropy(model(images[rows]), labels[rows])))
+
+    assert (alerts(recorder), recorder.state.training_history["loss"][-1].low < 0.1) == ([], True)
+
+
+def test_a_healthy_gan_gives_no_alert(bus, recorder):
+    images, _ = digits()
+    maker = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.Sigmoid())
+    judge = nn.Sequential(nn.Linear(64, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1))
+    making, judging = (torch.optim.Adam(net.parameters(), 1e-3, (0.5, 0.999)) for net in (maker, judge))
+    soft = nn.functional.softplus
+    with eventbus.track(bus=bus) as run:
+        for real in itertools.islice(itertools.cycle(images.split(32)), 2500):
+            fake = maker(torch.randn(32, 8))
+            d_loss = descend(judging, soft(-judge(real)).mean() + soft(judge(fake.detach())).mean())
+            run.step(d_loss=d_loss, g_loss=descend(making, soft(-judge(fake)).mean()))
+
+    assert (alerts(recorder), recorder.state.step) == ([], 2500)

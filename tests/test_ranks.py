@@ -1,0 +1,233 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from fake_discord import WEBHOOK_URL
+from support import ROOT, board_scalars, free_port, of_kind, run_script, script, torchrun, wait_until
+
+import eventbus
+from eventbus._cluster.digest import Digest, laggards
+from eventbus.adapters import pytorch as helpers
+
+HOST = socket.gethostname()
+EXAMPLE = str(ROOT / "examples/custom_trainer.py")
+
+
+def recorded(kind, path="run.jsonl"):
+    return of_kind(eventbus.read_events(path), kind)
+
+
+@pytest.mark.parametrize(
+    ("variables", "place"),
+    [
+        ({"RANK": 9, "LOCAL_RANK": 0, "WORLD_SIZE": 16, "SLURM_PROCID": 1}, (9, 0, 16)),
+        ({"SLURM_PROCID": 5, "SLURM_LOCALID": 1, "SLURM_STEP_NUM_TASKS": 8}, (5, 1, 8)),
+        ({"SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_NTASKS": 8}, (0, 0, 1)),
+    ],
+)
+def test_only_global_rank_zero_has_sinks(monkeypatch, variables, place):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    with eventbus.track(sinks="jsonl:run.jsonl") as run:
+        run.request_stop()
+        assert run.should_stop is (place[2] == 1)
+
+    assert (helpers.rank(), helpers.local_rank(), helpers.world_size()) == place
+    assert Path("run.jsonl").exists() == helpers.is_rank_zero() == (place[0] == 0)
+
+
+def test_two_nodes_reduce_exactly_stop_together_and_hear_from_each_other():
+    source = script("""
+        import time, torch, torch.distributed as dist, eventbus
+
+        with eventbus.track(sinks="jsonl:run.jsonl", sync_stop=True) as run:  # before the group exists
+            dist.init_process_group("gloo")
+            rank = dist.get_rank()
+            for micro_batch in range(100):
+                if rank == 1 and micro_batch == 9:
+                    run.request_stop()
+                if micro_batch % 4 == 3:
+                    run.step(loss=float("nan") if rank == 1 and micro_batch > 4 else 1)
+                if run.should_stop:
+                    break
+            with run.evaluation(reduce=True) as val:
+                for value, weight in [[(1, 4), (2, 4), (3, 1)], [(10, 1)]][rank]:
+                    val.add({"loss": value, f"only_{rank}": value}, weight=weight)
+            print(f"rank {rank} stopped after {micro_batch} with {val.metrics['loss']}")
+            if rank == 1:
+                run.message("a corrupt shard", "warning")
+                run.message("chatter")
+                run.finish()
+            dist.barrier()
+    """)[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
+    launcher.append(f"--master-port={free_port()}")
+    nodes = [
+        subprocess.Popen([*launcher, f"--node-rank={n}", source], stdout=subprocess.PIPE, text=True) for n in (0, 1)
+    ]
+
+    assert [node.communicate(timeout=200)[0] for node in nodes] == [
+        f"rank {rank} stopped after 11 with 2.5\n" for rank in (0, 1)
+    ]
+    assert [(end.status, end.step) for end in recorded("run_end")] == [("stopped", 3)]
+    assert recorded("eval_end")[0].metrics == pytest.approx({"loss": 2.5, "only_0": 15 / 9, "only_1": 10})
+    assert [(each.rank, each.text) for each in recorded("alert") + recorded("message")] == [
+        (1, f"on {HOST}: loss became NaN at step 2"),
+        (1, f"on {HOST}: a corrupt shard"),
+    ]
+
+
+def test_a_stall_names_the_rank_that_fell_behind_and_its_crash_outlives_the_kill():
+    result = torchrun("""
+        import time, torch, torch.distributed as dist, eventbus
+        from support import wait_until
+
+        def load_shard():
+            wait_until(lambda: '"stall"' in open("run.jsonl").read())
+            raise OSError("planted")
+
+        dist.init_process_group("gloo")
+        run = eventbus.track(sinks="jsonl:run.jsonl", alerts={"stall": {"seconds": 3}})
+        for step in range(20):
+            if step == 10 and dist.get_rank() == 1:
+                open("run.jsonl", "a").close()
+                load_shard()
+            work = dist.all_reduce(torch.ones(1), async_op=True)
+            time.sleep(100) if step == 10 else work.wait()  # as in NCCL, which never notices a dead peer
+            run.step(loss=1)
+    """)
+
+    (stall, crash), (end,) = recorded("alert"), recorded("run_end")
+    assert f"Behind the others: rank 1 on {HOST}, at step 10." in stall.text.splitlines()[0]
+    assert "in load_shard" in stall.text
+    assert (result.returncode, crash.rule, crash.rank) == (1, "crash", 1)
+    assert (end.status, end.error.type, end.error.message) == ("failed", "OSError", f"on rank 1 ({HOST}): planted")
+
+
+def test_under_spawn_training_goes_on_when_the_store_is_gone():
+    result = run_script(f"""
+        import logging, multiprocessing, torch, torch.distributed as dist, eventbus
+        from support import wait_until
+
+        def work(rank, ready, gone):
+            dist.init_process_group("gloo", store=dist.TCPStore("127.0.0.1", PORT), rank=rank, world_size=2)
+            warnings = []
+            logging.getLogger("eventbus").addFilter(warnings.append)
+            with eventbus.track(sinks="jsonl:run.jsonl") as run:
+                ready.wait()
+                gone.wait()
+                run.alert("to nobody")
+                wait_until(lambda: warnings)
+                dist.all_reduce(torch.ones(1))
+                run.step(loss=1)
+            print(len(warnings), warnings[0].getMessage()[:50], flush=True)
+
+        PORT = {free_port()}
+        if __name__ == "__main__":
+            server = dist.TCPStore("127.0.0.1", PORT, is_master=True, wait_for_workers=False)
+            context = multiprocessing.get_context("spawn")
+            ready, gone = context.Barrier(3), context.Event()
+            ranks = torch.multiprocessing.spawn(work, (ready, gone), nprocs=2, join=False)
+            ready.wait()
+            del server
+            gone.set()
+            while not ranks.join():
+                pass
+    """)
+
+    assert result.stdout.count("1 eventbus: the ranks can no longer report") == 2, result.stderr
+    assert [(end.status, end.step) for end in recorded("run_end")] == [("finished", 1)]
+
+
+def test_both_frameworks_stop_all_ranks_after_the_same_step_with_a_checkpoint():
+    result = torchrun("""
+        import os, eventbus
+        from lightning_modules import Module
+        from trainers import Net, hf_trainer, lightning_trainer, loader, examples
+
+        def ask(call):
+            if call == 3 and os.environ["RANK"] == "1":
+                watcher.request_stop()
+
+        arguments = {"gradient_accumulation_steps": 2, "save_strategy": "steps", "ddp_backend": "gloo"}
+        trainer = hf_trainer(Net(ask), {"train_dataset": examples(80)}, **arguments)
+        watcher = eventbus.attach(trainer, "jsonl:run.jsonl", sync_stop=True)
+        trainer.train()
+        trainer = lightning_trainer(devices=2, strategy="ddp", accumulate_grad_batches=2, enable_checkpointing=True)
+        watcher = eventbus.attach(trainer, "jsonl:run.jsonl", sync_stop=True)
+        trainer.fit(Module(fault=ask), loader(80))
+    """)
+
+    assert result.returncode == 0, result.stderr
+    assert [(end.status, end.step) for end in recorded("run_end")] == [("stopped", 2)] * 2
+    assert [(saved.step, os.path.exists(saved.path)) for saved in recorded("checkpoint")] == [(2, True)] * 2
+
+
+def test_the_example_killed_and_resumed_gives_one_clean_curve():
+    command = [sys.executable, EXAMPLE, "--batch-size=2", "--save-every=20"]
+    file = Path("runs/language-model.jsonl")
+    with subprocess.Popen([*command, "--steps=100000"], stdout=subprocess.DEVNULL) as first:
+        wait_until(lambda: file.exists() and '"step":25,' in file.read_text())
+        first.send_signal(signal.SIGTERM)
+    killed_at = recorded("run_end", file)[0].step
+    subprocess.run([*command, f"--steps={killed_at + 25}"], check=True, stdout=subprocess.DEVNULL)
+
+    assert [end.status for end in recorded("run_end", file)] == ["interrupted", "finished"]
+    assert 20 <= recorded("run_start", file)[1].step <= killed_at
+    assert [step for step, _ in board_scalars("runs/language-model")["train/loss"]] == list(range(1, killed_at + 26))
+
+
+def test_a_crash_planted_on_rank_one_of_the_example_shows_in_discord(discord_server):
+    result = torchrun(
+        f"""
+        import os, sys, discord
+        discord.http.Route.BASE = {discord_server.base!r}
+        sys.path.append({os.path.dirname(EXAMPLE)!r})
+        import custom_trainer
+
+        def save(run, state, path):
+            if os.environ["RANK"] == "1":
+                raise MemoryError("planted")
+
+        custom_trainer.save = save
+        custom_trainer.main()
+        """,
+        "--save-every=5",
+        env={"EVENTBUS_SINKS": "discord", "DISCORD_WEBHOOK_URL": WEBHOOK_URL},
+    )
+
+    assert result.returncode == 1
+    (alert,) = discord_server.titled("crash (rank 1)")
+    assert f"on {HOST}" in alert["embeds"][0]["description"]
+    assert "**MemoryError** on rank 1" in json.dumps(discord_server.titled("language-model failed"))
+
+
+def test_a_thousand_ranks_in_trouble_are_one_incident_that_names_the_first():
+    def letter(rank, step, level="error"):
+        return {
+            "rank": rank,
+            "host": "h",
+            "step": step,
+            "rule": "nonfinite",
+            "is_rule": True,
+            "level": level,
+            "text": "x",
+        }
+
+    digest = Digest()
+    ((_, told),) = digest.news([letter(rank, 10 if rank == 700 else 11) for rank in range(1, 1000)])
+    assert (told["rank"], told["text"]) == (700, "on h: x (and 998 more like it)")
+    assert digest.news([letter(rank, 30, "info") for rank in range(2, 1000)]) == []
+    assert len(digest.news([letter(1, 31, "info")])) == 1
+
+
+def test_a_rank_whose_heartbeat_has_stopped_is_named():
+    positions = {rank: {"host": "h", "step": 5, "collectives": 9, "time": 100 * (rank != 2)} for rank in range(4)}
+
+    assert laggards(positions, 4, fresh_since=50) == "No sign of life from rank 2 on h."
+    assert laggards(positions, 4, fresh_since=0) == "All ranks are at the same point."
