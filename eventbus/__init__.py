@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from eventbus import events
 from eventbus._bus import Bus
-from eventbus._eventfile import read_events
 from eventbus._logging import LogHandler
+from eventbus._recording.reading import read_events
+from eventbus._recording.table import read_metrics
 from eventbus._registry import register_sink
 from eventbus._sink import Sink
 from eventbus._state.snapshot import RunState
@@ -27,6 +28,7 @@ __all__ = [
     "attach",
     "events",
     "read_events",
+    "read_metrics",
     "register_sink",
     "track",
 ]

@@ -31,12 +31,11 @@ class BuiltinSink(Sink):
         self._link = link
 
     def _check_environment(self) -> None:
-        """Raise if the sink cannot work here, whatever its options."""
+        """Raise a ValueError if the sink cannot work here."""
 
-    def _folder(self) -> Path | None:
-        """Where it writes, if it writes files."""
-        path: Path | None = getattr(self, "path", None)
-        return Path("runs") if path is None and self.overflow == "wait" else path
+    def _file_for(self, name: str) -> Path | None:
+        """Where it writes a run of this name, if it writes files."""
+        return None
 
     def _options(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

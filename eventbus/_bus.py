@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from eventbus import _exits
 from eventbus._builtin import BuiltinSink, BusLink
@@ -21,6 +21,9 @@ from eventbus._rank import find_place
 from eventbus._registry import Sinks, check_event_types, make_sinks
 from eventbus._warn import WarnOnce, describe, warn
 from eventbus.events import Event, RunStart
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _H = TypeVar("_H", bound=Handler)
 
@@ -82,9 +85,9 @@ class Bus:
             else:
                 self._publisher.sink_workers += (Worker(sink, lossless=self._lossless),)
 
-    def _folders(self) -> set[Path]:
-        folders = (sink._folder() for sink in self._sinks if isinstance(sink, BuiltinSink))
-        return {folder.expanduser().absolute() for folder in folders if folder is not None}
+    def _files_for(self, name: str) -> set[Path]:
+        paths = (sink._file_for(name) for sink in self._sinks if isinstance(sink, BuiltinSink))
+        return {path.absolute() for path in paths if path is not None}
 
     def _request_stop(self, run: str) -> str | None:
         stop = self._stoppers.get(run)
@@ -187,7 +190,7 @@ class Bus:
         self._forked = True
         self._inbox.is_open = False
 
-    def __enter__(self) -> "Bus":
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(

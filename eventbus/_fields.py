@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from eventbus._capture.config import plain_config
 from eventbus._secrets import encodable, redact
 
+_LONGEST_TEXT = 1_000_000
+
 
 class _FrozenMetrics(dict[str, float]):
     """Every sink reads the same event, so none may change it. A dict, so that `json` takes it."""
@@ -28,10 +30,16 @@ def _freeze(metrics: dict[str, float]) -> dict[str, float]:
     return _FrozenMetrics({encodable(name): value for name, value in metrics.items()})
 
 
+def _safe_text(text: str) -> str:
+    text = redact(text)
+    half = _LONGEST_TEXT // 2 - 3
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n...\n{text[-half:]}"
+
+
 NO_METRICS = _FrozenMetrics()
 
 Metrics = Annotated[dict[str, float], AfterValidator(_freeze)]
-Text = Annotated[str, AfterValidator(redact)]
+Text = Annotated[str, AfterValidator(_safe_text)]
 Config = Annotated[dict[str, Any], BeforeValidator(plain_config)]
 Count = Annotated[int, Field(ge=0, lt=2**63 - 1)]
 # The bound is the year 9999, past which no date can be shown.

@@ -105,6 +105,7 @@ class Reporter:
             monitor=options.monitor,
             mode=options.mode,
             host=socket.gethostname(),
+            pid=os.getpid(),
             world_size=self.world_size,
         )
         self._owns_bus = options.bus is None
@@ -123,7 +124,7 @@ class Reporter:
             monitor = Monitor(start, rule_options(options.alerts), self.clock, self.request_stop)
             if options.system:
                 seconds = _SYSTEM_SECONDS if options.system is True else options.system
-                monitor.sample_system(seconds, self.work, self.bus._folders() if self.rank == 0 else set())
+                monitor.sample_system(seconds, self.work, self.bus._files_for(start.name) if self.rank == 0 else set())
             self.bus._publisher.monitors[self.id] = monitor
         self.bus._stoppers[self.id] = self.request_stop
         self.bus.emit(start)

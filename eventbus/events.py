@@ -105,6 +105,7 @@ class RunStart(Event):
     monitor: Text | None = None
     mode: Literal["min", "max"] = "min"
     host: Text = ""
+    pid: Annotated[int, Field(gt=0, lt=2**31)] | None = None
     world_size: Count = 1
 
 

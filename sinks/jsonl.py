@@ -7,8 +7,8 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from eventbus._builtin import OPTIONS, BuiltinSink
-from eventbus._eventfile import encode
 from eventbus._files import AppendFile, safe_name
+from eventbus._recording.writing import HEARTBEAT_SECONDS, encode, heartbeat
 from eventbus._state.snapshot import RunState
 from eventbus.events import Event
 
@@ -22,23 +22,29 @@ class JsonlSink(BuiltinSink):
     overflow = "wait"
     min_interval = 0.5
 
+    def _file_for(self, name: str) -> Path:
+        return (self.path or Path("runs", f"{safe_name(name)}.jsonl")).expanduser()
+
     def open(self) -> None:
         self._base = Path.cwd()  # the program may change directory later
         self._files: dict[Path, AppendFile] = {}
+        self._written_at: dict[str, float] = {}
         self._unwritten_starts: dict[str, bytes] = {}
 
     def write(self, events: Sequence[Event], state: RunState) -> None:
-        if not events:
+        if not events and (state.end or state.time - self._written_at.get(state.run, 0.0) < HEARTBEAT_SECONDS):
             return
-        path = self._base / (self.path or Path("runs", f"{safe_name(state.name)}.jsonl")).expanduser()
+        self._written_at[state.run] = state.time
+        path = self._base / self._file_for(state.name)
         file = self._files.setdefault(path, AppendFile(path, whole_lines=True))
         # A run's start is tried again after a failure, since it names and dates all that follows.
-        data = self._unwritten_starts.get(state.run, b"") + encode(events)
-        if events[0] is state.start:
+        data = self._unwritten_starts.get(state.run, b"") + (encode(events) or heartbeat(state.run, state.time))
+        if events and events[0] is state.start:
             file.header = self._unwritten_starts[state.run] = encode(events[:1])
         file.append(data)
         self._unwritten_starts.pop(state.run, None)
         if state.end is not None:
+            del self._written_at[state.run]
             self._files.pop(path).close()
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ import eventbus
 from eventbus._state.fold import RunFold
 
 ROOT = Path(__file__).parent.parent
+FORMAT_1 = ROOT / "tests/data/format-1.jsonl"
 
 
 class Clock:

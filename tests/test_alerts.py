@@ -1,3 +1,4 @@
+import csv
 import itertools
 import math
 import random
@@ -6,7 +7,7 @@ import threading
 import pytest
 import torch
 from sklearn.datasets import load_digits
-from support import kinds, of_kind
+from support import ROOT, kinds, of_kind
 from torch import nn
 
 import eventbus
@@ -224,6 +225,15 @@ def test_each_terminal_sink_shows_an_alert(sink, capfd):
         run.step(loss=math.inf)
 
     assert "loss became inf at step 1" in "".join(capfd.readouterr())
+
+
+def test_a_healthy_t5_small_gives_no_alert(bus, recorder, clock):
+    """The file has the steps of one run of examples/finetune_t5.py."""
+    with eventbus.track(bus=bus) as run, (ROOT / "tests/data/t5-small-steps.csv").open() as file:
+        for row in csv.DictReader(file):
+            steps(run, clock, 1, **{name: float(value) for name, value in row.items()})
+
+    assert (alerts(recorder), recorder.state.step) == ([], 150)
 
 
 def digits():

@@ -92,7 +92,7 @@ class _Copier:
         if isinstance(value, str | bytes | os.PathLike):
             return _text(os.fsdecode(value), secret)
         if isinstance(value, numbers.Real):
-            return MASK if secret and isinstance(value, numbers.Integral) else _number(value)
+            return MASK if secret and isinstance(value, numbers.Integral) else plain_number(value)
         if isinstance(value, _NOT_SETTINGS):
             return getattr(value, "__qualname__", value.__name__)
         if id(value) in parents or len(parents) >= _DEEPEST or self._values_left < 0:
@@ -134,7 +134,7 @@ def _text(text: str, secret: bool) -> str:
     return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
 
 
-def _number(value: numbers.Real) -> int | float | str:
+def plain_number(value: numbers.Real | float) -> int | float | str:
     if isinstance(value, numbers.Integral):
         return int(value)
     number = float(value)

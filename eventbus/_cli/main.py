@@ -1,12 +1,20 @@
 """Parses the command line, and turns expected failures into one-line messages."""
 
 import argparse
+import contextlib
+import math
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from eventbus import __version__
+from eventbus._cli.export import export
+from eventbus._cli.play import replay, watch
+from eventbus._cli.sink_list import list_sinks
 from eventbus._optional import require
+from eventbus._recording.writing import HEARTBEAT_SECONDS
 from eventbus._registry import make_sinks, split_names
+from eventbus._secrets import redact
 from eventbus._view.format import one_line
 
 
@@ -16,8 +24,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status: int = options.command(options)
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        return 141
     except (ValueError, ImportError, OSError) as error:
-        print(f"eventbus: {one_line(str(error))}", file=sys.stderr)
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        print(f"eventbus: {one_line(redact(cause))}", file=sys.stderr)
         return 2
     return status
 
@@ -31,6 +42,32 @@ def _parser() -> argparse.ArgumentParser:
     _add_sinks(demo, "auto tensorboard jsonl")
     demo.add_argument("--epochs", type=_positive, default=12, help="default: %(default)s")
     demo.set_defaults(command=_demo)
+
+    follow = commands.add_parser("watch", help="follow a growing event file, and report it if the run dies")
+    follow.add_argument("file", type=Path, metavar="FILE")
+    _add_sinks(follow, "auto")
+    silence = "a run is dead after this long with no heartbeat (default: %(default)g)"
+    follow.add_argument("--timeout", type=_seconds, default=120.0, metavar="SECONDS", help=silence)
+    follow.add_argument("--forever", action="store_true", help="after a run's end, wait for the next")
+    follow.set_defaults(command=lambda o: watch(o.file, _sinks(o), o.timeout, forever=o.forever))
+
+    again = commands.add_parser("replay", help="send a recorded run through sinks")
+    again.add_argument("file", type=Path, metavar="FILE")
+    _add_sinks(again, "auto")
+    again.set_defaults(command=lambda o: replay(o.file, _sinks(o)))
+
+    page = commands.add_parser("report", help="write one HTML page about one or more runs")
+    page.add_argument("files", type=Path, nargs="+", metavar="FILE")
+    page.add_argument("-o", "--output", type=Path, default=Path("report.html"), help="default: %(default)s")
+    page.set_defaults(command=_report)
+
+    table = commands.add_parser("export", help="write the metrics, one row a step")
+    table.add_argument("file", type=Path, metavar="FILE")
+    table.add_argument("-o", "--output", type=Path, required=True, help="a .csv, .json, .jsonl, .yaml or .xlsx file")
+    table.set_defaults(command=lambda o: export(o.file, o.output))
+
+    listing = commands.add_parser("sinks", help="list the sinks, their options and what they lack here")
+    listing.set_defaults(command=lambda o: list_sinks())
     return parser
 
 
@@ -52,6 +89,22 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if HEARTBEAT_SECONDS * 2 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(
+        f"expected at least two heartbeats, {HEARTBEAT_SECONDS * 2:g} seconds, not {text!r}"
+    )
+
+
+def _report(options: argparse.Namespace) -> int:
+    require("the report", "export", "matplotlib")
+    from eventbus._cli.report import report
+
+    return report(options.files, options.output)
 
 
 def _demo(options: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from eventbus._delivery.threads import on_own_thread
@@ -41,6 +41,11 @@ class Inbox:
             self._items.append(item)
             if len(self._items) >= _HIGH_WATER:
                 self._hold_back()
+
+    def put_all(self, items: Iterable[Item]) -> None:
+        self._items.extend(items)
+        while len(self._items) >= _HIGH_WATER:
+            self._hold_back()
 
     def _hold_back(self) -> None:
         # A worker that waited here could be the one that the dispatcher is waiting for.

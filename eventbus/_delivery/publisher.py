@@ -38,6 +38,7 @@ class _Run:
     heard_at: float
     published_at: float
     heard_this_round: bool = True
+    was_muted: bool = False
 
 
 class Publisher:
@@ -48,6 +49,7 @@ class Publisher:
         self.handler_worker: Worker | None = None
         self.unshown_runs: set[str] = set()
         """Runs of other ranks, which reach handlers but no sink."""
+        self.muted: set[Worker] = set()
         self.monitors: dict[str, Monitor] = {}
         """For runs whose start is on its way."""
         self._clock = clock
@@ -149,9 +151,12 @@ class Publisher:
         run.published_at = now
         lost = {worker.name: count for worker in self.workers if (count := worker.shed + worker.failed)}
         state = run.fold.snapshot(max(0.0, now - run.heard_at), lost)
+        # Sinks that missed a run's beginning are told its start.
+        start: list[ev.Event] = [state.start] if state.start and run.was_muted and not self.muted else []
+        run.was_muted = bool(self.muted)
         for worker in self.workers:
-            if run.fold.run not in self.unshown_runs or worker is self.handler_worker:
-                worker.put(events, state)
+            if worker not in self.muted and (run.fold.run not in self.unshown_runs or worker is self.handler_worker):
+                worker.put(start + events if start and worker.sink.overflow != "wait" else events, state)
 
     def end_round(self, is_caught_up: Callable[[], bool]) -> None:
         """Publish what has gathered, and let time pass for runs that are silent."""

@@ -12,7 +12,7 @@ from eventbus.events import EvalEnd, Log, Step
 # A name made from the step number must not grow the state for ever. Events are not limited.
 _MOST_NAMES = 2000
 _MOST_CURVES = 64
-_MOST_RESULTS = 200
+MOST_RESULTS = 200
 
 
 class Series:
@@ -96,7 +96,7 @@ class Scores:
         self._loss_since_result = (0.0, 0)
         loss = total / count if count else None
         self.results.append(Result(event.step, event.epoch, loss, MappingProxyType(metrics)))
-        if len(self.results) > _MOST_RESULTS:
+        if len(self.results) > MOST_RESULTS:
             oldest_is_best = self.best is not None and self.results[0].step == self.best.step
             del self.results[1 if oldest_is_best else 0]
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from eventbus import events as ev
 from eventbus._state.history import regroup
+from eventbus._state.scores import MOST_RESULTS
 from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
 from eventbus._view import phrases, words
@@ -19,12 +20,16 @@ STATUS_COLOURS = {"running": BLUE, "finished": GREEN, "failed": RED}
 _LEVEL_COLOURS = {"warning": AMBER, "error": RED}
 _CELL = "padding:3px 10px;text-align:right"
 _MOST_COLUMNS = 24
-_NOT_LOGGED = '<span title="not logged" style="opacity:0.5">–</span>'
+NOT_LOGGED = '<span title="not logged" style="opacity:0.5">–</span>'
+
+
+def escaped(content: str) -> str:
+    return html.escape(fmt.one_line(content))
 
 
 def text(content: object, limit: int = 200) -> str:
     # In an element of its own, a dollar sign cannot pair with another to start MathJax.
-    return html.escape(fmt.one_line(fmt.clip(str(content), limit))).replace("$", "<span>$</span>")
+    return escaped(fmt.clip(str(content), limit)).replace("$", "<span>$</span>")
 
 
 def block(content: str, style: str = "") -> str:
@@ -43,7 +48,7 @@ def heading(state: RunState) -> str:
 
 def image(png: bytes, description: str, width: int) -> str:
     source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    return f'<img src="{source}" alt="{html.escape(description)}" width="{width}" style="max-width:100%">'
+    return f'<img src="{source}" alt="{escaped(description)}" width="{width}" style="max-width:100%">'
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], highlighted: int | None = None) -> str:
@@ -59,7 +64,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], highlighted: i
 
 
 def numbers(metrics: Mapping[str, float], names: Iterable[str]) -> list[str]:
-    return [fmt.number(metrics[name]) if name in metrics else _NOT_LOGGED for name in names]
+    return [fmt.number(metrics[name]) if name in metrics else NOT_LOGGED for name in names]
 
 
 def results(state: RunState, most_rows: int) -> str:
@@ -73,13 +78,13 @@ def results(state: RunState, most_rows: int) -> str:
     names = [name for name, _ in phrases.by_importance(dict.fromkeys(logged, 0.0), state)][:_MOST_COLUMNS]
     columns = {"Step": [str(row.step) for row in rows]}
     if any(row.epoch is not None for row in rows):
-        columns = {"Epoch": [_NOT_LOGGED if row.epoch is None else str(row.epoch) for row in rows], **columns}
+        columns = {"Epoch": [NOT_LOGGED if row.epoch is None else str(row.epoch) for row in rows], **columns}
     if any(row.training_loss is not None for row in rows):
         losses = (row.training_loss for row in rows)
-        columns["Training loss"] = [_NOT_LOGGED if loss is None else fmt.number(loss) for loss in losses]
+        columns["Training loss"] = [NOT_LOGGED if loss is None else fmt.number(loss) for loss in losses]
     cells = [[*start, *numbers(row.metrics, names)] for *start, row in zip(*columns.values(), rows, strict=True)]
     best = next((index for index, row in enumerate(rows) if row.step == best_step), None)
-    notes = ["Earlier results are left out."] * (first > 0)
+    notes = ["Earlier results are left out."] * (first > 0 or len(rows) >= MOST_RESULTS)
     notes += [f"{len(logged) - len(names)} more metrics are left out."] * (len(logged) > len(names))
     return table([*columns, *(text(name, 60) for name in names)], cells, best) + block(" ".join(notes), "opacity:0.7")
 
@@ -117,6 +122,11 @@ def notice(event: ev.Alert | ev.Message) -> str:
 
 def error(info: ev.ErrorInfo) -> str:
     return _aside(f"<b>{text(info.type)}</b> {text(info.message, 1000)}{_folded('Traceback', info.traceback)}", RED)
+
+
+def prediction(end: ev.PredictEnd) -> str:
+    done = f"predicted {end.split}: {fmt.out_of(end.batches, end.total_batches)} batches"
+    return block(" &nbsp; ".join(map(text, [done, *phrases.pairs(list(end.metrics.items())[:12])])))
 
 
 def system(state: RunState) -> str:

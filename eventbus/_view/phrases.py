@@ -49,6 +49,11 @@ def activity(current: Activity) -> str:
     return verb if current.split in ("eval", "predict") else f"{verb} {fmt.one_line(current.split)}"
 
 
+def series_of(split: str) -> str:
+    """An evaluation on the training set is apart from the steps' own metrics."""
+    return "train_eval" if split == "train" else split
+
+
 def source(event: Event, label: str) -> str:
     return f"{label} (rank {event.rank})" if event.rank else label
 

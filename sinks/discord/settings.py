@@ -11,7 +11,7 @@ _WEBHOOK_PATH = re.compile(r"/api(?:/v\d+)?/webhooks/(\d+)/([\w-]+)/?")
 _MENTION = re.compile(r"<@([!&]?)(\d{1,20})>|(\d{1,20})")
 
 
-class Unusable(Exception):
+class Unusable(ValueError):
     """Posting cannot work until a person mends something. The message names it."""
 
 

@@ -33,7 +33,7 @@ def render(state: RunState, chart: bytes | None, notes: Sequence[Note]) -> dict[
     parts.append(html.block(html.image(chart, "curves of the run", _WIDTH)) if chart else "")
     parts.append(html.results(state, _LIVE_ROWS if state.end is None else _FINAL_ROWS))
     parts.append(html.sample(state.sample) if state.sample else "")
-    parts += map(_note, notes)
+    parts += [html.notice(note) if isinstance(note, ev.Message) else html.prediction(note) for note in notes]
     parts.append(html.system(state))
     markup = f'<div class="eventbus" style="font-size:13px;line-height:1.5">{"".join(parts)}</div>'
     results = phrases.pairs(phrases.by_importance(state.evaluated, state)[:8])
@@ -50,10 +50,3 @@ def _bar(fraction: float | None, colour: str) -> str:
         return ""
     filled = f'<div style="width:{fraction * 100:.1f}%;height:8px;border-radius:4px;background-color:{colour}"></div>'
     return html.block(filled, f"max-width:{_WIDTH}px;border-radius:4px;background-color:rgba(128,128,128,0.25)")
-
-
-def _note(note: Note) -> str:
-    if isinstance(note, ev.Message):
-        return html.notice(note)
-    done = f"predicted {note.split}: {fmt.out_of(note.batches, note.total_batches)} batches"
-    return html.block(" &nbsp; ".join(map(html.text, [done, *phrases.pairs(list(note.metrics.items())[:12])])))

@@ -35,15 +35,17 @@ class NotebookSink(BuiltinSink):
     def __post_init__(self) -> None:
         require("the notebook sink", "notebook", "IPython")
 
+    def _check_environment(self) -> None:
+        if running_kernel() is None:
+            raise ValueError("this is not a notebook's kernel")
+
     def open(self) -> None:
-        kernel = running_kernel()
-        if kernel is None:
-            raise RuntimeError("this is not a notebook's kernel")
+        self._check_environment()
         self.min_interval = self.refresh_seconds
         self._outputs: dict[str, _Output] = {}
         self._charts = import_module("eventbus._view.chart") if is_installed("matplotlib") else None
         # nbclient and papermill take no input, and nobody will be there to use a widget.
-        wanted = getattr(kernel, "_allow_stdin", True) if self.controls is None else self.controls
+        wanted = getattr(running_kernel(), "_allow_stdin", True) if self.controls is None else self.controls
         possible = self._charts is not None and is_installed("ipywidgets")
         self._controls = import_module("eventbus.sinks.notebook.controls") if wanted and possible else None
 

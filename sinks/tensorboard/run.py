@@ -47,7 +47,7 @@ class RunWriter:
             if type(event) is ev.Step or type(event) is ev.Log:
                 training.scalars(prefix, event.metrics, event.step, event.time)
             elif isinstance(event, ev.EvalEnd | ev.PredictEnd):
-                writer, tag = self._destination("train_eval" if event.split == "train" else event.split)
+                writer, tag = self._destination(phrases.series_of(event.split))
                 writer.scalars(tag, event.metrics, event.step, event.time)
             elif isinstance(event, ev.SystemStats):
                 self._main.scalars("system/", event.metrics, event.step, event.time)

@@ -33,6 +33,9 @@ class TensorBoardSink(BuiltinSink):
     def __post_init__(self) -> None:
         require("the tensorboard sink", "tensorboard", "tensorboardX", "crc32c")
 
+    def _file_for(self, name: str) -> Path:
+        return (self.path or Path("runs", safe_name(name))).expanduser()
+
     def open(self) -> None:
         # Imported now: a fork during an import on another thread can hang the child.
         self._new_writer: type[RunWriter] = import_module("eventbus.sinks.tensorboard.run").RunWriter
@@ -45,7 +48,7 @@ class TensorBoardSink(BuiltinSink):
         if events[0] is state.start:
             self._close(state.run)
         if state.run not in self._runs:
-            root = self._base / (self.path or Path("runs", safe_name(state.name))).expanduser()
+            root = self._base / self._file_for(state.name)
             self._runs[state.run] = self._new_writer(root, state.start or events[0], keras=self.layout == "keras")
         try:
             self._runs[state.run].write(events, state)

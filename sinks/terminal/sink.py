@@ -43,6 +43,9 @@ class TerminalSink(BuiltinSink):
     def __post_init__(self) -> None:
         self._is_display = self.path is None
 
+    def _file_for(self, name: str) -> Path | None:
+        return self.path and self.path.expanduser()
+
     def open(self) -> None:
         self._narration_seconds = min(self.progress_seconds, 1e9)
         self._file = AppendFile(self.path.expanduser().absolute(), whole_lines=True) if self.path else None

@@ -1,0 +1,43 @@
+"""`eventbus sinks`: each sink, its options, and what it lacks to work here."""
+
+import dataclasses
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from eventbus._builtin import BuiltinSink
+from eventbus._registry import find_factory, sink_names
+from eventbus._view.format import one_line
+from eventbus._warn import describe
+
+
+def list_sinks() -> int:
+    print("auto: notebook in a kernel, tqdm with terminal on a terminal, else terminal")
+    for name in sink_names():
+        print()
+        try:
+            print(*map(one_line, _lines(name, find_factory(name))), sep="\n")
+        except Exception as error:  # another package's entry point
+            print(one_line(f"{name}: cannot be loaded: {describe(error)}"))
+    return 0
+
+
+def _lines(name: str, factory: Any) -> Iterator[str]:
+    yield f"{name}: {(factory.__doc__ or '').strip().partition(chr(10))[0]}"
+    if not (isinstance(factory, type) and issubclass(factory, BuiltinSink)):
+        yield from (f"    {parameter}" for parameter in inspect.signature(factory).parameters.values())
+        return
+    yield f"  {_readiness(factory)}"
+    for field in dataclasses.fields(factory):
+        info: Any = field.default
+        default = info.get_default(call_default_factory=True)
+        option = field.name if default in (None, (), {}) else f"{field.name}={default}"
+        yield f"    {option:22} {info.description}"
+
+
+def _readiness(factory: type[BuiltinSink]) -> str:
+    try:
+        factory()._check_environment()
+    except (ImportError, ValueError) as error:
+        return f"not ready: {error}"
+    return "ready"

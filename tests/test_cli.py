@@ -1,0 +1,177 @@
+import csv
+import json
+import math
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import openpyxl
+import pytest
+import yaml
+from fake_discord import WEBHOOK_URL
+from notebooks import browser_page
+from support import FORMAT_1, board_scalars, load_board
+
+import eventbus
+from eventbus._cli import export
+from eventbus._cli.main import main
+from eventbus._cli.play import replay
+
+COMMANDS = ["replay", "watch", "report", "export -o out.csv"]
+
+
+def cli(line):
+    return main(line.split())
+
+
+def test_replay_loses_nothing_and_keeps_the_times(capfd):
+    assert cli(f"replay {FORMAT_1} --sinks jsonl:copy.jsonl,tensorboard:board terminal") == 0
+
+    original = [line for line in FORMAT_1.read_bytes().splitlines() if b"heartbeat" not in line]
+    assert Path("copy.jsonl").read_bytes().splitlines() == original
+    assert [step for step, _ in board_scalars("board")["train/loss"]] == [1, 2, 3, 4, 5, 6]
+    assert load_board("board").Scalars("train/loss")[0].wall_time == 1_800_000_001
+    assert re.search("naïve failed at step 5/6 .* naïve finished at step 6/6", " ".join(capfd.readouterr().out.split()))
+
+
+def test_replay_waits_for_a_sink_that_would_drop_and_ends_a_run_that_died(monkeypatch):
+    from eventbus._delivery import backlog, worker
+
+    class Slow(eventbus.Sink):
+        min_interval, steps = 0.05, 0
+
+        def write(self, events, state):
+            self.steps += sum(event.kind == "step" for event in events)
+            self.state = state
+
+    with eventbus.track(sinks="jsonl:run.jsonl") as run:
+        for _ in range(20_000):
+            run.step(loss=1)
+    Path("run.jsonl").write_bytes(Path("run.jsonl").read_bytes()[:-20])
+    for module in (backlog, worker):
+        monkeypatch.setattr(module, "CAPACITY", 100)
+    replay(Path("run.jsonl"), [slow := Slow()])
+
+    assert (slow.steps, slow.state.status, slow.state.end.error.type) == (20_000, "unknown", "NoRunEnd")
+
+
+def test_replay_reaches_discord(discord_server):
+    assert cli(f"replay {FORMAT_1} --sinks discord:{WEBHOOK_URL}") == 0
+    assert (len(discord_server.titled("naïve failed")), len(discord_server.titled("naïve finished"))) == (2, 2)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"step,loss\n" * 9, "is not an event file"),
+        (b'{"loss": 1}\n' * 9, "is not an event file"),
+        (bytes(range(256)) * 9, "is not an event file"),
+        (b'{"kind":"run_start","run":"a","format":2,"name":{"new":1}}\n', "has format 2"),
+        (b'{"kind":"run_start","run":"a"}\n' + b"x" * 5000, "line 2: it is over 0 MiB long"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_file_gets_one_line_that_names_the_cause(command, content, cause, capfd, monkeypatch):
+    for module in ("lines", "reading"):
+        monkeypatch.setattr(f"eventbus._recording.{module}.LONGEST_LINE", 4000)
+    Path("bad").write_bytes(content)
+    Path("out.csv").write_text("kept")
+
+    assert cli(f"{command} bad") == 2
+    (message,) = capfd.readouterr().err.splitlines()
+    assert cause in message
+    assert (sorted(os.listdir()), Path("out.csv").read_text()) == (["bad", "out.csv"], "kept")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("replay nowhere", "nowhere: No such file"),
+        ("replay empty", "holds no events"),
+        ("report empty", "holds no events"),
+        ("export empty -o out.csv", "holds no events"),
+        ("watch .", "Is a directory"),
+        ("export runs/job.jsonl -o out.txt", "must end in one of .csv"),
+        ("export runs/job.jsonl -o runs/job.jsonl", "is also an input"),
+        ("replay runs/job.jsonl --sinks jsonl", "cannot be both read and written"),
+        ("replay runs/job.jsonl --sinks jsonl:empty/x", "empty"),
+        ("watch runs/job.jsonl --sinks discord", "set DISCORD_WEBHOOK_URL"),
+    ],
+)
+def test_a_mistake_is_refused_and_nothing_is_lost(line, cause, capfd):
+    eventbus.track("job", sinks="jsonl").finish()
+    before = Path("runs/job.jsonl").read_bytes()
+    Path("empty").touch()
+
+    assert (cli(line), cause in capfd.readouterr().err) == (2, True)
+    assert Path("runs/job.jsonl").read_bytes() == before
+
+
+def read_back(path):
+    if path.suffix == ".xlsx":
+        sheets = [list(sheet.iter_rows()) for sheet in openpyxl.load_workbook(path)]
+        assert not any(cell.data_type == "f" for sheet in sheets for row in sheet for cell in row)
+        return [{n.value: c.value for n, c in zip(s[0], row, strict=False)} for s in sheets for row in s[1:]]
+    with path.open(encoding="utf-8", newline="") as file:
+        if path.suffix == ".csv":
+            return list(csv.DictReader(file))
+        if path.suffix == ".jsonl":
+            return [json.loads(line, parse_constant=pytest.fail) for line in file]
+        return json.load(file, parse_constant=pytest.fail) if path.suffix == ".json" else yaml.safe_load(file)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "json", "jsonl", "yaml", "xlsx"])
+def test_export_keeps_values_apart_and_names_as_text(suffix, monkeypatch):
+    monkeypatch.setattr(export, "_SHEET_ROWS", 3)
+    with eventbus.track("=cmd()", sinks="jsonl:run.jsonl") as run:
+        for value in (1e-9, math.nan, math.inf, -math.inf):
+            run.step({"=1+1": value, "é\x07": 2})
+        run.evaluated("val", loss=3)
+
+    assert cli(f"export run.jsonl -o new/out.{suffix}") == 0
+    rows, quote = read_back(Path(f"new/out.{suffix}")), "'" * (suffix == "csv")
+    assert [str(float(row[f"{quote}=1+1"])) for row in rows] == ["1e-09", "nan", "inf", "-inf"]
+    assert [(row["run"], int(row["step"])) for row in rows] == [(f"{quote}=cmd()", step) for step in (1, 2, 3, 4)]
+    assert (rows[0].get("val/loss") or None, float(rows[3]["val/loss"])) == (None, 3)
+
+
+def test_a_report_of_two_runs_in_a_browser():
+    with eventbus.track("<script>x</script>", sinks="jsonl:other.jsonl", config={"lr": 0.2, "api_key": "y"}) as run:
+        run.step(loss=1)
+        run.step(loss=2)
+
+    assert cli(f"report {FORMAT_1} other.jsonl -o report.html") == 0
+    with browser_page() as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(Path("report.html").absolute().as_uri())
+        text = page.inner_text("body")
+        differing = page.locator("table").nth(1).inner_text().split()
+        widths = page.locator("figure img").evaluate_all("images => images.map(image => image.naturalWidth)")
+        captions = page.locator("figcaption").all_inner_texts()
+
+    assert differing == ["Setting", "naïve", "<script>x</script>", "lr", "0.1", "0.2", "nested.a", "[1,", "None]", "–"]
+    assert (captions, min(widths) > 500) == (["loss", "val/loss", "lr", "val/accuracy"], True)
+    for shown in ("0 to 5, failed", "3 to 6, finished", "val/accuracy 0.5000 at step 6", "dog[cat]", "became NaN"):
+        assert shown in text
+    assert [url for url in requests if not url.startswith("data:")] == [Path("report.html").absolute().as_uri()]
+
+
+def test_sinks_lists_options_and_what_is_lacking(capfd, monkeypatch):
+    monkeypatch.setitem(sys.modules, "crc32c", None)
+
+    assert cli("sinks") == 0
+    listing = {part.partition(":")[0]: part for part in capfd.readouterr().out.split("\n\n")}
+    assert "not ready: set DISCORD_WEBHOOK_URL" in listing["discord"]
+    assert "not ready: the tensorboard sink needs crc32c" in listing["tensorboard"]
+    assert re.search(r"\n  ready\n +refresh_seconds=0.5 +time between redraws", listing["tqdm"])
+
+
+@pytest.mark.parametrize(("flag", "shown"), [("--help", "replay"), ("--version", f"eventbus {eventbus.__version__}")])
+def test_help_and_version(flag, shown):
+    result = subprocess.run([sys.executable, "-m", "eventbus", flag], capture_output=True, text=True, check=True)
+
+    assert shown in result.stdout
