@@ -72,6 +72,11 @@ def _charts(states: Sequence[RunState]) -> Iterator[str]:
         else {n: chart.curves_of(states[0], n) for n in chart.metric_names(states[0])}
     )
     yield "<h2>Curves</h2>" if charts else ""
+    if charts and len(states) > 1:  # outside the charts, which would cut long names short
+        keys = zip(states, itertools.cycle(chart.COLOURS))
+        yield html.block(
+            " &emsp; ".join(f'<b style="color:{hue}">● {html.text(state.name)}</b>' for state, hue in keys)
+        )
     for name, curves in itertools.islice(charts.items(), _MOST_CHARTS):
         picture = html.image(chart.draw(curves, (5.6, 2.6)), f"curves of {name}", 540)
         yield f"<figure><figcaption>{html.text(name)}</figcaption>{picture}</figure>"
@@ -84,7 +89,7 @@ def _overlaid(states: Sequence[RunState]) -> dict[str, list[chart.Curve]]:
     charts: dict[str, list[chart.Curve]] = {}
     for state, colour in zip(states, itertools.cycle(chart.COLOURS)):
         for curve in (each for name in chart.metric_names(state) for each in chart.curves_of(state, name)):
-            charts.setdefault(curve.label, []).append(curve._replace(label=state.name, colour=colour))
+            charts.setdefault(curve.label, []).append(curve._replace(label="", colour=colour))
     return charts
 
 

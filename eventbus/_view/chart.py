@@ -75,7 +75,7 @@ def draw(curves: Sequence[Curve], inches: tuple[float, float], smoothing: float 
         plot.add_grid()
         for curve in curves:
             plot.add_curve(curve, smoothing)
-        plot.add_legend({_drawable(curve.label): curve.colour for curve in curves})
+        plot.add_legend({_drawable(curve.label): curve.colour for curve in curves if curve.label})
         file = io.BytesIO()
         FigureCanvasAgg(plot.figure).print_png(file, pil_kwargs={"compress_level": 1})  # type: ignore[no-untyped-call]
     return file.getvalue()
