@@ -21,6 +21,8 @@ from eventbus.adapters.loop import Run
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+Criterion = tuple[str, Literal["min", "max"]]
+"""The metric by which the trainer itself keeps its best checkpoint."""
 _F = TypeVar("_F", bound=Callable[..., None])
 
 
@@ -96,9 +98,19 @@ class FrameworkCallback:
     def _has_display(self) -> bool:
         return any(sink._is_display for sink in self._sinks)
 
-    def _begin(self, task: Task, *, name: str | None = None, **start: Any) -> Reporter:
+    def _begin(
+        self,
+        task: Task,
+        *,
+        name: str | None = None,
+        rank: int | None = None,
+        best: Criterion | None = None,
+        **start: Any,
+    ) -> Reporter:
         self._end("unknown")
-        options = dataclasses.replace(self._options, name=name or self._options.name)
+        options = dataclasses.replace(self._options, name=name or self._options.name, rank=rank)
+        if options.monitor is None and best is not None and task == "train":
+            options = dataclasses.replace(options, monitor=best[0], mode=best[1])
         if options.bus is None:
             sinks = [copy.copy(sink) if isinstance(sink, BuiltinSink) else sink for sink in self._sinks]
             options = dataclasses.replace(options, sinks=sinks)

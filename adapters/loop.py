@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Literal, TypeVar, get_args
@@ -84,6 +85,7 @@ class Run:
         self._added = Means()
         self._total_is_given = reporter.totals.steps is not None
         self._epochs_after_this: int | None = 0
+        self._handled_at_start = sys.exc_info()[1]
         exempt_from_compiler()
 
     @property
@@ -116,7 +118,7 @@ class Run:
                 reporter.end_epoch()
         finally:
             self._epochs_after_this = 0
-            reporter.end_epoch()
+            reporter.leave_epoch()
 
     def batches(self, batches: Iterable[_T], *, total: int | None = None, accumulate: int = 1) -> Iterator[_T]:
         """Yield the batches, and learn the run's length from them.
@@ -146,6 +148,7 @@ class Run:
         if reporter.epoch is not None:
             reporter.revise_totals(epoch_steps=steps)
         if not self._total_is_given and self._epochs_after_this is not None:
+            reporter.total_is_guessed = reporter.epoch is None  # more passes may follow
             reporter.revise_totals(steps=first_step + steps * (1 + self._epochs_after_this))
 
     @never_compiled
@@ -194,8 +197,8 @@ class Run:
 
     def sample(self, input: object, output: object, expected: object = None) -> None:
         """Show what the model made of one example."""
-        texts = {"input": str(input), "output": str(output)}
-        self._reporter.emit(ev.Sample, **texts, expected=None if expected is None else str(expected))
+        texts = {"input": _as_text(input), "output": _as_text(output)}
+        self._reporter.emit(ev.Sample, **texts, expected=None if expected is None else _as_text(expected))
 
     def image(
         self, name: str, images: Any, *, layout: str | None = None, value_range: tuple[float, float] | None = None
@@ -239,9 +242,17 @@ class Run:
         return self._reporter.should_stop()
 
     def finish(self, status: ev.Status | None = None, error: BaseException | None = None) -> None:
-        """End the run and wait, up to the bus's deadline, for the sinks. Later calls do nothing."""
+        """End the run and wait, up to the bus's deadline, for the sinks. Later calls do nothing.
+
+        With no arguments inside `finally` or `except`, the exception in flight gives the status.
+        """
         if error is not None and not isinstance(error, BaseException):
             raise TypeError(f"error must be an exception, not {type(error).__name__}")
+        if status is None and error is None and sys.exc_info()[1] is not self._handled_at_start:
+            error = sys.exc_info()[1]
+        self._finish(status, error)
+
+    def _finish(self, status: ev.Status | None, error: BaseException | None) -> None:
         if self._added and self._reporter.is_open:  # micro-batches that no step followed
             self._reporter.emit(ev.Log, metrics=self._added.metrics({}))
         self._reporter.finish(status, error)
@@ -252,7 +263,12 @@ class Run:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self.finish(error=error)
+        self._finish(None, error)
+
+
+def _as_text(value: Any) -> str:
+    is_one_number = hasattr(value, "item") and math.prod(getattr(value, "shape", (0,))) == 1
+    return str(value.item() if is_one_number else value)
 
 
 def _checked_level(level: ev.Level) -> ev.Level:

@@ -104,7 +104,9 @@ class Bus:
         if self._inbox.is_open:
             if type(event) is RunStart:
                 self._prepare(event.run)
-            self._inbox.put(event)
+                self._inbox.put_now(event)
+            else:
+                self._inbox.put(event)
         elif not self._forked:
             self._warn("closed", "the bus is closed, so later events are ignored")
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import socket
 import sys
 import threading
@@ -29,6 +30,7 @@ from eventbus._warn import WarnOnce, describe
 
 Task = Literal["train", "evaluate", "predict"]
 _SYSTEM_SECONDS = 10.0
+_HIGHER_IS_BETTER = re.compile(r"(^|[_/])(acc|accuracy|f1|auc|auroc|bleu|precision|recall)$", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,10 +85,11 @@ class Reporter:
         self.warn = WarnOnce()
         self.stop_requested = False
         self.is_open = True
-        self.stop_was_heeded = False
+        self.stop_was_heeded = self.total_is_guessed = False
         self._told_totals = self.totals
         self._held_matrices: list[dict[str, Any]] = []
         self._in_epoch = False
+        self._left_epoch_at: float | None = None
         self._stopped_early = self._stop_is_agreed = False
         self._votes_on_stop = options.sync_stop and self.world_size > 1
         self._sigterm_seen = False
@@ -108,6 +111,8 @@ class Reporter:
             pid=os.getpid(),
             world_size=self.world_size,
         )
+        if options.mode == "min" and _HIGHER_IS_BETTER.search(options.monitor or ""):
+            self.warn("mode", f'the lowest {options.monitor} will count as the best; pass mode="max" for the highest')
         self._owns_bus = options.bus is None
         self.bus = Bus(options.sinks, rank=self.rank) if options.bus is None else options.bus
         self.clock = self.bus._clock
@@ -132,7 +137,10 @@ class Reporter:
 
     def emit(self, build: Callable[..., ev.Event], **fields: Any) -> None:
         """Queue an event at the current position. `metrics` must have come from `read`."""
-        fields.update(run=self.id, time=self.clock(), step=self.step, epoch=self.epoch, rank=self.rank)
+        if self._left_epoch_at is not None:
+            self.end_epoch()
+        fields.setdefault("time", self.clock())
+        fields.update(run=self.id, step=self.step, epoch=self.epoch, rank=self.rank)
         self._put((build, fields))
         if self._held_matrices:
             self.emit_matrices()
@@ -156,6 +164,8 @@ class Reporter:
 
     def advance(self, metrics: dict[str, Value]) -> None:
         """Count one update. This is the hot path."""
+        if self._left_epoch_at is not None:
+            self.end_epoch()
         self.step += 1
         fields = {
             "run": self.id,
@@ -190,10 +200,15 @@ class Reporter:
         self.epoch, self._in_epoch, self._told_totals = number, True, self.totals
         self.emit(ev.EpochStart, totals=self.totals)
 
+    def leave_epoch(self) -> None:
+        """By `break` or by an exception. Only what comes next can tell, and a crash ends no epoch."""
+        self._left_epoch_at = self.clock()
+
     def end_epoch(self) -> None:
+        time, self._left_epoch_at = self._left_epoch_at or self.clock(), None
         if self._in_epoch and self.is_open:
             self._in_epoch = False
-            self.emit(ev.EpochEnd)
+            self.emit(ev.EpochEnd, time=time)
 
     def request_stop(self) -> str | None:
         """Gives the reason if the request cannot be heeded."""
@@ -230,6 +245,7 @@ class Reporter:
             return False
         if status in ("finished", "stopped"):
             self.end_epoch()
+        self._left_epoch_at = None
         self.emit(ev.RunEnd, status=status, error=_describe_error(error))
         self.bus._stoppers.pop(self.id, None)
         self.is_open, self._put = False, self._ignore_after_end
@@ -248,7 +264,7 @@ class Reporter:
         if error is not None and not isinstance(error, SystemExit | GeneratorExit):
             return "failed"
         complete = self.totals.steps is not None and self.step >= self.totals.steps
-        if self._sigterm_seen and (error is not None or not complete):
+        if self._sigterm_seen and (error is not None or not complete or self.total_is_guessed):
             return "interrupted"
         if isinstance(error, SystemExit) and not _is_clean_exit(error):
             return "failed"

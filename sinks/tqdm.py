@@ -86,7 +86,7 @@ class TqdmSink(BuiltinSink):
             self._remove((state.run, "pass"))
             self._remove((state.run, "run"))
             self._logged_at.pop(state.run, None)
-            if state.trains:
+            if state.trains and self._link.displays == 1:  # otherwise it would race the other's summary
                 self._print(self._run_line(state))
         elif self._is_live:
             self._draw(state)

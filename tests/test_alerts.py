@@ -274,3 +274,48 @@ def test_a_healthy_gan_gives_no_alert(bus, recorder):
             run.step(d_loss=d_loss, g_loss=descend(making, soft(-judge(fake)).mean()))
 
     assert (alerts(recorder), recorder.state.step) == ([], 2500)
+
+
+def test_quick_evaluation_batches_do_not_make_slow_steps_a_stall(bus, recorder, clock):
+    with eventbus.track(bus=bus) as run:
+        for _ in range(3):
+            with run.evaluation() as val:
+                for _ in val.batches(range(30)):
+                    clock.advance(1)
+            for _ in range(4):
+                clock.advance(60)
+                bus.flush()
+                run.step()
+
+    assert alerts(recorder) == []
+
+
+def test_one_hung_save_does_not_hide_later_stalls(bus, recorder, clock):
+    with eventbus.track(bus=bus) as run:
+        for seconds in (3600, 1, 1, 1, 1):
+            steps(run, clock, 10)
+            clock.advance(seconds)
+            run.checkpoint_saved("last.pt")
+        clock.advance(60)
+        bus.flush()
+
+    assert alerts(recorder) == [("stall", "warning", 50)]
+
+
+def test_bookkeeping_is_no_loss(bus, recorder):
+    with eventbus.track(bus=bus) as run:
+        for loss in (1, math.nan):
+            run.step(loss=loss, best_loss=math.inf)
+
+    assert [alert.text for alert in recorder.state.alerts] == ["loss became NaN at step 2"]
+
+
+def test_a_slow_rule_does_not_cost_the_end(recorder):
+    with (
+        eventbus.Bus([recorder], close_seconds=3) as bus,
+        eventbus.track(bus=bus, alerts=[lambda state: threading.Event().wait(0.09)]) as run,
+    ):
+        for _ in range(150):
+            run.evaluated("val", loss=1)
+
+    assert recorder.state.status == "finished"

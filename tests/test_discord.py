@@ -279,7 +279,7 @@ def test_outages_warn_once_each_and_the_crash_report_goes_first(server, login, w
     with pytest.raises(RuntimeError):
         train()
 
-    assert len(warned()) == 4
+    assert len(warned()) == 3
     assert [request["method"] for request in server.requests[-2:]] == ["POST", "PATCH"]
     assert "RuntimeError" in server.titled("failed")[-1]["embeds"][0]["description"]
     everything = caplog.text + json.dumps(server.embeds()) + str(server.files)
@@ -353,3 +353,24 @@ def test_remote_stop_is_opt_in_and_needs_a_bot(server, warned):
 
     assert not any("/messages/" in request["path"] and request["method"] != "PATCH" for request in server.requests)
     assert ["needs a bot" in warning for warning in warned()] == [True]
+
+
+def test_a_bots_message_is_not_doubled_when_its_reply_is_lost(server):
+    with track(BOT, mention=42) as run:
+        shows(server, "step 0")
+        server.mode = "drop"
+        run.alert("once")
+        wait_until(lambda: sum(request["method"] == "POST" for request in server.requests) > 3)
+        server.mode = "ok"
+
+    assert len(server.titled("user")) == 1
+
+
+def test_an_evaluation_alone_pings_nobody_and_an_end_is_told_once(server):
+    with eventbus.Bus({"discord": {**WEBHOOK, "mention": 42}}) as bus:
+        bus.emit(eventbus.events.RunStart(task="evaluate"))
+        bus.emit(eventbus.events.RunEnd(status="finished"))
+        bus.flush()
+        bus.emit(eventbus.events.Step(step=1))
+
+    assert [(message["content"], bool(message["flags"])) for message in server.messages.values()] == [("", True)] * 2

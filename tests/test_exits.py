@@ -121,3 +121,16 @@ with start("tqdm") as run:
     assert result.returncode == 0
     assert kinds(events) == ["run_start", *["step"] * 101, "run_end"]
     assert of_kind(events, "run_end")[0].status == "finished"
+
+
+def test_sigterm_between_passes_of_unknown_number_is_no_finish():
+    run_script("""
+        import os, signal, eventbus
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        with eventbus.track(sinks="jsonl:run.jsonl") as run:
+            for _ in run.batches(range(3)):
+                run.step()
+            os.kill(os.getpid(), signal.SIGTERM)
+    """)
+
+    assert list(eventbus.read_events("run.jsonl"))[-1].status == "interrupted"

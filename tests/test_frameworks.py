@@ -127,3 +127,22 @@ def test_ddp_spawn_reports_once_and_tells_of_a_crash():
     finished, crashed = of_kind(eventbus.read_events("run.jsonl"), "run_end")
     assert (result.returncode, finished.status, finished.step) == (1, "finished", 6)
     assert (crashed.status, crashed.step, crashed.error.message) == ("failed", 3, "planted")
+
+
+def test_best_follows_the_trainers_own_criterion_and_a_later_evaluation_replaces_nothing(recorder):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    arguments = {"eval_strategy": "epoch", "save_strategy": "epoch", "load_best_model_at_end": True}
+    trainer = hf_trainer(**arguments, metric_for_best_model="loss", greater_is_better=True)
+    eventbus.attach(trainer, [recorder, "jsonl:run.jsonl"])
+    trainer.train()
+    assert recorder.state.best[:3] == ("eval/loss", trainer.state.best_metric, 5)
+    trainer.evaluate()
+    first, second, again = [row for row in eventbus.read_metrics("run.jsonl") if "eval/loss" in row]
+    assert (again["step"], again["eval/loss"]) == (10, first["eval/loss"]) != (second["step"], second["eval/loss"])
+
+    trainer = lightning_trainer(callbacks=[ModelCheckpoint(monitor="val/loss", mode="max")], enable_checkpointing=True)
+    eventbus.attach(trainer, [recorder])
+    trainer.fit(Module(), loader(), loader(4))
+    assert recorder.state.best[:2] == ("val/loss", trainer.checkpoint_callback.best_model_score)
+    assert recorder.state.start.mode == "max"

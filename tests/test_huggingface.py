@@ -31,7 +31,9 @@ def watched(request, bus):
 
 
 def test_a_run_with_accumulation_evaluation_and_checkpoints(watched, recorder):
-    watched(gradient_accumulation_steps=2, eval_strategy="epoch", save_strategy="epoch", hub_token="x" * 20).train()
+    watched(
+        gradient_accumulation_steps=2, eval_strategy="epoch", save_strategy="epoch", hub_token="a-hub-token-of-ours"
+    ).train()
 
     epoch = "epoch_start step step step eval_start eval_end checkpoint epoch_end"
     assert outline(recorder.events) == f"run_start {epoch} {epoch} run_end"

@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 import torch
 import transformers
@@ -99,3 +101,18 @@ def test_what_cannot_give_samples_is_refused_before_training():
         eventbus.attach(hf_trainer(), samples=True)
     with pytest.raises(ValueError, match="tokenizer"):
         eventbus.attach(hf_trainer(causal()), samples=True)
+
+
+def test_picking_an_example_keeps_no_batch_alive(bus):
+    batches, alive = [], []
+
+    def note(module, args, inputs):
+        alive.append(sum(batch() is not None for batch in batches))
+        batches.append(weakref.ref(inputs["x"]))
+
+    trainer = hf_trainer(eval_accumulation_steps=1)
+    trainer.model.register_forward_pre_hook(note, with_kwargs=True)
+    eventbus.attach(trainer, bus=bus, samples=lambda model, example: None)
+    trainer.evaluate()
+
+    assert alive == [0, 0]

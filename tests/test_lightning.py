@@ -258,3 +258,25 @@ def test_copies_made_during_a_run_work():
         lightning_trainer(callbacks=[each]).fit(Module(), loader())
 
     assert [end.step for end in of_kind(eventbus.read_events("run.jsonl"), "run_end")] == [10, 10, 10]
+
+
+def test_a_crash_in_setting_up_the_data_is_reported(watched, recorder):
+    class Data(pl.LightningDataModule):
+        def setup(self, stage):
+            raise FileNotFoundError("planted")
+
+        def train_dataloader(self):
+            return loader()
+
+    with pytest.raises(FileNotFoundError):
+        watched().fit(Module(), Data())
+
+    assert (recorder.state.status, recorder.state.end.error.message) == ("failed", "planted")
+
+
+def test_a_requested_stop_does_not_wait_for_min_epochs(bus, recorder):
+    trainer = lightning_trainer(min_epochs=2, min_steps=9)
+    eventbus.attach(trainer, bus=bus).request_stop()
+    trainer.fit(Module(), loader())
+
+    assert (recorder.state.status, recorder.state.step, trainer.min_epochs, trainer.min_steps) == ("stopped", 1, 2, 9)

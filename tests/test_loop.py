@@ -194,3 +194,28 @@ def test_only_rank_zero_reaches_the_sinks(bus, recorder):
 
     assert val.metrics == {"loss": 2}
     assert recorder.events == []
+
+
+def test_finish_in_finally_sees_the_exception_and_a_crash_ends_no_epoch(bus, recorder):
+    def train():
+        run = eventbus.track(bus=bus)
+        try:
+            for _ in run.epochs(2):
+                raise RuntimeError("planted")
+        finally:
+            run.finish()
+
+    try:
+        train()
+    except RuntimeError:
+        eventbus.track(bus=bus).finish()  # a retry that began after it
+
+    assert kinds(recorder.events) == ["run_start", "epoch_start", "run_end", "run_start", "run_end"]
+    assert [end.status for end in of_kind(recorder.events, "run_end")] == ["failed", "finished"]
+
+
+def test_a_monitor_may_be_spelled_as_the_frameworks_spell_it(bus, recorder):
+    with eventbus.track(bus=bus, monitor="val_top_5", mode="max") as run:
+        run.evaluated("val", loss=1, top_5=0.5)
+
+    assert recorder.state.best[:2] == ("val/top_5", 0.5)

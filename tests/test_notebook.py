@@ -66,7 +66,7 @@ def test_each_run_keeps_to_its_own_output():
             """
             import time
             first.step(loss=1)
-            for _ in range(10):
+            for _ in range(25):
                 time.sleep(0.1)
                 bus.flush()
             """,

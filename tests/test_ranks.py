@@ -231,3 +231,16 @@ def test_a_rank_whose_heartbeat_has_stopped_is_named():
 
     assert laggards(positions, 4, fresh_since=50) == "No sign of life from rank 2 on h."
     assert laggards(positions, 4, fresh_since=0) == "All ranks are at the same point."
+
+
+def test_rank_zeros_own_alert_joins_the_incident_and_an_outlived_crash_is_not_blamed():
+    digest, place = Digest(), {"rank": 1, "host": "h", "step": 5, "level": "error", "text": "x"}
+    digest.news([{**place, "rule": "nonfinite", "is_rule": True}])
+    assert not digest.changes_incident("nonfinite", "error", 0, 5)
+
+    digest.news([{**place, "rule": "crash", "error": {"type": "OSError", "message": "x", "traceback": ""}}])
+    ends = [eventbus.events.RunEnd(status=status) for status in ("finished", "interrupted")]
+    assert [digest.blamed(end).status for end in ends] == ["finished", "failed"]
+    for time in (0, 61):
+        digest.note_progress(time)
+    assert digest.blamed(ends[1]).status == "interrupted"

@@ -48,9 +48,8 @@ def test_lines_stay_whole_above_the_bars_and_leave_no_debris():
     written = run_in_terminal(script(TRAINING), env={"TZ": "UTC"})
 
     screen = screen_after(written)
-    bars = [line for line in screen if line.startswith("Epoch")]
     assert screen[0].startswith("naïve started 2027-01-15 08:00:00 on ")
-    assert [line for line in screen[1:] if line not in bars][:11] == [
+    assert screen[1:12] == [
         "epoch    step  split       loss   accuracy     time",
         "  1/3      20  val       0.5000     0.7500    0.00s  * best",
         "  1/3      20  train     0.1799     0.5000    10.0s",
@@ -63,8 +62,7 @@ def test_lines_stay_whole_above_the_bars_and_leave_no_debris():
         "naïve finished at step 60/60 after 30.0s (2.0 steps/s)",
         "  loss     1 █▄▃▂▂▂▂▂▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁ 0.01667",
     ]
-    assert len(bars) == 1
-    assert "evaluating" not in "".join(screen)
+    assert not re.search("evaluating|Epoch", "".join(screen))
     assert re.search(r"evaluating val +33%", written)
     assert re.search(r"Epoch 2/3 \(10/20\) +50%.*00:15.*2.0it/s.* loss=0.03333.* val/loss=0.5000", written)
     assert "\x1b[1;32m" in written
@@ -161,3 +159,14 @@ def test_a_samples_words_are_aligned_and_coloured():
     assert "  output   the [cat] sat on a[the] mat too[]" in screen_after(written)
     assert "\x1b[32msat\x1b[0m" in written
     assert "\x1b[31ma\x1b[0m" in written
+
+
+def test_the_summary_lists_alerts_and_says_what_best_covers(capfd, warned):
+    with eventbus.track(start_step=100, monitor="val/accuracy") as run:
+        run.step(loss=float("nan"))
+        run.evaluated("val", accuracy=0.5)
+
+    summary = capfd.readouterr().out
+    assert "val/accuracy 0.5000 at step 101 (since the resume at 100)" in summary
+    assert "alerts   nonfinite at step 101" in summary
+    assert 'pass mode="max"' in warned()[0]

@@ -156,3 +156,39 @@ def test_a_killed_run_shows_its_progress_and_then_its_death_in_discord(discord_s
     live, end = discord_server.titled("job ended, status unknown")
     assert "it was killed, or its node was lost" in end["embeds"][0]["description"]
     assert (bool(live.get("flags")), bool(end.get("flags"))) == (True, False)
+
+
+def test_a_run_that_was_only_silent_goes_on(after, view):
+    after([START, step(1)])
+    after(seconds=130)
+    after([step(2)])
+
+    assert kinds(view.events) == ["run_start", "step", "run_end", "run_start", "step"]
+    assert (view.state.name, view.state.status, view.state.step) == ("job", "running", 2)
+
+
+def test_two_jobs_of_one_name_may_share_the_file(after, view):
+    after([START, ev.RunStart(run="b", name="job", pid=2), step(1), step(1, "b")])
+
+    assert of_kind(view.events, "run_end") == []
+
+
+def test_an_old_death_in_the_file_is_not_told_again(follower, after, view):
+    first, second = (ev.RunStart(run=run, name="job", pid=pid, time=pid) for run, pid in (("a", 1), ("b", 2)))
+    FILE.write_bytes(encode([first, second, ev.RunEnd(run="b", status="finished")]))
+    follower.catch_up(lambda count: None)
+    after(seconds=200)
+
+    assert ({event.run for event in view.events}, follower.outcome().status) == ({"b"}, "finished")
+
+
+def test_training_is_awaited_after_an_evaluation_and_decides_the_outcome(follower, after):
+    def evaluation(run):
+        return [ev.RunStart(run=run, name="job", task="evaluate"), ev.RunEnd(run=run, status="finished")]
+
+    after(evaluation("before"))
+    after(seconds=60)
+    assert follower.outcome() is None
+    after([START, ev.RunEnd(run="a", status="failed"), *evaluation("after")])
+    after(seconds=3)
+    assert follower.outcome().status == "failed"

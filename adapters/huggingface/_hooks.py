@@ -14,7 +14,7 @@ from eventbus.adapters._arguments import length_of
 from eventbus.adapters._framework import FrameworkCallback, guarded, without_prefixes
 from eventbus.adapters._passes import Progress
 from eventbus.adapters.huggingface._text import check_text_model, text_sample
-from eventbus.adapters.huggingface._trainer import config_of, is_own_display, locals_of, prefix_of
+from eventbus.adapters.huggingface._trainer import config_of, criterion_of, is_own_display, locals_of, prefix_of
 
 
 class Hooks(FrameworkCallback, TrainerCallback):
@@ -45,7 +45,15 @@ class Hooks(FrameworkCallback, TrainerCallback):
             config = {"trial": state.trial_params, **config}
         total = state.max_steps if task == "train" and state.max_steps > 0 else None
         self._step, self._per_step_names = {}, set()
-        return self._begin(task, name=name, start_step=state.global_step, total_steps=total, model=model, config=config)
+        return self._begin(
+            task,
+            name=name,
+            best=criterion_of(args),
+            start_step=state.global_step,
+            total_steps=total,
+            model=model,
+            config=config,
+        )
 
     def _tokenizer(self, processing_class: Any) -> Any:
         return processing_class

@@ -4,6 +4,8 @@ import dataclasses
 import inspect
 from typing import Any
 
+from eventbus.adapters._framework import Criterion
+
 _DISPLAYS = ("ProgressCallback", "PrinterCallback", "NotebookProgressCallback")
 
 
@@ -15,6 +17,12 @@ def config_of(args: Any, model: Any) -> dict[str, Any]:
     if (settings := getattr(model, "config", None)) is not None:
         config["model"] = settings.to_dict() if hasattr(settings, "to_dict") else settings
     return config
+
+
+def criterion_of(args: Any) -> Criterion | None:
+    if not (metric := args.metric_for_best_model):
+        return None
+    return f"eval_{metric.removeprefix('eval_')}", "max" if args.greater_is_better else "min"
 
 
 def _is_default(value: object, field: "dataclasses.Field[Any]") -> bool:
@@ -32,7 +40,11 @@ def locals_of(function: str) -> dict[str, Any]:
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_name != function:
         frame = frame.f_back
-    return {} if frame is None else dict(frame.f_locals)
+    snapshot = {} if frame is None else frame.f_locals
+    variables = dict(snapshot)
+    if isinstance(snapshot, dict):  # before Python 3.13 the frame keeps it, and with it a batch and its logits
+        snapshot.clear()
+    return variables
 
 
 def prefix_of(metrics: dict[str, Any], default: str) -> str:

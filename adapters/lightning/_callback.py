@@ -1,5 +1,6 @@
 """Turns Lightning's callback hooks into runs."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from eventbus._optional import is_installed
 from eventbus._reporter import Reporter, Task
 from eventbus.adapters._framework import FrameworkCallback, guarded, intercept
 from eventbus.adapters.lightning._passes import Passes
-from eventbus.adapters.lightning._trainer import config_of, steps_per_epoch, total_steps
+from eventbus.adapters.lightning._trainer import config_of, criterion_of, steps_per_epoch, total_steps
 from eventbus.adapters.lightning._training import Training
 
 # Each package's trainer accepts the other's callbacks, so import the one that is in use.
@@ -36,7 +37,7 @@ class EventBusCallback(FrameworkCallback, Callback):
         self._task: Task | None = None
         self._training: Training | None = None
         self._passes: Passes | None = None
-        self._silenced_bar: Any = None
+        self._undo = contextlib.ExitStack()
         self._steps_at = (0, 0)
         """A `global_step`, and our step at that point."""
         self._step_saved: int | None = None
@@ -54,8 +55,8 @@ class EventBusCallback(FrameworkCallback, Callback):
         if self._has_display:
             trainer.validate_loop.verbose = trainer.test_loop.verbose = False
             if getattr(trainer.progress_bar_callback, "is_enabled", False):
-                self._silenced_bar = trainer.progress_bar_callback
-                self._silenced_bar.disable()
+                trainer.progress_bar_callback.disable()
+                self._undo.callback(trainer.progress_bar_callback.enable)
 
     def _reporter_for(self, trainer: Any) -> Reporter:
         """Start as late as this: a resumed step is not known in `setup`, nor has Lightning taken SIGTERM."""
@@ -69,8 +70,16 @@ class EventBusCallback(FrameworkCallback, Callback):
             total = total_steps(
                 trainer, step=step, before_epoch=before, epoch_steps=steps_per_epoch(trainer), per_step=per_step
             )
-        config = config_of(trainer, module)
-        return self._begin(self._task or "train", start_step=step, total_steps=total, model=module, config=config)
+        config, rank = config_of(trainer, module), trainer.global_rank or None
+        return self._begin(
+            self._task or "train",
+            rank=rank,
+            best=criterion_of(trainer),
+            start_step=step,
+            total_steps=total,
+            model=module,
+            config=config,
+        )
 
     def _step_of(self, trainer: Any) -> int:
         if trainer.lightning_module.automatic_optimization:
@@ -104,7 +113,14 @@ class EventBusCallback(FrameworkCallback, Callback):
         if self._training is not None and self._reporter is not None and self._training.end_batch(trainer, outputs):
             self._steps_at = (self._training.global_step, self._reporter.step)
             if self._reporter.should_stop():
-                trainer.should_stop = True
+                self._stop(trainer)
+
+    def _stop(self, trainer: Any) -> None:
+        """Lightning would train on to `min_epochs`, which is meant to hold back early stopping."""
+        loop = trainer.fit_loop
+        self._undo.callback(setattr, loop, "min_epochs", loop.min_epochs)
+        self._undo.callback(setattr, loop.epoch_loop, "min_steps", loop.epoch_loop.min_steps)
+        trainer.should_stop, loop.min_epochs, loop.epoch_loop.min_steps = True, 0, None
 
     @guarded
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
@@ -170,9 +186,11 @@ class EventBusCallback(FrameworkCallback, Callback):
     on_test_batch_end = on_predict_batch_end = on_validation_batch_end
     on_test_end = on_predict_end = on_validation_end
 
-    def _around_saving(self, original: Callable[..., Any], checkpoint: Any, filepath: Any, **options: Any) -> None:
+    def _around_saving(
+        self, original: Callable[..., Any], checkpoint: Any, filepath: Any, *rest: Any, **options: Any
+    ) -> None:
         # The hook for saving comes before the write, and has no path.
-        original(checkpoint, filepath, **options)
+        original(checkpoint, filepath, *rest, **options)
         if self._reporter is not None:
             self._step_saved = self._reporter.step
             self._reporter.work.cancel_wait()
@@ -187,8 +205,9 @@ class EventBusCallback(FrameworkCallback, Callback):
 
     @guarded
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        # With no `setup`, nothing has started, or this is the parent of processes that report for themselves.
-        if self._task is not None:
+        # Data is set up before we are. The parent of spawned processes leaves the report to them.
+        if not hasattr(trainer.strategy.launcher, "_start_method") and trainer.lightning_module is not None:
+            self._task = self._task or _TASKS[trainer.state.fn]
             reporter = self._reporter_for(trainer)
             if trainer.received_sigterm:
                 reporter.note_sigterm(fatal=False)
@@ -199,8 +218,6 @@ class EventBusCallback(FrameworkCallback, Callback):
         self._finish(None)
 
     def _finish(self, error: BaseException | None) -> None:
-        bar, self._silenced_bar = self._silenced_bar, None
         self._task = self._training = self._passes = None
-        if bar is not None:
-            bar.enable()
+        self._undo.close()
         self._end(error=error)

@@ -8,9 +8,7 @@ from eventbus._reporter import Reporter, Task
 from eventbus.adapters._framework import without_prefixes
 from eventbus.adapters._passes import Progress
 from eventbus.adapters.lightning._logged import Logged
-from eventbus.adapters.lightning._trainer import splits_of
-
-_PREFIXES = {"val": ("val", "valid", "validation", "eval"), "test": ("test",), "predict": ()}
+from eventbus.adapters.lightning._trainer import PREFIXES, splits_of
 
 
 class Passes:
@@ -51,4 +49,4 @@ class Passes:
         return {} if self._logged is None else self._reporter.read(self._logged.of_loader(loader))
 
     def _named(self, values: dict[str, Value]) -> dict[str, Value]:
-        return without_prefixes(values, *_PREFIXES[self._stage])
+        return without_prefixes(values, *PREFIXES[self._stage])

@@ -1,9 +1,13 @@
 """Works out a Lightning trainer's length and settings in our terms."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from eventbus.adapters._framework import Criterion
+
+PREFIXES = {"val": ("val", "valid", "validation", "eval"), "test": ("test",), "predict": ()}
 _SETTINGS = (
     *("max_epochs", "max_steps", "accumulate_grad_batches", "precision", "gradient_clip_val"),
     *("val_check_interval", "check_val_every_n_epoch", "num_devices", "num_nodes"),
@@ -20,6 +24,15 @@ def config_of(trainer: Any, module: Any) -> dict[str, Any]:
     parts = {"accelerator": type(trainer.accelerator).__name__, "strategy": type(trainer.strategy).__name__}
     config.setdefault("trainer", {**settings, **parts})
     return config
+
+
+def criterion_of(trainer: Any) -> Criterion | None:
+    for callback in (*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks):
+        if match := re.fullmatch(
+            rf"(?:{'|'.join(PREFIXES['val'])})[_/]([^/]+)", getattr(callback, "monitor", None) or ""
+        ):
+            return f"val/{match[1]}", callback.mode
+    return None
 
 
 def finite(count: float | None) -> int | None:

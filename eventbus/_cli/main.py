@@ -12,7 +12,7 @@ from eventbus._cli.export import export
 from eventbus._cli.play import replay, watch
 from eventbus._cli.sink_list import list_sinks
 from eventbus._optional import require
-from eventbus._recording.writing import HEARTBEAT_SECONDS
+from eventbus._recording.writing import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from eventbus._registry import make_sinks, split_names
 from eventbus._secrets import redact
 from eventbus._view.format import one_line
@@ -47,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     follow.add_argument("file", type=Path, metavar="FILE")
     _add_sinks(follow, "auto")
     silence = "a run is dead after this long with no heartbeat (default: %(default)g)"
-    follow.add_argument("--timeout", type=_seconds, default=120.0, metavar="SECONDS", help=silence)
+    follow.add_argument("--timeout", type=_seconds, default=SILENCE_SECONDS, metavar="SECONDS", help=silence)
     follow.add_argument("--forever", action="store_true", help="after a run's end, wait for the next")
     follow.set_defaults(command=lambda o: watch(o.file, _sinks(o), o.timeout, forever=o.forever))
 

@@ -14,7 +14,6 @@ from eventbus._sink import Sink
 from eventbus._view.format import one_line
 
 _POLL_SECONDS = 0.5
-_SECONDS_FOR_A_NEXT_RUN = 2.0
 
 
 def _usable(sinks: Sinks) -> list[Sink]:
@@ -52,8 +51,7 @@ def watch(path: Path, sinks: Sinks, timeout: float, *, forever: bool) -> int:
             print(f"eventbus: waiting for {one_line(str(path))}", file=sys.stderr)
         while True:
             follower.poll()
-            is_quiet = time.time() - follower.last_growth > _SECONDS_FOR_A_NEXT_RUN
-            if playback.last_end is not None and not playback.open_runs and is_quiet and not forever:
+            if not forever and (end := follower.outcome()) is not None:
                 playback.flush(None)
-                return 0 if playback.last_end.status in ("finished", "stopped") else 1
+                return 0 if end.status in ("finished", "stopped") else 1
             time.sleep(_POLL_SECONDS)

@@ -29,7 +29,8 @@ class Reported(NamedTuple):
     """The first and last event of each."""
     alerts: Sequence[ev.Alert]
     samples: Sequence[ev.Sample]
-    predictions: Sequence[ev.PredictEnd]
+    passes: Sequence[ev.EvalEnd | ev.PredictEnd]
+    """Predictions, and evaluations outside training."""
 
 
 def page(runs: Sequence[Reported]) -> str:
@@ -42,7 +43,7 @@ def page(runs: Sequence[Reported]) -> str:
 
 def _overview(states: Sequence[RunState]) -> str:
     def row(state: RunState) -> list[str]:
-        best = html.text(phrases.best(state.best)) if state.best else html.NOT_LOGGED
+        best = html.text(phrases.best(state.best, state)) if state.best else html.NOT_LOGGED
         return [html.heading(state), fmt.out_of(state.step, state.total_steps), fmt.duration(state.elapsed), best]
 
     return html.table(["Run", "Step", "Time", "Best"], map(row, states))
@@ -101,7 +102,7 @@ def _section(run: Reported) -> str:
     parts.append(html.system(state))
     parts += [html.error(last.error) for _, last in run.attempts[-20:] if isinstance(last, ev.RunEnd) and last.error]
     parts += [*map(html.notice, run.alerts), html.results(state, len(state.results))]
-    parts += [*map(html.prediction, run.predictions), *map(html.sample, run.samples)]
+    parts += [*map(html.finished_pass, run.passes), *map(html.sample, run.samples)]
     if settings := _settings(state):
         rows = ([html.text(name), html.text(value, 500)] for name, value in settings.items())
         parts.append(f"<details><summary>Configuration</summary>{html.table(['Setting', 'Value'], rows)}</details>")

@@ -1,6 +1,7 @@
 """Boils down what many ranks say, since they tend to say the same thing at once."""
 
 import re
+import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ class Digest:
         self._first_crash: Letter | None = None
         self._open: dict[str, dict[int, int]] = {}
         """For each rule, the ranks in trouble and the steps at which it began."""
+        self._lock = threading.Lock()
         self._said: dict[tuple[str, str, int], None] = {}
 
     def news(self, letters: Sequence[Letter]) -> list[tuple[type[ev.Event], dict[str, Any]]]:
@@ -42,26 +44,33 @@ class Digest:
             self._first_crash = self._first_crash or letter
             return self._first_crash is letter
         if letter.get("is_rule"):
-            return self._changes_incident(letter)
+            return self.changes_incident(letter["rule"], letter["level"], letter["rank"], letter["step"])
         key = (*_topic(letter), letter["step"])
         is_new, self._said[key] = key not in self._said, None
         if len(self._said) > _MOST_REMEMBERED:
             del self._said[next(iter(self._said))]
         return is_new
 
-    def _changes_incident(self, letter: Letter) -> bool:
-        ranks = self._open.setdefault(letter["rule"], {})
-        if letter["level"] == "info":
-            return ranks.pop(letter["rank"], None) is not None and not ranks
-        is_earliest = all(letter["step"] < step for step in ranks.values())
-        ranks[letter["rank"]] = letter["step"]
-        return is_earliest
+    def changes_incident(self, rule: str, level: str, rank: int, step: int) -> bool:
+        """Whether a rank's alert opens the job's incident, shows an earlier origin, or closes it."""
+        with self._lock:
+            ranks = self._open.setdefault(rule, {})
+            if level == "info":
+                return ranks.pop(rank, None) is not None and not ranks
+            is_earliest = all(step < other for other in ranks.values())
+            ranks[rank] = step
+            return is_earliest
+
+    def note_progress(self, time: float) -> None:
+        """A crash that this rank has long outlived, perhaps of an earlier run, does not explain its end."""
+        if self._first_crash is not None and time - self._first_crash.setdefault("outlived_since", time) > 60:
+            self._first_crash = None
 
     def blamed(self, end: ev.RunEnd) -> ev.RunEnd:
         """When another rank crashes, this one is killed or loses a connection. That is not why the run died."""
         crash = self._first_crash
         has_own_cause = end.error is not None and end.status == "failed" and not _lost_a_peer(dict(end.error))
-        if crash is None or has_own_cause:
+        if crash is None or has_own_cause or end.status in ("finished", "stopped"):
             return end
         error = {**crash["error"], "message": f"on rank {crash['rank']} ({crash['host']}): {crash['error']['message']}"}
         return end.model_copy(update={"status": "failed", "error": ev.ErrorInfo(**error)})

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from eventbus import events as ev
@@ -42,7 +42,9 @@ class Relay:
         self._wake = threading.Event()
         self._thread = start_thread("relay", self._run)
 
-    def send(self, events: Iterable[ev.Event]) -> None:
+    def send(self, events: Sequence[ev.Event]) -> None:
+        if events and type(events[0]) is ev.Step:
+            self._digest.note_progress(events[0].time)
         for event in events if self._start.rank else ():
             if type(event) is ev.Alert:
                 self._post(event, rule=event.rule, level=event.level, is_rule=event.rule in BUILTIN, text=event.text)
@@ -51,6 +53,10 @@ class Relay:
                 if self._messages <= _MOST_MESSAGES_A_BEAT:
                     more = " (this rank's next warnings are left out)" * (self._messages == _MOST_MESSAGES_A_BEAT)
                     self._post(event, level=event.level, text=event.text + more)
+
+    def is_news(self, rule: str, level: str, step: int) -> bool:
+        """On rank 0, whether its own alert adds to what other ranks have said."""
+        return self._start.rank > 0 or rule not in BUILTIN or self._digest.changes_incident(rule, level, 0, step)
 
     def close(self, end: ev.RunEnd) -> ev.RunEnd:
         """A last exchange, before the launcher kills the survivors. Gives the end with its true cause."""

@@ -24,8 +24,8 @@ _AFTER_RESULT = (ev.Step, ev.EvalEnd, ev.EpochStart)
 class Monitor(Protocol):
     """Adds alerts and system figures to a run."""
 
-    @property
-    def checks(self) -> object: ...
+    wants_each_result: bool
+
     def observe(self, events: Sequence[ev.Event], state: Callable[[], RunState]) -> list[ev.Event]: ...
     def check_silence(self, now: float) -> list[ev.Event]: ...
     def close(self, end: ev.RunEnd) -> ev.RunEnd: ...
@@ -87,7 +87,7 @@ class Publisher:
         elif event.time >= self._cut_time or len(self._batch) >= BATCH_SIZE:
             self._publish()
         elif kind is ev.EvalEnd:
-            self._holds_result = self._cut_time < math.inf or bool(run.monitor and run.monitor.checks)
+            self._holds_result = self._cut_time < math.inf or bool(run.monitor and run.monitor.wants_each_result)
 
     def _close_monitor(self, run: _Run, monitor: Monitor, end: ev.RunEnd) -> ev.RunEnd:
         run.monitor = None
@@ -114,7 +114,7 @@ class Publisher:
                 self._succeed(event, run.fold)
             self._live[event.run] = run
             if len(self._live) > _MOST_LIVE_RUNS:
-                del self._live[next(iter(self._live))]
+                self._abandon(next(iter(self._live)))
         self._current = run
         return run
 
@@ -124,6 +124,10 @@ class Publisher:
         earlier = [other for other in folds if other.name == start.name and other.trains]
         if earlier and start.step > 0 and start.task == "train":
             fold.earlier = max(earlier, key=lambda other: other.first_time).scores
+
+    def _abandon(self, run: str) -> None:
+        if (monitor := self._live.pop(run).monitor) is not None:
+            monitor.close(ev.RunEnd(status="unknown"))
 
     def _retire(self, run: _Run) -> None:
         self._live.pop(run.fold.run, None)
@@ -175,10 +179,8 @@ class Publisher:
     def drain(self, *, close: bool) -> list[threading.Event]:
         if not close:
             return [worker.when_drained() for worker in self.workers]
-        for run in self._live.values():
-            if run.monitor is not None:  # the bus closed before the run did
-                run.monitor.close(ev.RunEnd(status="unknown"))
-        self._live.clear()
+        for run in tuple(self._live):
+            self._abandon(run)
         for worker in self.workers:
             worker.stop()
         return [worker.done for worker in self.workers]

@@ -4,6 +4,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
+from time import monotonic
 from typing import TypeAlias
 
 from eventbus._delivery.threads import start_thread
@@ -15,6 +16,7 @@ Check: TypeAlias = Callable[[RunState], object]
 """Gives a text for as long as something is wrong."""
 
 _PATIENCE_SECONDS = 0.1
+_SHARE_OF_TIME = 0.1
 
 
 class CheckOptions(Rule.Options):
@@ -22,7 +24,7 @@ class CheckOptions(Rule.Options):
 
 
 class Checks:
-    """Runs them on a thread of their own. The dispatcher waits for quick ones, and goes on without slow ones."""
+    """Runs them on a thread of their own. The dispatcher spends at most a tenth of its time waiting for them."""
 
     def __init__(self, checks: Mapping[str, Check]) -> None:
         self._checks = checks
@@ -31,6 +33,7 @@ class Checks:
         self._states: queue.SimpleQueue[RunState | None] = queue.SimpleQueue()
         self._idle = threading.Event()
         self._idle.set()
+        self._rested_at = 0.0
         self._warn = WarnOnce()
         start_thread("rules", self._run)
 
@@ -38,7 +41,10 @@ class Checks:
         if self._idle.is_set():
             self._idle.clear()
             self._states.put(state)
-            self._idle.wait(_PATIENCE_SECONDS)
+            start = monotonic()
+            if start > self._rested_at - 1:  # a second's credit, so that quick ones are always awaited
+                self._idle.wait(_PATIENCE_SECONDS)
+                self._rested_at = max(start, self._rested_at) + (monotonic() - start) / _SHARE_OF_TIME
         return [self._found.popleft() for _ in range(len(self._found))]
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """Joins one run's rules, system figures and other ranks to its stream of events."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -38,12 +39,13 @@ class Monitor:
         if start.rank:
             self._rules = {name: rule for name, rule in self._rules.items() if name not in _RANK_ZERO_ONLY}
         checks = {name: each.check for name, each in rules.items() if isinstance(each, CheckOptions)}
-        self.checks = Checks(checks) if checks else None
+        self._checks = Checks(checks) if checks else None
+        self.wants_each_result = bool(checks)
         self._arrived: deque[tuple[type[ev.Event], dict[str, Any]]] = deque(maxlen=1000)
         self._sampler: Sampler | None = None
         self._relay: Relay | None = None
         if start.world_size > 1:
-            stall_seconds = getattr(rules.get("stall"), "seconds", 50.0)
+            stall_seconds = getattr(rules.get("stall"), "seconds", math.inf)
             self._relay = Relay(start, stall_seconds, self._position, lambda *draft: self._arrived.append(draft))
 
     def sample_system(self, seconds: float, work: Work, folders: set[Path]) -> None:
@@ -60,8 +62,8 @@ class Monitor:
         seen = [*events, *added] if added else events
         for name, rule in self._rules.items():
             added += self._alerts((name, finding) for finding in rule.observe(seen))
-        if self.checks is not None:
-            added += self._alerts(self.checks.ask(state()))
+        if self._checks is not None:
+            added += self._alerts(self._checks.ask(state()))
         if self._sampler is not None and len(self._sampler.folders) < _MOST_FOLDERS:
             self._sampler.folders.update(Path(e.path).absolute().parent for e in events if type(e) is ev.Checkpoint)
         if self._relay is not None:
@@ -80,9 +82,9 @@ class Monitor:
     def close(self, end: ev.RunEnd) -> ev.RunEnd:
         """The end as it should be told. Call `observe` once more afterwards, for the other ranks' last words."""
         self._newest = end
-        if self.checks is not None:
-            self.checks.close()
-            self.checks = None
+        if self._checks is not None:
+            self._checks.close()
+            self._checks = None
         if self._sampler is not None:
             end = ev.RunEnd(**{**dict(end), "system": self._sampler.closing_figures()})
         return end if self._relay is None else self._relay.close(end)
@@ -92,8 +94,9 @@ class Monitor:
         for rule, (text, level, step) in found:
             if level != "info" and self._options[rule].stop:
                 self._request_stop()
-            place = {} if step is None else {"step": step}
-            alerts.append(self._event(ev.Alert, {"rule": rule, "level": level, "text": text, **place}))
+            step = self._newest.step if step is None else step
+            if self._relay is None or self._relay.is_news(rule, level, step):
+                alerts.append(self._event(ev.Alert, {"rule": rule, "level": level, "text": text, "step": step}))
         return alerts
 
     def _event(self, kind: type[ev.Event], fields: dict[str, Any]) -> ev.Event:

@@ -33,7 +33,8 @@ class Stall(Rule):
         self._thread = threading.get_ident()
         self._last: ev.Event | None = None
         self._gaps: deque[float] = deque(maxlen=25)
-        self._longest_chore = 0.0
+        self._batch_gaps: deque[float] = deque(maxlen=25)
+        self._chores: dict[type[ev.Event], float] = {}
         self._is_open = False
 
     def observe(self, events: Sequence[ev.Event]) -> Iterator[Finding]:
@@ -42,27 +43,38 @@ class Stall(Rule):
             if kind in _NO_PROGRESS:
                 continue
             gap = 0.0 if last is None else event.time - last.time
-            if kind is ev.Step or kind is ev.EvalStep or kind is ev.PredictStep:
+            if kind is ev.Step:
                 self._gaps.append(gap)
-            elif self._gaps:  # saving, or scoring a whole set, will take as long next time
-                self._longest_chore = max(self._longest_chore, gap)
+            elif kind is ev.EvalStep or kind is ev.PredictStep:
+                self._batch_gaps.append(gap)
+            elif self._gaps:  # saving, or scoring a whole set, will take about as long next time
+                self._chores[kind] = max(self._chores.get(kind, 0.0) / 4, gap)
             self._last = event
             if self._is_open:
                 self._is_open = False
                 yield Finding(f"progress has resumed after {fmt.duration(gap)}", "info", event.step)
 
+    def _is_warm(self) -> bool:
+        # An evaluation before training says nothing of how long the first steps take.
+        is_in_pass = isinstance(self._last, ev.EvalStep | ev.PredictStep)
+        return len(self._batch_gaps if is_in_pass and not self._gaps else self._gaps) >= _WARM_UP
+
+    def _usual_gap(self) -> float:
+        return max(median(gaps) for gaps in (self._gaps, self._batch_gaps) if gaps)
+
     def overdue(self, now: float) -> float:
         """The silence so far, as a share of what would be a stall."""
-        if self._last is None or len(self._gaps) < _WARM_UP:
+        if self._last is None or not self._is_warm():
             return 0.0
-        limit = max(self._options.seconds, self._options.factor * median(self._gaps), 2 * self._longest_chore)
+        chore = max(self._chores.values(), default=0.0)
+        limit = max(self._options.seconds, self._options.factor * self._usual_gap(), 2 * chore)
         return (now - self._last.time) / (limit * (5 if type(self._last) in _PASS_STARTS else 1))
 
     def check(self, now: float, about_ranks: str) -> Iterator[Finding]:
         if self._is_open or self._last is None or self.overdue(now) < 1 or self._is_between_cells():
             return
         self._is_open = True
-        pace = f"a step or batch usually takes {fmt.duration(median(self._gaps))}"
+        pace = f"a step or batch usually takes {fmt.duration(self._usual_gap())}"
         text = f"no progress for {fmt.duration(now - self._last.time)} after step {self._last.step}; {pace}"
         headline, _, their_stack = about_ranks.partition("\n")
         parts = [f"{text}. {headline}" if headline else text, "The training thread is at:", self.stack(), their_stack]

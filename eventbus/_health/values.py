@@ -2,6 +2,7 @@
 
 import gc
 import math
+import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,7 @@ class Nonfinite(Rule):
                 yield from self._check(event)
 
     def _check(self, event: Step | Log) -> Iterator[Finding]:
-        watched = {name: value for name, value in event.metrics.items() if "loss" in name.lower() or _is_norm(name)}
+        watched = {name: value for name, value in event.metrics.items() if _is_loss(name) or _is_norm(name)}
         bad = sorted((name for name, value in watched.items() if not math.isfinite(value)), key=_is_norm)
         if not bad:
             self._overflows = [] if any(map(_is_norm, watched)) else self._overflows
@@ -63,6 +64,13 @@ class Nonfinite(Rule):
             found = gc.get_referrers(*kinds) if kinds else []
             self._has_scaler = any(type(each) in kinds and each.is_enabled() for each in found)
         return self._has_scaler
+
+
+@lru_cache(maxsize=1024)
+def _is_loss(name: str) -> bool:
+    """Not bookkeeping such as `best_loss`, which starts at infinity, or `loss_scale`."""
+    words = re.split(r"[^a-z]+", name.lower())
+    return "loss" in name.lower() and {"best", "min", "lowest", "scale", "weight"}.isdisjoint(words)
 
 
 @lru_cache(maxsize=1024)
@@ -99,7 +107,7 @@ class Spike(Rule):
         if "loss" in metrics:
             self._losses.clear()
         for name in ["loss"] if "loss" in metrics else metrics:
-            if name not in self._losses and len(self._losses) < self._MOST_NAMES and "loss" in name.lower():
+            if name not in self._losses and len(self._losses) < self._MOST_NAMES and _is_loss(name):
                 self._losses[name] = _Loss(name, self._options)
 
 

@@ -12,17 +12,20 @@ from eventbus._recording.playback import Playback
 from eventbus._recording.reading import Decoder
 from eventbus._recording.writing import HEARTBEAT_SECONDS
 from eventbus._view import format as fmt
+from eventbus._warn import WarnOnce, describe
 
 _TAIL = 256
+_SECONDS_FOR_A_NEXT_RUN = 2.0
 _TWO_BEATS = 2 * HEARTBEAT_SECONDS + 2
 _LONGEST_SILENCE_OF_A_LIVE_PROCESS = 6 * 3600.0  # after that, its id may well be another's
 
 
 class Follower:
     def __init__(self, path: Path, playback: Playback, timeout: float, clock: Callable[[], float]) -> None:
-        self.last_growth = self._started = self._written_at = clock()
+        self._last_growth = self._started = self._written_at = clock()
         self._path, self._playback, self._timeout, self._clock = path, playback, timeout, clock
         self._heard: dict[str, float] = {}
+        self._warn = WarnOnce()
         self._start_over()
 
     def _start_over(self) -> None:
@@ -38,19 +41,34 @@ class Follower:
                     events, held = held + events, []
                     held = [events.pop()] if isinstance(events[-1], ev.RunEnd) else []
                     self._playback.play(events)
+            self._playback.end_superseded_runs()
         self._playback.play(held)
-        self._heard = dict.fromkeys(self._heard, min(self._clock(), self._written_at))
+        self._last_growth = min(self._clock(), self._written_at)
+        self._heard = dict.fromkeys(self._heard, self._last_growth)
 
     def poll(self) -> None:
-        for events in self._new_events(lambda count: None):
-            self._playback.play(events)
-        self._heard = {run: self._heard[run] for run in self._playback.open_runs}
+        try:
+            for events in self._new_events(lambda count: None):
+                self._playback.play(events)
+        except OSError as error:  # a network file system may come back, and its silence is not the run's
+            self._warn(error.errno, f"{self._path} cannot be read just now: {describe(error)}")
+            self._heard = dict.fromkeys(self._heard, self._clock())
+        self._heard = {run: self._heard.get(run, self._last_growth) for run in self._playback.open_runs}
         for run, heard in self._heard.items():
             if self._is_dead(self._playback.starts.get(run), self._clock() - heard):
                 cause = (
                     f"no sign of life for {fmt.duration(self._clock() - heard)}: it was killed, or its node was lost"
                 )
                 self._playback.end_without_word(run, cause)
+
+    def outcome(self) -> ev.RunEnd | None:
+        """The end that counts, once there is nothing more to wait for."""
+        playback, quiet = self._playback, self._clock() - self._last_growth
+        # Training is likely to follow an evaluation that nothing came before.
+        awaited = playback.last_training_end is None and getattr(playback.last_end, "status", None) == "finished"
+        if playback.open_runs or quiet <= (self._timeout if awaited else _SECONDS_FOR_A_NEXT_RUN):
+            return None
+        return playback.last_training_end or playback.last_end
 
     def _is_dead(self, start: ev.RunStart | None, silence: float) -> bool:
         if self._clock() - self._started < min(self._timeout, _TWO_BEATS):  # the file's clock may not be ours
@@ -65,8 +83,8 @@ class Follower:
     def _new_events(self, on_progress: Callable[[int], object]) -> Iterator[list[ev.Event]]:
         for lines in self._new_lines():
             events = self._decoder.decode(lines)
-            self.last_growth = self._clock()
-            self._heard.update(dict.fromkeys({*self._decoder.heartbeats, *(e.run for e in events)}, self.last_growth))
+            self._last_growth = self._clock()
+            self._heard.update(dict.fromkeys({*self._decoder.heartbeats, *(e.run for e in events)}, self._last_growth))
             self._decoder.heartbeats.clear()
             on_progress(sum(map(len, lines)) + len(lines))
             yield events

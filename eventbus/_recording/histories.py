@@ -20,6 +20,10 @@ class Attempt:
     last: ev.Event
     kept_until: float = math.inf
 
+    @property
+    def trains(self) -> bool:
+        return _trains(self.first)
+
 
 @dataclass(eq=False)
 class History:
@@ -51,7 +55,7 @@ class Recording:
                 on_event(event)
 
     def _begin(self, first: ev.Event) -> Attempt:
-        name, trains = (first.name, first.task == "train") if isinstance(first, ev.RunStart) else (first.run, True)
+        name, trains = first.name if isinstance(first, ev.RunStart) else first.run, _trains(first)
         history = self._newest.get(name)
         if history is None or not (first.step or (trains and not any(each.last.step for each in history.attempts))):
             self._names[name] += 1
@@ -71,6 +75,10 @@ class Recording:
         for attempt, event in _by_attempt(islice(events, self._count), lambda _: next(attempts)):
             if event.step <= attempt.kept_until or type(event) not in _MEASUREMENTS:
                 yield attempt, event
+
+
+def _trains(first: ev.Event) -> bool:
+    return not isinstance(first, ev.RunStart) or first.task == "train"
 
 
 def _by_attempt(events: Iterator[ev.Event], begin: Callable[[ev.Event], Attempt]) -> Iterator[tuple[Attempt, ev.Event]]:

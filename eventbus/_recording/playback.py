@@ -10,6 +10,7 @@ from eventbus._bus import Bus
 from eventbus._registry import Sinks
 
 _BRACKETS = {ev.RunStart, ev.RunEnd}
+_STARTED_AGAIN = "the run was started again before it had reported an end"
 
 
 class Playback(Bus):
@@ -23,26 +24,38 @@ class Playback(Bus):
         """The newest event of each."""
         self.starts: dict[str, ev.RunStart] = {}
         self.last_end: ev.RunEnd | None = None
+        self.last_training_end: ev.RunEnd | None = None
         self._source = source
+        self._newest_starts: dict[str, ev.RunStart] = {}
+        self._taken_for_dead: dict[str, ev.RunStart] = {}
 
     @property
     def has_display(self) -> bool:
         return any(sink._is_display for sink in self._sinks)
 
     def play(self, events: list[ev.Event]) -> None:
-        if _BRACKETS.isdisjoint(map(type, events)):
-            self.open_runs.update({event.run: event for event in events})
+        newest = {event.run: event for event in events}
+        if _BRACKETS.isdisjoint(map(type, events)) and newest.keys() <= self.open_runs.keys():
+            self.open_runs.update(newest)
             self._inbox.put_all(events)
             return
         for event in events:
-            if isinstance(event, ev.RunStart) and not self._begin(event):
-                continue
-            self.open_runs[event.run] = event
-            if isinstance(event, ev.RunEnd):
-                self.last_end = event
-                del self.open_runs[event.run]
-                self.starts.pop(event.run, None)
-            self.emit(event)
+            self._play_one(event)
+
+    def _play_one(self, event: ev.Event) -> None:
+        resumed = self._taken_for_dead.pop(event.run, None)
+        if isinstance(event, ev.RunStart):
+            if not self._begin(event):
+                return
+        elif resumed is not None:  # it was only silent, so it goes on as a resumed run
+            self.starts[event.run] = resumed
+            self.emit(resumed)
+        self.open_runs[event.run] = event
+        if isinstance(event, ev.RunEnd):
+            self.last_end, start = event, self.starts.pop(event.run, None)
+            self.last_training_end = event if start is None or start.task == "train" else self.last_training_end
+            del self.open_runs[event.run]
+        self.emit(event)
 
     def _begin(self, start: ev.RunStart) -> bool:
         if self.starts.get(start.run) == start:  # a writer repeats it when its file has been removed
@@ -51,17 +64,30 @@ class Playback(Bus):
             if target.exists() and os.path.samefile(target, self._source):
                 raise ValueError(f"{self._source} cannot be both read and written; give the sink another target")
         for earlier in list(self.starts.values()):
-            is_restart = earlier.name == start.name and (earlier.host, earlier.pid) != (start.host, start.pid)
-            if is_restart or earlier.run == start.run:
-                self.end_without_word(earlier.run, "the run was started again before it had reported an end")
+            # From step 0 it could as well be another job of a sweep, at the same time.
+            if earlier.run == start.run or (start.step and start.task == "train" and _succeeds(start, earlier)):
+                self.end_without_word(earlier.run, _STARTED_AGAIN)
+        self._taken_for_dead.pop(start.run, None)
         self.starts[start.run] = start
+        self._newest_starts[start.name] = start
         return True
+
+    def end_superseded_runs(self) -> None:
+        """End those that have said nothing since another process began a run of their name."""
+        for run, earlier in list(self.starts.items()):
+            start = self._newest_starts[earlier.name]
+            if _succeeds(start, earlier) and self.open_runs[run].time <= start.time:
+                ends = self.last_end, self.last_training_end
+                self.end_without_word(run, _STARTED_AGAIN)
+                self.last_end, self.last_training_end = ends
 
     def end_without_word(self, run: str, cause: str) -> None:
         newest = self.open_runs[run]
+        start = self.starts.get(run) or ev.RunStart(run=run, name=run)
         error = ev.ErrorInfo(type="NoRunEnd", message=cause)
         place = {"run": run, "time": newest.time, "step": newest.step, "epoch": newest.epoch}
         self.play([ev.RunEnd.model_validate({**place, "status": "unknown", "error": error})])
+        self._taken_for_dead[run] = start.model_copy(update={"step": newest.step, "time": newest.time})
 
     @contextlib.contextmanager
     def catching_up(self) -> Iterator[None]:
@@ -71,3 +97,7 @@ class Playback(Bus):
         yield
         self.flush(None)
         self._publisher.muted = set()
+
+
+def _succeeds(start: ev.RunStart, earlier: ev.RunStart) -> bool:
+    return start.name == earlier.name and (start.host, start.pid) != (earlier.host, earlier.pid)

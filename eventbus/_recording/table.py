@@ -34,7 +34,8 @@ class Table:
             row = unfinished.get(history)
             if not cells and type(event) is not ev.Step:
                 continue
-            if row is None or row["step"] != event.step:
+            # A later evaluation on its own may be of other weights, such as the best checkpoint's.
+            if row is None or row["step"] != event.step or not (attempt.trains or row.keys().isdisjoint(cells)):
                 yield from self._finished(unfinished, history)
                 row = unfinished[history] = dict(
                     zip(_PLACE, (history.label, event.step, event.epoch, event.time), strict=True)

@@ -7,6 +7,8 @@ from eventbus._recording.lines import LONGEST_LINE
 from eventbus.events import Event, Message, RunStart
 
 HEARTBEAT_SECONDS = 5.0
+SILENCE_SECONDS = 120.0
+"""After this long with no line, a writer is taken for dead."""
 _NO_TOTALS = {"totals"}
 
 

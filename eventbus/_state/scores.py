@@ -79,6 +79,10 @@ class Scores:
     def add_result(self, event: EvalEnd) -> None:
         if self.monitor is None and "loss" in event.metrics:
             self.monitor = f"{event.split}/loss"
+        if self.monitor is not None and (short := self.monitor.removeprefix(f"{event.split}_")) != self.monitor:
+            self.monitor = (
+                f"{event.split}/{short}" if short in event.metrics else self.monitor
+            )  # a framework's spelling
         metrics = {f"{event.split}/{name}": value for name, value in event.metrics.items()}
         for name, value in metrics.items():
             self.evaluated.extend(name, [event.step], [value], favoured=name == self.monitor)

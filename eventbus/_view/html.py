@@ -124,8 +124,9 @@ def error(info: ev.ErrorInfo) -> str:
     return _aside(f"<b>{text(info.type)}</b> {text(info.message, 1000)}{_folded('Traceback', info.traceback)}", RED)
 
 
-def prediction(end: ev.PredictEnd) -> str:
-    done = f"predicted {end.split}: {fmt.out_of(end.batches, end.total_batches)} batches"
+def finished_pass(end: ev.EvalEnd | ev.PredictEnd) -> str:
+    verb = "evaluated" if isinstance(end, ev.EvalEnd) else "predicted"
+    done = f"{verb} {end.split}: {fmt.out_of(end.batches, end.total_batches)} batches"
     return block(" &nbsp; ".join(map(text, [done, *phrases.pairs(list(end.metrics.items())[:12])])))
 
 

@@ -58,9 +58,12 @@ def source(event: Event, label: str) -> str:
     return f"{label} (rank {event.rank})" if event.rank else label
 
 
-def best(found: Best) -> str:
+def best(found: Best, state: RunState) -> str:
+    resumed_at = state.start.step if state.start and state.trains else 0
+    knows_the_past = not resumed_at or any(result.step <= resumed_at for result in state.results)
     epoch = "" if found.epoch is None else f", epoch {found.epoch}"
-    return f"{fmt.one_line(found.name)} {fmt.number(found.value)} at step {found.step}{epoch}"
+    since = "" if knows_the_past else f" (since the resume at {resumed_at})"
+    return f"{fmt.one_line(found.name)} {fmt.number(found.value)} at step {found.step}{epoch}{since}"
 
 
 def model(info: ModelInfo) -> str:

@@ -27,6 +27,10 @@ _MESSAGE_IS_GONE = (10008, 30046, 50083)  # deleted, too old to edit, or in an a
 _CHANNEL_IS_GONE = (10003, 10015, 50008, 50027, 160005)
 
 
+class _Overtaken(Exception):
+    """A slow request has made way for an alert or an end."""
+
+
 class Courier:
     def __init__(self, channel: Channel, wanted: Wanted, on_reactions: Callable[[RunState, list[int]], str | None]):
         """`on_reactions` is told who has asked a run to stop, and gives the answer to post, if any."""
@@ -107,6 +111,8 @@ class Courier:
     async def _attempt(self, job: Job, outbox: Outbox) -> None:
         try:
             await self._within_patience(job, self._do(job, outbox))
+        except _Overtaken:
+            pass
         except RateLimited as limit:
             self._limited_until = monotonic() + limit.seconds
         except (Unusable, discord.LoginFailure) as error:
@@ -127,9 +133,11 @@ class Courier:
                 urgent = [(other, box) for _, other, box in self._jobs() if other in _URGENT]
                 if any(box.state.end is not None for _, box in urgent):  # the exit's deadline is near
                     patience = _FIRST_TIMEOUT_SECONDS
-                if urgent and job not in _URGENT:
-                    patience = 3.0 if job is Job.OPENING else 1.0
-                if monotonic() - self._channel.asked_at > patience:
+                waited = monotonic() - self._channel.asked_at
+                # An edit can be made again at no cost, and a new message only at the risk of a duplicate.
+                if urgent and job not in _URGENT and waited > (1.0 if job is Job.LIVE else 3.0):
+                    raise _Overtaken
+                if waited > patience:
                     self._timeouts = min(self._timeouts + 1, 3)
                     raise TimeoutError(f"no answer within {patience:g} s")
         finally:
@@ -153,7 +161,7 @@ class Courier:
                 place.live_message = message if is_live else place.live_message
         except (CannotEdit, discord.HTTPException) as error:
             if is_live and place.live_message is not None and _is_message_gone(error):
-                place.live_message = None
+                outbox.abandon_live_message()
                 await self._do(job, outbox)
                 return
             self._refused(error)

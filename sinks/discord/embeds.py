@@ -84,6 +84,11 @@ def sample(event: ev.Sample, state: RunState) -> Embed:
     return embed
 
 
+def is_worth_a_ping(state: RunState) -> bool:
+    """Of an evaluation or prediction on its own, only a bad end is."""
+    return state.trains or state.status != "finished"
+
+
 def length(embed: Embed) -> int:
     """As Discord counts it against a message's limit."""
     texts = [embed["title"], embed.get("description", ""), embed["footer"]["text"]]
@@ -117,7 +122,7 @@ def _scores(state: RunState) -> list[dict[str, Any]]:
     lines = [f"{name:{width}} {fmt.number(value):>9}" for name, value in shown]
     lines += [f"and {len(pairs) - len(shown):,} more"] * (len(pairs) > len(shown))
     fields = [_field("Latest", code("\n".join(lines), 600))] if lines else []
-    return [*fields, _field("Best", escaped(phrases.best(state.best), 200))] if state.best else fields
+    return [*fields, _field("Best", escaped(phrases.best(state.best, state), 200))] if state.best else fields
 
 
 def _field(name: str, value: str) -> dict[str, Any]:

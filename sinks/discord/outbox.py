@@ -57,7 +57,8 @@ class Outbox:
         self._chart = LiveChart(_CHART_INCHES)
         self._results: dict[str, _Result] = {}
         self._shown: RunState | None = None
-        self._end_nonce = secrets.token_hex(10)
+        self._salt = secrets.token_hex(5)
+        self._alerts_told = self._live_messages = 0
         self._end_is_told = self._was_tried = False
         self._done_at = dict.fromkeys(Job, -math.inf)
 
@@ -65,6 +66,7 @@ class Outbox:
         if self._wanted.logs and state.training and (state.step != self.state.step or self._shown is None):
             self._keep("Training", ev.Log(step=state.step, metrics=dict(state.training)), counts=False)
         self.state = state
+        self._end_is_told &= state.end is not None  # a run that was taken for dead may speak again
         for event in events:
             if isinstance(event, ev.Alert):
                 self.alerts.append(event)
@@ -105,19 +107,26 @@ class Outbox:
             pings = any(alert.level in ("warning", "error") for alert in self.alerts[: len(alerts)])
             if self.dropped_alerts:
                 alerts[-1]["footer"]["text"] += f" · {self.dropped_alerts:,} more alerts were left out"
-            post, delivered = Post(alerts, notifies=True, pings=pings), lambda: self._forget_alerts(len(alerts))
-        elif job in (Job.END, Job.RESULTS):
-            post, delivered = self._results_post(with_end=job is Job.END)
-        else:
-            post, delivered = self._with_chart(Post([embeds.live(state)])), lambda: setattr(self, "_shown", state)
-        return post, delivered
+            post = Post(alerts, notifies=True, pings=pings, nonce=f"{self._salt}a{self._alerts_told}-{len(alerts)}")
+            return post, lambda: self._forget_alerts(len(alerts))
+        if job in (Job.END, Job.RESULTS):
+            return self._results_post(with_end=job is Job.END)
+        post = Post([embeds.live(state)], nonce=f"{self._salt}l{self._live_messages}")
+        # If Discord drops a second try as a duplicate, the message has older content and needs an edit.
+        shown = state if job is Job.OPENING or self.place.live_message is not None else None
+        return self._with_chart(post), lambda: setattr(self, "_shown", shown)
+
+    def abandon_live_message(self) -> None:
+        self.place.live_message = None
+        self._live_messages += 1
 
     def _results_post(self, *, with_end: bool) -> tuple[Post, Callable[[], None]]:
         state = self.state
         last = [embeds.ending(state)] if with_end else []  # results still waiting ride along with the end
         fitting = _fitting([*last, *(self._embed(*item) for item in self._results.items())])[len(last) :]
         told = list(self._results.items())[: len(fitting)]
-        post = Post([*fitting, *last], notifies=with_end, pings=with_end, nonce=self._end_nonce if with_end else None)
+        is_news = with_end and embeds.is_worth_a_ping(state)
+        post = Post([*fitting, *last], notifies=is_news, pings=is_news, nonce=f"{self._salt}end" if with_end else None)
         if with_end and state.end is not None and (error := state.end.error) is not None and error.traceback:
             post.files["traceback.txt"] = error.traceback[-_LONGEST_TRACEBACK:].encode()
 
@@ -140,6 +149,7 @@ class Outbox:
 
     def _forget_alerts(self, count: int) -> None:
         del self.alerts[:count]
+        self._alerts_told += count
         self.dropped_alerts = 0
 
     def mark_done(self, job: Job, now: float) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from time import monotonic
@@ -14,6 +15,7 @@ from eventbus._builtin import OPTIONS, BuiltinSink
 from eventbus._optional import require
 from eventbus._state.snapshot import RunState
 from eventbus._warn import warn
+from eventbus.sinks.discord.embeds import is_worth_a_ping
 from eventbus.sinks.discord.settings import find_destination, parse_mentions
 
 
@@ -63,18 +65,23 @@ class DiscordSink(BuiltinSink):
         if self.stop_users and not is_bot:
             warn("remote stop is off: it needs a bot, since a webhook cannot see who reacted")
         self.min_interval = min(2.0, self.edit_seconds / 2)
+        self._ends: deque[ev.RunEnd] = deque(maxlen=100)
         self._unsettled: dict[str, threading.Event] = {}
         wanted = Wanted(self.results, self.logs, self.samples, is_bot and bool(self.stop_users), self.edit_seconds)
         mentioned = parse_mentions(str(self.mention or os.environ.get("DISCORD_MENTION", "")))
         self._courier = Courier(Channel(self._destination, *mentioned), wanted, self._answer_reactions)
 
     def write(self, events: Sequence[ev.Event], state: RunState) -> None:
+        if state.end is not None and state.end in self._ends:  # events that follow a run's end
+            return
         settled = self._courier.add(events, state)
         self._unsettled = {run: each for run, each in self._unsettled.items() if not each.is_set()}
         if state.end is not None:
             # Long enough for a healthy server. On a shared bus, the courier carries on afterwards.
-            self._unsettled[state.run] = settled
             settled.wait(self._link.close_seconds * 0.2)
+            self._ends.append(state.end)
+            if is_worth_a_ping(state):
+                self._unsettled[state.run] = settled
 
     def close(self) -> None:
         deadline = monotonic() + self._link.close_seconds * 0.65  # with the wait in `write`, inside the bus's own

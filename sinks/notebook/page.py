@@ -33,7 +33,7 @@ def render(state: RunState, chart: bytes | None, notes: Sequence[Note]) -> dict[
     parts.append(html.block(html.image(chart, "curves of the run", _WIDTH)) if chart else "")
     parts.append(html.results(state, _LIVE_ROWS if state.end is None else _FINAL_ROWS))
     parts.append(html.sample(state.sample) if state.sample else "")
-    parts += [html.notice(note) if isinstance(note, ev.Message) else html.prediction(note) for note in notes]
+    parts += [html.notice(note) if isinstance(note, ev.Message) else html.finished_pass(note) for note in notes]
     parts.append(html.system(state))
     markup = f'<div class="eventbus" style="font-size:13px;line-height:1.5">{"".join(parts)}</div>'
     results = phrases.pairs(phrases.by_importance(state.evaluated, state)[:8])

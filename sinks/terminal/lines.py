@@ -27,6 +27,8 @@ def header(start: ev.RunStart, width: int) -> list[Text]:
     where = f" on {fmt.one_line(start.host)}" if start.host else ""
     ranks = f", {start.world_size} processes" if start.world_size > 1 else ""
     lines = [Text.assemble((fmt.one_line(start.name), "bold cyan"), f" {verb} {_date(start.time)}{where}{ranks}")]
+    if start.task != "train":  # these come many times in a row, from one trainer
+        return lines
     if start.model is not None:
         name = f"{fmt.one_line(start.model.name)}: " if start.model.name else ""
         lines.append(_labelled("model", name + phrases.model(start.model)))
@@ -57,7 +59,10 @@ def sample(event: ev.Sample) -> list[Text]:
     given, output = (Text(fmt.one_line(fmt.clip(text, words.LONGEST_TEXT))) for text in (event.input, event.output))
     if event.expected is not None:
         output = Text(" ").join(map(_word, words.compare(event.output, event.expected)))
-    return [_labelled("input", given), _labelled("output", output)]
+    lines = [_labelled("input", given), _labelled("output", output)]
+    if event.expected is not None and event.expected.split() != event.output.split():
+        lines.append(_labelled("expected", fmt.one_line(fmt.clip(event.expected, words.LONGEST_TEXT))))
+    return lines
 
 
 def _word(word: words.Word) -> Text:
@@ -76,11 +81,13 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
         last = state.training.get(name, curve[-1].mean)
         spark = _sparkline(curve, max(8, min(40, width - 40)), unicode)
         lines.append(_labelled(fmt.one_line(name), f"{fmt.number(first)} {spark} {fmt.number(last)}"))
-    if state.best is not None:
-        lines.append(_labelled("best", phrases.best(state.best)))
+    if state.best is not None and state.trains:
+        lines.append(_labelled("best", phrases.best(state.best, state)))
     elif state.start and state.start.monitor and state.results and state.start.monitor not in state.latest:
         lines.append(_labelled("best", f"unknown, as {fmt.one_line(state.start.monitor)} was never logged", "yellow"))
     lines += _wrapped("last", phrases.pairs(phrases.by_importance(state.latest, state)[:24]), width)
+    troubles = [f"{alert.rule} at step {alert.step}" for alert in state.alerts if alert.level in ("warning", "error")]
+    lines += _wrapped("alerts", [fmt.clip(fmt.one_line(each), 60) for each in troubles], width)
     lines += _wrapped("system", phrases.system(end.system), width)
     lines += [_labelled("lost", f"{count:,} events by {sink}") for sink, count in state.lost.items()]
     if end.error is not None:

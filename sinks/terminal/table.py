@@ -30,6 +30,7 @@ class ResultsTable:
         best = state.best
         is_best = (
             isinstance(event, EvalEnd)
+            and state.trains
             and best is not None
             and best.step == event.step
             and any(f"{event.split}/{name}" == best.name and value == best.value for name, value in metrics.items())
