@@ -157,7 +157,8 @@ class Run:
 
         With a `weight`, the metrics join those means as a last micro-batch instead.
         """
-        values = self._reporter.read(named if metrics is None else merged(metrics, named))
+        read = self._reporter.read
+        values = read.in_place(named) if metrics is None else read(merged(metrics, named))
         if weight is not None:
             self._added.add(values, weight_of(weight, self._reporter))
             values = {}

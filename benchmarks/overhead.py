@@ -45,7 +45,7 @@ def measured(loop: Callable[[str], None]) -> Cost:
 
 def main() -> bool:
     costs = side_by_side(
-        {"by hand": partial(measured, by_hand), "eventbus": partial(measured, with_eventbus)}, rounds=3
+        {"by hand": partial(measured, by_hand), "eventbus": partial(measured, with_eventbus)}, rounds=7
     )
     for name, cost in costs.items():
         thread, process = (seconds / STEPS * 1e6 for seconds in cost[:2])

@@ -86,6 +86,7 @@ class Reporter:
         self.stop_requested = False
         self.is_open = True
         self.stop_was_heeded = self.total_is_guessed = False
+        self._step_fields: dict[str, Any] = {"run": self.id, "rank": self.rank, "time": 0, "step": 0, "metrics": None}
         self._told_totals = self.totals
         self._held_matrices: list[dict[str, Any]] = []
         self._in_epoch = False
@@ -167,14 +168,8 @@ class Reporter:
         if self._left_epoch_at is not None:
             self.end_epoch()
         self.step += 1
-        fields = {
-            "run": self.id,
-            "time": self.clock(),
-            "step": self.step,
-            "epoch": self.epoch,
-            "rank": self.rank,
-            "metrics": metrics,
-        }
+        fields = self._step_fields.copy()
+        fields["time"], fields["step"], fields["metrics"] = self.clock(), self.step, metrics
         if self.totals is not self._told_totals:
             fields["totals"] = self._told_totals = self.totals
         self._put((ev.Step, fields))
@@ -198,6 +193,7 @@ class Reporter:
     def start_epoch(self, number: int) -> None:
         self.end_epoch()
         self.epoch, self._in_epoch, self._told_totals = number, True, self.totals
+        self._step_fields["epoch"] = number
         self.emit(ev.EpochStart, totals=self.totals)
 
     def leave_epoch(self) -> None:

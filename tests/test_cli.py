@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import math
 import os
@@ -175,3 +176,10 @@ def test_help_and_version(flag, shown):
     result = subprocess.run([sys.executable, "-m", "eventbus", flag], capture_output=True, text=True, check=True)
 
     assert shown in result.stdout
+
+
+def test_long_work_shows_progress_as_plain_lines_in_a_log(monkeypatch, capfd):
+    monkeypatch.setattr("eventbus._cli.files.monotonic", itertools.count(step=20).__next__)
+
+    assert cli(f"export {FORMAT_1} -o out.csv") == 0
+    assert re.findall(r"exporting +(\d+)%\|[^\r]*?\n", capfd.readouterr().err) == ["50", "100"]

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from eventbus._capture import devices
-from eventbus._capture.deferred import Deferred, Value, marked
+from eventbus._capture.deferred import Deferred, LateMetrics, Value, marked
 from eventbus._capture.devices import Unreadable
 from eventbus._warn import WarnOnce, describe
 
@@ -27,6 +27,20 @@ class MetricReader:
         values: dict[str, Value] = {}
         self._read_into(values, metrics, "", 0)
         return marked(values)
+
+    def in_place(self, named: dict[str, Any]) -> dict[str, Value]:
+        """The same for a call's own keywords. This is the hot path, so all but known scalars take the long way."""
+        is_late = False
+        try:
+            for name, value in named.items():
+                if type(value) is not float:
+                    if "_img_" in name:
+                        return self(named)
+                    value = named[name] = _readers[type(value)](value)
+                    is_late = is_late or type(value) is not float
+        except Exception:
+            return self(named)
+        return LateMetrics(named) if is_late else named
 
     def _read_into(self, values: dict[str, Value], metrics: Mapping[Any, Any], prefix: str, depth: int) -> None:
         for key, value in metrics.items():

@@ -7,8 +7,13 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from time import monotonic
+
+from tqdm.std import tqdm
 
 from eventbus._view.screen import Screen
+
+_LAYOUT = "{desc} {percentage:3.0f}%|{bar:30}| [{elapsed}<{remaining}]"
 
 
 @contextlib.contextmanager
@@ -16,15 +21,24 @@ def progress(
     label: str, paths: Sequence[Path], *, passes: int = 1, shown: bool = True
 ) -> Iterator[Callable[[int], object]]:
     """A bar over the files' bytes, which appears only if the work takes a while."""
-    from tqdm import tqdm
+    total, done = passes * sum(path.stat().st_size for path in paths) or 1, 0
+    screen = Screen(sys.stderr if shown else None)
+    start = monotonic()
+    due, width = start + 2, 0
 
-    total = passes * sum(path.stat().st_size for path in paths)
-    interval = 0.2 if Screen(sys.stderr).is_terminal else 15.0
-    layout = "{desc} {percentage:3.0f}%|{bar:30}| [{elapsed}<{remaining}]"
-    with tqdm(
-        desc=label, total=total, delay=2, mininterval=interval, bar_format=layout, leave=False, disable=not shown
-    ) as bar:
-        yield lambda count: bar.update(min(count, total - bar.n))
+    def advance(count: int) -> None:
+        nonlocal done, due, width
+        done = min(done + count, total)
+        if (now := monotonic()) >= due:
+            line = tqdm.format_meter(done, total, now - start, prefix=label, ascii=True, bar_format=_LAYOUT)
+            due, width = now + (0.2 if screen.is_terminal else 15), max(width, len(line))
+            screen.write(f"\r{line:{width}}" if screen.is_terminal else f"{line}\n")
+
+    try:
+        yield advance
+    finally:
+        if width and screen.is_terminal:
+            screen.write(f"\r{'':{width}}\r")
 
 
 @contextlib.contextmanager

@@ -2,6 +2,8 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
+from functools import cache
 from time import monotonic
 from typing import Any
 
@@ -10,9 +12,16 @@ from eventbus._delivery.inbox import Barrier, Draft, Inbox, Item
 from eventbus._delivery.publisher import Publisher
 from eventbus._delivery.threads import start_thread
 from eventbus._warn import WarnOnce, describe
-from eventbus.events import Event
+from eventbus.events import Event, Step
 
 _MOST_WAITING_FOR_DEVICE = 100_000
+
+
+@cache
+def _step_validator() -> Callable[[dict[str, Any]], Event | None]:
+    """Steps are most of the work, and this spares each the detour through `__init__`."""
+    Step.model_rebuild()
+    return Step.__pydantic_validator__.validate_python
 
 
 class Dispatcher:
@@ -40,12 +49,16 @@ class Dispatcher:
 
     def _dispatch(self) -> None:
         waiting, publish = self._waiting, self._publisher.add
+        build_step = _step_validator()
         while waiting:
             item = waiting.popleft()
             try:
                 if type(item) is tuple:
                     build, fields = item
-                    event = build(**fields) if type(fields.get("metrics")) is dict else self._build_late(item)
+                    if build is Step and type(fields["metrics"]) is dict:
+                        event = build_step(fields)
+                    else:
+                        event = self._build_late(item)
                     if event is None:
                         waiting.appendleft(item)
                         return

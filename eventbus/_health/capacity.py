@@ -9,6 +9,7 @@ from eventbus.events import Event, SystemStats
 
 
 class _Capacity(Rule):
+    only = SystemStats
     _is_open = False
 
     def observe(self, events: Sequence[Event]) -> Iterator[Finding]:

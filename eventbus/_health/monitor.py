@@ -60,11 +60,13 @@ class Monitor:
         self._newest = events[-1] if events else self._newest
         added = [self._event(kind, fields) for kind, fields in (self._arrived.popleft() for _ in tuple(self._arrived))]
         seen = [*events, *added] if added else events
+        kinds = {None, *map(type, seen)}
         for name, rule in self._rules.items():
-            added += self._alerts((name, finding) for finding in rule.observe(seen))
+            if rule.only in kinds:
+                added += self._alerts((name, finding) for finding in rule.observe(seen))
         if self._checks is not None:
             added += self._alerts(self._checks.ask(state()))
-        if self._sampler is not None and len(self._sampler.folders) < _MOST_FOLDERS:
+        if ev.Checkpoint in kinds and self._sampler is not None and len(self._sampler.folders) < _MOST_FOLDERS:
             self._sampler.folders.update(Path(e.path).absolute().parent for e in events if type(e) is ev.Checkpoint)
         if self._relay is not None:
             self._relay.send([*events, *added])

@@ -20,6 +20,8 @@ class Rule:
     """Finds each incident once. It runs on the dispatcher's thread, so it must be quick."""
 
     name: ClassVar[str]
+    only: ClassVar[type[Event] | None] = None
+    """A rare kind of event, if the rule needs no batch that lacks it."""
 
     class Options(BaseModel):
         model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
