@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from eventbus._capture.deferred import Value
-from eventbus._reporter import Reporter
+from eventbus._run.reporter import Reporter
 
 
 def merged(metrics: Mapping[str, Any] | None, named: dict[str, Any]) -> Mapping[str, Any]:

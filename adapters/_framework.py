@@ -12,7 +12,8 @@ from eventbus._bus import Bus
 from eventbus._capture.deferred import Value, marked
 from eventbus._health.options import Alerts
 from eventbus._registry import Sinks, make_sinks
-from eventbus._reporter import Reporter, RunOptions, Task
+from eventbus._run.options import RunOptions
+from eventbus._run.reporter import Reporter, Task
 from eventbus._warn import WarnOnce, describe
 from eventbus.adapters._passes import Progress
 from eventbus.adapters._samples import ExamplePicker, Sampler, is_sharded, run_sampler
@@ -118,7 +119,7 @@ class FrameworkCallback:
         self._run = Run(reporter)
         if task == "train" and self._stop_is_pending:
             self._stop_is_pending = False
-            reporter.request_stop()
+            reporter.stop.request()
         return reporter
 
     def _end(self, status: ev.Status | None = None, error: BaseException | None = None) -> None:

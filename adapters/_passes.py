@@ -9,7 +9,7 @@ from eventbus._capture.compiler import never_compiled
 from eventbus._capture.deferred import Value, read
 from eventbus._capture.means import Means
 from eventbus._cluster.collectives import over_all_ranks, require_group
-from eventbus._reporter import Reporter, Task
+from eventbus._run.reporter import Reporter, Task
 from eventbus.adapters._arguments import count_argument, length_of, merged, weight_of
 
 _T = TypeVar("_T")

@@ -15,7 +15,8 @@ from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
 from eventbus._capture.values import reason_for
 from eventbus._health.options import Alerts
 from eventbus._registry import Sinks
-from eventbus._reporter import Reporter, RunOptions
+from eventbus._run.options import RunOptions
+from eventbus._run.reporter import Reporter
 from eventbus.adapters._arguments import count_argument, length_of, merged, weight_of
 from eventbus.adapters._passes import Evaluation, Prediction
 
@@ -236,11 +237,11 @@ class Run:
 
     def request_stop(self) -> None:
         """Ask the loop to stop, from any thread. The loop finds out by reading `should_stop`."""
-        self._reporter.request_stop()
+        self._reporter.stop.request()
 
     @property
     def should_stop(self) -> bool:
-        return self._reporter.should_stop()
+        return self._reporter.stop.heed()
 
     def finish(self, status: ev.Status | None = None, error: BaseException | None = None) -> None:
         """End the run and wait, up to the bus's deadline, for the sinks. Later calls do nothing.

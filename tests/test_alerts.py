@@ -124,6 +124,9 @@ def test_compiling_evaluating_saving_and_slow_steps_are_no_stall(bus, recorder, 
     with eventbus.track(bus=bus) as run:
         steps(run, clock, 5, seconds=120)
         wait(300)
+    with eventbus.track(bus=bus, total_steps=5) as run:
+        steps(run, clock, 5)
+        wait(200)
 
     assert alerts(recorder) == []
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from eventbus import events as ev
 from eventbus._capture.means import Sum
-from eventbus._reporter import Task
+from eventbus._run.reporter import Task
 from eventbus.adapters._framework import guarded, intercept
 from eventbus.adapters.huggingface._hooks import Hooks
 from eventbus.adapters.huggingface._text import check_text_model

@@ -9,7 +9,8 @@ from transformers import TrainerCallback
 
 from eventbus import events as ev
 from eventbus._capture.deferred import Value
-from eventbus._reporter import Reporter, Task, script_name
+from eventbus._run.options import script_name
+from eventbus._run.reporter import Reporter, Task
 from eventbus.adapters._arguments import length_of
 from eventbus.adapters._framework import FrameworkCallback, guarded, without_prefixes
 from eventbus.adapters._passes import Progress
@@ -103,7 +104,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
         self._per_step_names.update(metrics)
         reporter.advance(reporter.read(metrics))
         reporter.work.begin_wait()
-        if reporter.should_stop():
+        if reporter.stop.heed():
             control.should_training_stop = True
             # The epoch strategy saves by itself when the epoch is cut short.
             control.should_save = control.should_save or args.save_strategy not in ("no", "epoch")

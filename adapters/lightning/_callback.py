@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from eventbus import events as ev
 from eventbus._optional import is_installed
-from eventbus._reporter import Reporter, Task
+from eventbus._run.reporter import Reporter, Task
 from eventbus.adapters._framework import FrameworkCallback, guarded, intercept
 from eventbus.adapters.lightning._passes import Passes
 from eventbus.adapters.lightning._trainer import config_of, criterion_of, steps_per_epoch, total_steps
@@ -112,7 +112,7 @@ class EventBusCallback(FrameworkCallback, Callback):
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self._training is not None and self._reporter is not None and self._training.end_batch(trainer, outputs):
             self._steps_at = (self._training.global_step, self._reporter.step)
-            if self._reporter.should_stop():
+            if self._reporter.stop.heed():
                 self._stop(trainer)
 
     def _stop(self, trainer: Any) -> None:
@@ -133,7 +133,7 @@ class EventBusCallback(FrameworkCallback, Callback):
             return
         self._training.end_epoch(trainer)
         folder = getattr(trainer.checkpoint_callback, "dirpath", None)
-        if self._reporter.stop_was_heeded and folder and self._step_saved != self._reporter.step:
+        if self._reporter.stop.was_heeded and folder and self._step_saved != self._reporter.step:
             trainer.save_checkpoint(os.path.join(folder, f"stopped-step={trainer.global_step}.ckpt"))
         if trainer.should_stop:
             self._reporter.note_early_stop()

@@ -4,7 +4,7 @@ from typing import Any
 
 from eventbus._capture.deferred import Value
 from eventbus._capture.means import Means
-from eventbus._reporter import Reporter, Task
+from eventbus._run.reporter import Reporter, Task
 from eventbus.adapters._framework import without_prefixes
 from eventbus.adapters._passes import Progress
 from eventbus.adapters.lightning._logged import Logged

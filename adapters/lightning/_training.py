@@ -5,7 +5,7 @@ from typing import Any
 
 from eventbus._capture.deferred import Value, marked
 from eventbus._capture.means import Means
-from eventbus._reporter import Reporter
+from eventbus._run.reporter import Reporter
 from eventbus.adapters._framework import without_prefixes
 from eventbus.adapters.lightning._logged import Logged
 from eventbus.adapters.lightning._trainer import finite, steps_per_epoch, total_steps

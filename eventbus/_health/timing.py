@@ -35,6 +35,7 @@ class Stall(Rule):
         self._gaps: deque[float] = deque(maxlen=25)
         self._batch_gaps: deque[float] = deque(maxlen=25)
         self._chores: dict[type[ev.Event], float] = {}
+        self._total: int | None = None
         self._is_open = False
 
     def observe(self, events: Sequence[ev.Event]) -> Iterator[Finding]:
@@ -49,6 +50,10 @@ class Stall(Rule):
                 self._batch_gaps.append(gap)
             elif self._gaps:  # saving, or scoring a whole set, will take about as long next time
                 self._chores[kind] = max(self._chores.get(kind, 0.0) / 4, gap)
+            if type(event) is ev.RunStart:
+                self._total = event.total_steps
+            elif type(event) is ev.Step and event.totals is not None:
+                self._total = event.totals.steps
             self._last = event
             if self._is_open:
                 self._is_open = False
@@ -68,7 +73,9 @@ class Stall(Rule):
             return 0.0
         chore = max(self._chores.values(), default=0.0)
         limit = max(self._options.seconds, self._options.factor * self._usual_gap(), 2 * chore)
-        return (now - self._last.time) / (limit * (5 if type(self._last) in _PASS_STARTS else 1))
+        # A pass's first batch may compile, and after the last step come saving and uploading.
+        is_unusual = type(self._last) in _PASS_STARTS or self._last.step == self._total
+        return (now - self._last.time) / (limit * (5 if is_unusual else 1))
 
     def check(self, now: float, about_ranks: str) -> Iterator[Finding]:
         if self._is_open or self._last is None or self.overdue(now) < 1 or self._is_between_cells():

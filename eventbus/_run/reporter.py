@@ -1,16 +1,10 @@
-"""The sending side of one run, which every adapter drives."""
+"""Stamps a run's position on its events."""
 
-import contextlib
-import dataclasses
 import os
-import re
 import socket
-import sys
 import threading
-import traceback
 import uuid
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal, get_args
 
 from eventbus import _exits
@@ -20,43 +14,16 @@ from eventbus._capture.deferred import Value
 from eventbus._capture.model import describe_model
 from eventbus._capture.pictures import build_matrix, capture_matrix
 from eventbus._capture.values import MetricReader, reason_for
-from eventbus._cluster.collectives import on_any_rank
 from eventbus._health.monitor import Monitor
-from eventbus._health.options import Alerts, rule_options
+from eventbus._health.options import rule_options
 from eventbus._health.work import Work
 from eventbus._rank import find_place
-from eventbus._registry import Sinks
-from eventbus._warn import WarnOnce, describe
+from eventbus._run.ending import Circumstances, describe_error, status_after
+from eventbus._run.options import RunOptions, script_name
+from eventbus._run.stop import Stop
+from eventbus._warn import WarnOnce
 
 Task = Literal["train", "evaluate", "predict"]
-_SYSTEM_SECONDS = 10.0
-_HIGHER_IS_BETTER = re.compile(r"(^|[_/])(acc|accuracy|f1|auc|auroc|bleu|precision|recall)$", re.IGNORECASE)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    """What the user chooses, whichever adapter they use."""
-
-    name: str | None = None
-    sinks: Sinks = None
-    bus: Bus | None = None
-    monitor: str | None = None
-    mode: Literal["min", "max"] = "min"
-    rank: int | None = None
-    alerts: Alerts = True
-    system: bool | float = True
-    sync_stop: bool = False
-
-    def __post_init__(self) -> None:
-        if self.bus is not None and self.sinks is not None:
-            raise ValueError("pass sinks or bus, not both: a bus already has its sinks")
-        if self.bus is not None and not isinstance(self.bus, Bus):
-            raise TypeError(f"bus must be an eventbus.Bus, not {type(self.bus).__name__}")
-        if self.mode not in ("min", "max"):
-            raise ValueError(f"mode must be 'min' or 'max', not {self.mode!r}")
-        if not isinstance(self.system, int | float) or not (self.system is False or 0 < self.system < 1e6):
-            raise ValueError(f"system must be True, False or the seconds between samples, not {self.system!r}")
-        rule_options(self.alerts)
 
 
 class Reporter:
@@ -83,16 +50,15 @@ class Reporter:
         self.totals = ev.Totals(steps=total_steps)
         self.read = MetricReader(self.hold_matrix)
         self.warn = WarnOnce()
-        self.stop_requested = False
+        self.stop = Stop(self.world_size, sync=options.sync_stop)
         self.is_open = True
-        self.stop_was_heeded = self.total_is_guessed = False
+        self.total_is_guessed = False
         self._step_fields: dict[str, Any] = {"run": self.id, "rank": self.rank, "time": 0, "step": 0, "metrics": None}
         self._told_totals = self.totals
         self._held_matrices: list[dict[str, Any]] = []
         self._in_epoch = False
         self._left_epoch_at: float | None = None
-        self._stopped_early = self._stop_is_agreed = False
-        self._votes_on_stop = options.sync_stop and self.world_size > 1
+        self._stopped_early = False
         self._sigterm_seen = False
         self._ending = threading.Lock()
         self._earlier_error = _exits.uncaught_error()
@@ -112,7 +78,7 @@ class Reporter:
             pid=os.getpid(),
             world_size=self.world_size,
         )
-        if options.mode == "min" and _HIGHER_IS_BETTER.search(options.monitor or ""):
+        if options.has_doubtful_mode:
             self.warn("mode", f'the lowest {options.monitor} will count as the best; pass mode="max" for the highest')
         self._owns_bus = options.bus is None
         self.bus = Bus(options.sinks, rank=self.rank) if options.bus is None else options.bus
@@ -127,12 +93,12 @@ class Reporter:
         else:
             self.bus._publisher.unshown_runs.add(self.id)
         if self.bus._inbox.is_open:
-            monitor = Monitor(start, rule_options(options.alerts), self.clock, self.request_stop)
+            monitor = Monitor(start, rule_options(options.alerts), self.clock, self.stop.request)
             if options.system:
-                seconds = _SYSTEM_SECONDS if options.system is True else options.system
-                monitor.sample_system(seconds, self.work, self.bus._files_for(start.name) if self.rank == 0 else set())
+                files = self.bus._files_for(start.name) if self.rank == 0 else set()
+                monitor.sample_system(options.system_seconds, self.work, files)
             self.bus._publisher.monitors[self.id] = monitor
-        self.bus._stoppers[self.id] = self.request_stop
+        self.bus._stoppers[self.id] = self.stop.request
         self.bus.emit(start)
         _exits.watch(self)
 
@@ -175,15 +141,8 @@ class Reporter:
         self._put((ev.Step, fields))
         if self._held_matrices:
             self.emit_matrices()
-        if self._votes_on_stop:
-            self._vote_on_stop()
-
-    def _vote_on_stop(self) -> None:
-        try:
-            self._stop_is_agreed = on_any_rank(self.stop_requested)
-        except RuntimeError as error:  # if a rank has died, the trainer's own collective will say so
-            self._votes_on_stop = False
-            self.warn("vote", f"the ranks can no longer agree on a stop: {describe(error)}")
+        if self.stop.needs_votes:
+            self.stop.vote()
 
     def revise_totals(self, **changes: int | None) -> None:
         """The next step or epoch start tells the sinks."""
@@ -205,19 +164,6 @@ class Reporter:
         if self._in_epoch and self.is_open:
             self._in_epoch = False
             self.emit(ev.EpochEnd, time=time)
-
-    def request_stop(self) -> str | None:
-        """Gives the reason if the request cannot be heeded."""
-        self.stop_requested = True
-        # One rank that stopped alone would leave the others waiting in a collective.
-        if self.world_size > 1 and not self._votes_on_stop:
-            self.warn("stop", "a stop was requested, but several processes can stop only with sync_stop=True")
-            return "It cannot: several processes can stop only with sync_stop=True."
-        return None
-
-    def should_stop(self) -> bool:
-        self.stop_was_heeded = self._stop_is_agreed if self.world_size > 1 else self.stop_requested
-        return self.stop_was_heeded
 
     def note_early_stop(self) -> None:
         self._stopped_early = True
@@ -242,7 +188,7 @@ class Reporter:
         if status in ("finished", "stopped"):
             self.end_epoch()
         self._left_epoch_at = None
-        self.emit(ev.RunEnd, status=status, error=_describe_error(error))
+        self.emit(ev.RunEnd, status=status, error=describe_error(error))
         self.bus._stoppers.pop(self.id, None)
         self.is_open, self._put = False, self._ignore_after_end
         return True
@@ -255,18 +201,9 @@ class Reporter:
             self.bus.flush(self.bus._close_seconds)
 
     def _status_after(self, error: BaseException | None) -> ev.Status:
-        if isinstance(error, KeyboardInterrupt):
-            return "interrupted"
-        if error is not None and not isinstance(error, SystemExit | GeneratorExit):
-            return "failed"
-        complete = self.totals.steps is not None and self.step >= self.totals.steps
-        if self._sigterm_seen and (error is not None or not complete or self.total_is_guessed):
-            return "interrupted"
-        if isinstance(error, SystemExit) and not _is_clean_exit(error):
-            return "failed"
-        left_early = error is not None and self.totals.steps is not None and not complete
-        stop_heeded = self.stop_was_heeded or (self.stop_requested and self.world_size == 1 and not complete)
-        return "stopped" if left_early or stop_heeded or self._stopped_early else "finished"
+        complete = None if self.totals.steps is None else self.step >= self.totals.steps
+        was_stopped = self._stopped_early or self.stop.was_heeded or (self.stop.is_due and not complete)
+        return status_after(error, Circumstances(complete, self.total_is_guessed, self._sigterm_seen, was_stopped))
 
     def _ignore_after_end(self, item: object) -> None:
         if not self.bus._forked:
@@ -285,26 +222,3 @@ class Reporter:
 
     def abandon(self) -> None:
         self.is_open = False
-
-
-def _is_clean_exit(error: BaseException) -> bool:
-    return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and error.code in (None, 0))
-
-
-def _describe_error(error: BaseException | None) -> ev.ErrorInfo | None:
-    if error is None or _is_clean_exit(error):
-        return None
-    message = "<unprintable>"
-    with contextlib.suppress(Exception):
-        message = str(error)
-    return ev.ErrorInfo(
-        type=type(error).__name__, message=message, traceback="".join(traceback.format_exception(error))
-    )
-
-
-def script_name() -> str:
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    if script is None or "ipykernel" in sys.modules:
-        return "run"
-    path = Path(os.path.abspath(script))
-    return path.parent.name if path.stem == "__main__" else path.stem

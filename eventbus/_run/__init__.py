@@ -1,0 +1,1 @@
+"""The sending side of one run, which every adapter drives."""
