@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -7,13 +8,13 @@ import eventbus
 
 
 def test_the_demo_learns_and_leaves_both_files():
-    written = run_in_terminal([sys.executable, "-m", "eventbus", "demo", "--epochs", "3"])
+    written = run_in_terminal([sys.executable, "-m", "eventbus", "demo"])
 
     events = list(eventbus.read_events("runs/digits.jsonl"))
-    assert "Epoch 2/3" in written
+    assert re.search(r"Epoch \d+/12", written)
     assert events[-1].status == "finished"
     assert of_kind(events, "predict_end")[0].metrics["accuracy"] > 0.9
-    assert len(board_scalars("runs/digits")["train/loss"]) == events[-1].step == 450
+    assert len(board_scalars("runs/digits")["train/loss"]) == events[-1].step == 1800
 
 
 def test_a_mistaken_sink_is_one_line_and_no_traceback():

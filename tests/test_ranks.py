@@ -92,7 +92,7 @@ def test_a_stall_names_the_rank_that_fell_behind_and_its_crash_outlives_the_kill
             raise OSError("planted")
 
         dist.init_process_group("gloo")
-        run = eventbus.track(sinks="jsonl:run.jsonl", alerts={"stall": {"seconds": 3}})
+        run = eventbus.track(sinks="jsonl:run.jsonl", alerts={"stall": {"seconds": 5}})
         for step in range(20):
             if step == 10 and dist.get_rank() == 1:
                 open("run.jsonl", "a").close()

@@ -38,7 +38,8 @@ class Nvml:
         self._is_absent = not is_installed("pynvml")
 
     def figures(self) -> dict[str, float]:
-        if self._library is None and not self._is_absent:
+        has_driver = sys.platform != "linux" or os.path.exists("/dev/nvidiactl") or torch_device() is not None
+        if self._library is None and has_driver and not self._is_absent:
             library = import_module("pynvml")
             try:
                 library.nvmlInit()

@@ -37,9 +37,9 @@ def read_chunks(
     with open(path, "rb") as file:
         lines = Lines()
         for chunk in lines.chunks(file):
-            yield decoder.decode(chunk)
             if on_progress is not None:
                 on_progress(sum(map(len, chunk)) + len(chunk))
+            yield decoder.decode(chunk)
         yield decoder.decode(lines.rest())
     decoder.check_recognised()
 

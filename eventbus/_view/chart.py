@@ -64,7 +64,7 @@ class LiveChart:
             curves = next((curves_of(state, name) for name in metric_names(state)), [])
             if curves != self._drawn and any(len(curve.buckets) > 1 for curve in curves):
                 self._png, self._drawn = draw(curves, self._inches), curves
-                self._due = state.elapsed + min(max(3.0, state.elapsed), 30.0)
+                self._due = state.elapsed + min(max(3.0, 2 * state.elapsed), 30.0)
         return self._png
 
 

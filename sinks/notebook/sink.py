@@ -59,7 +59,7 @@ class NotebookSink(BuiltinSink):
         output = self._outputs[state.run] if state.end is None else self._outputs.pop(state.run)
         output.notes.extend(each for each in events if isinstance(each, page.Note) and _is_shown(each))
         output.update(state)
-        self.min_interval = max(self.refresh_seconds, min(state.elapsed / 15, _LONGEST_REFRESH_SECONDS))
+        self.min_interval = max(self.refresh_seconds, min(state.elapsed / 8, _LONGEST_REFRESH_SECONDS))
 
 
 def _is_shown(note: page.Note) -> bool:
