@@ -102,6 +102,7 @@ def test_users_text_stays_text(capsys):
         run.evaluated(name, {name: 1})
         run.alert(name, rule=name)
         run.sample(name, name, name)
+        bus.flush()  # or the bar may never be drawn
 
     out, err = capsys.readouterr()
     for text in (out, err):
