@@ -55,8 +55,8 @@ class Dispatcher:
             try:
                 if type(item) is tuple:
                     build, fields = item
-                    if build is Step and type(fields["metrics"]) is dict:
-                        event = build_step(fields)
+                    if type(fields.get("metrics")) is dict:
+                        event = build_step(fields) if build is Step else build(**fields)
                     else:
                         event = self._build_late(item)
                     if event is None:

@@ -104,10 +104,9 @@ class Worker:
                 self._changed.wait(None if delay is None else min(delay, 3600))
             batch = self._backlog.take()
             self._taken += 1
-            self.busy_since = monotonic()
+            self._last_write = self.busy_since = monotonic()
             # What has gathered in one interval is written in one go, in as many calls as it takes.
             self._burst = self._burst - 1 if self._burst else len(self._backlog.batches)
-            self._last_write = self.busy_since
             self.in_flight = len(batch.events)
             self._changed.notify_all()
             return batch
