@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
-from eventbus._bus import Bus
-from eventbus._health.options import Alerts
-from eventbus._registry import Sinks
+from eventbus._delivery.bus import Bus
+from eventbus._delivery.registry import Sinks
+from eventbus._monitor.options import Alerts
 
 if TYPE_CHECKING:
     from eventbus.adapters._framework import FrameworkCallback

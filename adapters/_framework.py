@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from eventbus import events as ev
-from eventbus._builtin import BuiltinSink
-from eventbus._bus import Bus
 from eventbus._capture.deferred import Value, marked
-from eventbus._health.options import Alerts
-from eventbus._registry import Sinks, make_sinks
+from eventbus._delivery.builtin import BuiltinSink
+from eventbus._delivery.bus import Bus
+from eventbus._delivery.registry import Sinks, make_sinks
+from eventbus._monitor.options import Alerts
 from eventbus._run.options import RunOptions
 from eventbus._run.reporter import Reporter, Task
-from eventbus._warn import WarnOnce, describe
+from eventbus._support.warn import WarnOnce, describe
 from eventbus.adapters._passes import Progress
 from eventbus.adapters._samples import ExamplePicker, Sampler, is_sharded, run_sampler
 from eventbus.adapters.loop import Run

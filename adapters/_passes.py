@@ -8,7 +8,7 @@ from eventbus import events as ev
 from eventbus._capture.compiler import never_compiled
 from eventbus._capture.deferred import Value, read
 from eventbus._capture.means import Means
-from eventbus._cluster.collectives import over_all_ranks, require_group
+from eventbus._run.collectives import over_all_ranks, require_group
 from eventbus._run.reporter import Reporter, Task
 from eventbus.adapters._arguments import count_argument, length_of, merged, weight_of
 

@@ -8,13 +8,13 @@ from types import TracebackType
 from typing import Any, Literal, TypeVar, get_args
 
 from eventbus import events as ev
-from eventbus._bus import Bus
 from eventbus._capture.compiler import exempt_from_compiler, never_compiled
 from eventbus._capture.means import Means
 from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
 from eventbus._capture.values import reason_for
-from eventbus._health.options import Alerts
-from eventbus._registry import Sinks
+from eventbus._delivery.bus import Bus
+from eventbus._delivery.registry import Sinks
+from eventbus._monitor.options import Alerts
 from eventbus._run.options import RunOptions
 from eventbus._run.reporter import Reporter
 from eventbus.adapters._arguments import count_argument, length_of, merged, weight_of

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from eventbus._capture.model import describe_model
-from eventbus._optional import is_installed, require
-from eventbus._rank import find_local_rank, find_place
+from eventbus._support.optional import is_installed, require
+from eventbus._support.rank import find_local_rank, find_place
 
 require("eventbus.adapters.pytorch", "torch", "torch")
 

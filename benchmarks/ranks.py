@@ -12,7 +12,7 @@ import torch.distributed as dist
 from measure import Cost, cost_of, side_by_side, verdict
 
 import eventbus
-from eventbus._cluster import store
+from eventbus._monitor import store
 from eventbus.testing import Recorder
 
 RANKS = 1024

@@ -9,12 +9,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from eventbus import events
-from eventbus._bus import Bus
-from eventbus._logging import LogHandler
+from eventbus._delivery.bus import Bus
+from eventbus._delivery.registry import register_sink
+from eventbus._delivery.sink import Sink
 from eventbus._recording.reading import read_events
 from eventbus._recording.table import read_metrics
-from eventbus._registry import register_sink
-from eventbus._sink import Sink
+from eventbus._run.log_handler import LogHandler
 from eventbus._state.snapshot import RunState
 
 __version__ = "0.1.0"

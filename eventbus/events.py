@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from eventbus._fields import NO_METRICS, Config, Count, Metrics, Seconds, Text
+from eventbus._support.fields import NO_METRICS, Config, Count, Metrics, Seconds, Text
 
 __all__ = [
     "Alert",

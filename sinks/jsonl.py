@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from eventbus._builtin import OPTIONS, BuiltinSink
-from eventbus._files import AppendFile, safe_name
+from eventbus._delivery.builtin import OPTIONS, BuiltinSink
+from eventbus._recording.files import AppendFile, safe_name
 from eventbus._recording.writing import HEARTBEAT_SECONDS, encode, heartbeat
 from eventbus._state.snapshot import RunState
 from eventbus.events import Event

@@ -11,7 +11,7 @@ from pydantic.dataclasses import dataclass
 from rich.cells import cell_len
 from tqdm.std import tqdm
 
-from eventbus._builtin import OPTIONS, BuiltinSink
+from eventbus._delivery.builtin import OPTIONS, BuiltinSink
 from eventbus._state.snapshot import Activity, RunState
 from eventbus._view import format as fmt
 from eventbus._view import phrases

@@ -12,7 +12,7 @@ from torch import nn
 
 import eventbus
 from eventbus import events as ev
-from eventbus._health.options import BUILTIN
+from eventbus._monitor.options import BUILTIN
 
 
 def alerts(recorder):

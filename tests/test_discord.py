@@ -16,7 +16,7 @@ from strategies import any_event
 from support import run_script, state_after, wait_until
 
 import eventbus
-from eventbus._registry import make_sinks
+from eventbus._delivery.registry import make_sinks
 from eventbus.sinks.discord.outbox import Job, Outbox, Wanted
 from eventbus.sinks.discord.text import code, escaped
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from eventbus._cli.main import _parser
-from eventbus._health.options import BUILTIN
-from eventbus._registry import _BUILTIN, find_factory
+from eventbus._delivery.registry import _BUILTIN, find_factory
+from eventbus._monitor.options import BUILTIN
 from eventbus._state import history, snapshot
 
 MODULES = [

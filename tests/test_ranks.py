@@ -11,7 +11,7 @@ from fake_discord import WEBHOOK_URL
 from support import ROOT, board_scalars, free_port, of_kind, run_script, script, torchrun, wait_until
 
 import eventbus
-from eventbus._cluster.digest import Digest, laggards
+from eventbus._monitor.digest import Digest, laggards
 from eventbus.adapters import pytorch as helpers
 
 HOST = socket.gethostname()

@@ -10,7 +10,7 @@ from support import board_scalars, of_kind, run_script, wait_until
 from trainers import Net, Stream, examples, hf_trainer, lightning_trainer
 
 import eventbus
-from eventbus._health import gpu
+from eventbus._monitor import gpu
 
 GIB = 2**30
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from eventbus import events as ev
-from eventbus._optional import is_installed
 from eventbus._run.reporter import Reporter, Task
+from eventbus._support.optional import is_installed
 from eventbus.adapters._framework import FrameworkCallback, guarded, intercept
 from eventbus.adapters.lightning._passes import Passes
 from eventbus.adapters.lightning._trainer import config_of, criterion_of, steps_per_epoch, total_steps

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from eventbus._capture.config_files import load_config
-from eventbus._secrets import MASK, is_secret_name, redact, remember
+from eventbus._support.secrets import MASK, is_secret_name, redact, remember
 
 _DEEPEST = 12
 _MOST_ITEMS = 1000

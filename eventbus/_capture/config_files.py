@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from eventbus._optional import require
+from eventbus._support.optional import require
 
 _LARGEST_BYTES = 10 * 2**20
 _STRING = r'"(?:[^"\\]|\\.)*"'

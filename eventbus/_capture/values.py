@@ -10,7 +10,7 @@ from typing import Any
 from eventbus._capture import devices
 from eventbus._capture.deferred import Deferred, LateMetrics, Value, marked
 from eventbus._capture.devices import Unreadable
-from eventbus._warn import WarnOnce, describe
+from eventbus._support.warn import WarnOnce, describe
 
 _DEEPEST = 16
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from eventbus._capture.config import plain_number
 from eventbus._cli.files import no_events, progress, replacing
-from eventbus._optional import require
 from eventbus._recording.table import Row, Table
+from eventbus._support.optional import require
 from eventbus._view.format import one_line
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384

@@ -11,10 +11,10 @@ from eventbus import __version__
 from eventbus._cli.export import export
 from eventbus._cli.play import replay, watch
 from eventbus._cli.sink_list import list_sinks
-from eventbus._optional import require
+from eventbus._delivery.registry import make_sinks, split_names
 from eventbus._recording.writing import HEARTBEAT_SECONDS, SILENCE_SECONDS
-from eventbus._registry import make_sinks, split_names
-from eventbus._secrets import redact
+from eventbus._support.optional import require
+from eventbus._support.secrets import redact
 from eventbus._view.format import one_line
 
 

@@ -4,13 +4,13 @@ import sys
 import time
 from pathlib import Path
 
-from eventbus._builtin import BuiltinSink
 from eventbus._cli.files import no_events, progress
+from eventbus._delivery.builtin import BuiltinSink
+from eventbus._delivery.registry import Sinks, make_sinks
+from eventbus._delivery.sink import Sink
 from eventbus._recording.follow import Follower
 from eventbus._recording.playback import Playback
 from eventbus._recording.reading import read_chunks
-from eventbus._registry import Sinks, make_sinks
-from eventbus._sink import Sink
 from eventbus._view.format import one_line
 
 _POLL_SECONDS = 0.5

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from eventbus._builtin import BuiltinSink
-from eventbus._registry import find_factory, sink_names
+from eventbus._delivery.builtin import BuiltinSink
+from eventbus._delivery.registry import find_factory, sink_names
+from eventbus._support.warn import describe
 from eventbus._view.format import one_line
-from eventbus._warn import describe
 
 
 def list_sinks() -> int:

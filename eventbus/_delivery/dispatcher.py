@@ -10,8 +10,8 @@ from typing import Any
 from eventbus._capture.deferred import Deferred, LateMetrics, is_ready, read
 from eventbus._delivery.inbox import Barrier, Draft, Inbox, Item
 from eventbus._delivery.publisher import Publisher
-from eventbus._delivery.threads import start_thread
-from eventbus._warn import WarnOnce, describe
+from eventbus._support.threads import start_thread
+from eventbus._support.warn import WarnOnce, describe
 from eventbus.events import Event, Step
 
 _MOST_WAITING_FOR_DEVICE = 100_000

@@ -5,9 +5,9 @@ from typing import Any
 
 from blinker import Signal
 
-from eventbus._sink import Sink
+from eventbus._delivery.sink import Sink
 from eventbus._state.snapshot import RunState
-from eventbus._warn import WarnOnce, describe
+from eventbus._support.warn import WarnOnce, describe
 from eventbus.events import Event
 
 Handler = Callable[[Any], object]

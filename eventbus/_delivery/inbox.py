@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-from eventbus._delivery.threads import on_own_thread
+from eventbus._support.threads import on_own_thread
 from eventbus.events import Event
 
 _HIGH_WATER = 2048

@@ -11,7 +11,7 @@ from eventbus._delivery.backlog import BATCH_SIZE
 from eventbus._delivery.worker import Worker
 from eventbus._state.fold import RunFold
 from eventbus._state.snapshot import RunState
-from eventbus._warn import Guard
+from eventbus._support.warn import Guard
 
 _TICK_SECONDS = 1.0
 _SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.1, 0.5

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from time import monotonic
 
 from eventbus._delivery.backlog import BATCH_SIZE, CAPACITY, MOST_UNMERGED, Backlog, Batch
-from eventbus._delivery.threads import start_thread
-from eventbus._sink import Sink
+from eventbus._delivery.sink import Sink
 from eventbus._state.snapshot import RunState
-from eventbus._warn import WarnOnce, describe
+from eventbus._support.threads import start_thread
+from eventbus._support.warn import WarnOnce, describe
 from eventbus.events import Event, Message
 
 PATIENCE_SECONDS = 2.0

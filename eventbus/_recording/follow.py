@@ -11,8 +11,8 @@ from eventbus._recording.lines import Lines
 from eventbus._recording.playback import Playback
 from eventbus._recording.reading import Decoder
 from eventbus._recording.writing import HEARTBEAT_SECONDS
+from eventbus._support.warn import WarnOnce, describe
 from eventbus._view import format as fmt
-from eventbus._warn import WarnOnce, describe
 
 _TAIL = 256
 _SECONDS_FOR_A_NEXT_RUN = 2.0

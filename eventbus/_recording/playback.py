@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from eventbus import events as ev
-from eventbus._bus import Bus
-from eventbus._registry import Sinks
+from eventbus._delivery.bus import Bus
+from eventbus._delivery.registry import Sinks
 
 _BRACKETS = {ev.RunStart, ev.RunEnd}
 _STARTED_AGAIN = "the run was started again before it had reported an end"

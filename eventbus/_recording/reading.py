@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from eventbus._recording.lines import LONGEST_LINE, Lines
-from eventbus._warn import WarnOnce
+from eventbus._support.warn import WarnOnce
 from eventbus.events import AnyEvent, Event, RunStart
 
 FORMAT = 1

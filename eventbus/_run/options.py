@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from eventbus._bus import Bus
-from eventbus._health.options import Alerts, rule_options
-from eventbus._registry import Sinks
+from eventbus._delivery.bus import Bus
+from eventbus._delivery.registry import Sinks
+from eventbus._monitor.options import Alerts, rule_options
 
 _SYSTEM_SECONDS = 10.0
 _HIGHER_IS_BETTER = re.compile(r"(^|[_/])(acc|accuracy|f1|auc|auroc|bleu|precision|recall)$", re.IGNORECASE)

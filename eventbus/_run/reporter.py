@@ -7,21 +7,21 @@ import uuid
 from collections.abc import Callable
 from typing import Any, Literal, get_args
 
-from eventbus import _exits
 from eventbus import events as ev
-from eventbus._bus import Bus
 from eventbus._capture.deferred import Value
 from eventbus._capture.model import describe_model
 from eventbus._capture.pictures import build_matrix, capture_matrix
 from eventbus._capture.values import MetricReader, reason_for
-from eventbus._health.monitor import Monitor
-from eventbus._health.options import rule_options
-from eventbus._health.work import Work
-from eventbus._rank import find_place
+from eventbus._delivery.bus import Bus
+from eventbus._monitor.monitor import Monitor
+from eventbus._monitor.options import rule_options
+from eventbus._monitor.work import Work
+from eventbus._run import exits
 from eventbus._run.ending import Circumstances, describe_error, status_after
 from eventbus._run.options import RunOptions, script_name
 from eventbus._run.stop import Stop
-from eventbus._warn import WarnOnce
+from eventbus._support.rank import find_place
+from eventbus._support.warn import WarnOnce
 
 Task = Literal["train", "evaluate", "predict"]
 
@@ -61,7 +61,7 @@ class Reporter:
         self._stopped_early = False
         self._sigterm_seen = False
         self._ending = threading.Lock()
-        self._earlier_error = _exits.uncaught_error()
+        self._earlier_error = exits.uncaught_error()
         # Built before any sink opens, so that a bad argument leaves nothing behind.
         start = ev.RunStart(
             run=self.id,
@@ -100,7 +100,7 @@ class Reporter:
             self.bus._publisher.monitors[self.id] = monitor
         self.bus._stoppers[self.id] = self.stop.request
         self.bus.emit(start)
-        _exits.watch(self)
+        exits.watch(self)
 
     def emit(self, build: Callable[..., ev.Event], **fields: Any) -> None:
         """Queue an event at the current position. `metrics` must have come from `read`."""
@@ -180,7 +180,7 @@ class Reporter:
             if error is None:  # a strict bus must not replace the user's exception
                 raise
         finally:
-            _exits.forget(self)
+            exits.forget(self)
 
     def _end(self, status: ev.Status, error: BaseException | None) -> bool:
         if not self.is_open or not self._ending.acquire(blocking=False):

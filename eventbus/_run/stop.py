@@ -1,7 +1,7 @@
 """Requests to stop, and whether they may be heeded."""
 
-from eventbus._cluster.collectives import on_any_rank
-from eventbus._warn import WarnOnce, describe
+from eventbus._run.collectives import on_any_rank
+from eventbus._support.warn import WarnOnce, describe
 
 
 class Stop:

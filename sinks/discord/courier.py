@@ -12,9 +12,9 @@ from typing import Any
 import discord
 
 from eventbus import events as ev
-from eventbus._delivery.threads import start_thread
 from eventbus._state.snapshot import RunState
-from eventbus._warn import WarnOnce, describe, warn
+from eventbus._support.threads import start_thread
+from eventbus._support.warn import WarnOnce, describe, warn
 from eventbus.sinks.discord.channel import CannotEdit, Channel, RateLimited
 from eventbus.sinks.discord.outbox import Job, Outbox, Wanted
 from eventbus.sinks.discord.settings import Unusable

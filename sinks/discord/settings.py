@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qs, urlsplit
 
-from eventbus._secrets import remember
+from eventbus._support.secrets import remember
 
 _WEBHOOK_PATH = re.compile(r"/api(?:/v\d+)?/webhooks/(\d+)/([\w-]+)/?")
 _MENTION = re.compile(r"<@([!&]?)(\d{1,20})>|(\d{1,20})")

@@ -11,10 +11,10 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic.dataclasses import dataclass
 
 from eventbus import events as ev
-from eventbus._builtin import OPTIONS, BuiltinSink
-from eventbus._optional import require
+from eventbus._delivery.builtin import OPTIONS, BuiltinSink
 from eventbus._state.snapshot import RunState
-from eventbus._warn import warn
+from eventbus._support.optional import require
+from eventbus._support.warn import warn
 from eventbus.sinks.discord.embeds import is_worth_a_ping
 from eventbus.sinks.discord.settings import find_destination, parse_mentions
 

@@ -12,9 +12,9 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from eventbus import events as ev
-from eventbus._builtin import OPTIONS, BuiltinSink
-from eventbus._optional import is_installed, require, running_kernel
+from eventbus._delivery.builtin import OPTIONS, BuiltinSink
 from eventbus._state.snapshot import RunState
+from eventbus._support.optional import is_installed, require, running_kernel
 from eventbus.sinks.notebook import page
 
 _SHORTEST_REFRESH_SECONDS = 0.25

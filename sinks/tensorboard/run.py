@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._files import safe_name
+from eventbus._recording.files import safe_name
 from eventbus._state.snapshot import RunState
 from eventbus._view import matrix, phrases
 from eventbus.sinks.tensorboard import summaries

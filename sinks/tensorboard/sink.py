@@ -10,10 +10,10 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from eventbus import events as ev
-from eventbus._builtin import OPTIONS, BuiltinSink
-from eventbus._files import safe_name
-from eventbus._optional import require
+from eventbus._delivery.builtin import OPTIONS, BuiltinSink
+from eventbus._recording.files import safe_name
 from eventbus._state.snapshot import RunState
+from eventbus._support.optional import require
 
 if TYPE_CHECKING:
     from eventbus.sinks.tensorboard.run import RunWriter

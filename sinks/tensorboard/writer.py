@@ -13,7 +13,7 @@ from typing import Any
 from crc32c import crc32c
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from eventbus._files import AppendFile
+from eventbus._recording.files import AppendFile
 from eventbus.sinks.tensorboard.folders import new_file
 
 _MOST_TEMPLATES = 64

@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.text import Text
 
 from eventbus import events as ev
-from eventbus._builtin import OPTIONS, BuiltinSink
-from eventbus._files import AppendFile
+from eventbus._delivery.builtin import OPTIONS, BuiltinSink
+from eventbus._recording.files import AppendFile
 from eventbus._state.snapshot import RunState
 from eventbus._view.screen import Screen, bars_lifted
 from eventbus.sinks.terminal import lines

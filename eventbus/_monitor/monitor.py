@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._cluster.relay import Relay
-from eventbus._health.custom import CheckOptions, Checks
-from eventbus._health.options import BUILTIN
-from eventbus._health.rule import Finding, Rule
-from eventbus._health.system import Sampler
-from eventbus._health.timing import Stall
-from eventbus._health.work import Work
+from eventbus._monitor.custom import CheckOptions, Checks
+from eventbus._monitor.options import BUILTIN
+from eventbus._monitor.relay import Relay
+from eventbus._monitor.rule import Finding, Rule
+from eventbus._monitor.system import Sampler
+from eventbus._monitor.timing import Stall
+from eventbus._monitor.work import Work
 from eventbus._state.snapshot import RunState
 
 _MOST_FOLDERS = 8

@@ -11,7 +11,7 @@ from statistics import median
 
 from pydantic import Field
 
-from eventbus._health.rule import Finding, Rule
+from eventbus._monitor.rule import Finding, Rule
 from eventbus._view import format as fmt
 from eventbus.events import Event, Log, Step
 

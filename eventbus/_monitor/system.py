@@ -7,11 +7,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from eventbus._delivery.threads import start_thread
-from eventbus._health.gpu import GIB, Nvml, torch_figures
-from eventbus._health.work import Work, rates
-from eventbus._optional import is_installed
-from eventbus._warn import WarnOnce, describe
+from eventbus._monitor.gpu import GIB, Nvml, torch_figures
+from eventbus._monitor.work import Work, rates
+from eventbus._support.optional import is_installed
+from eventbus._support.threads import start_thread
+from eventbus._support.warn import WarnOnce, describe
 
 Figures = dict[str, float]
 

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Protocol
 
-from eventbus._sigterm import SigtermGuard
+from eventbus._run.signals import SigtermGuard
 
 
 class OpenRun(Protocol):

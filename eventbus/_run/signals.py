@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from eventbus._delivery.threads import start_thread
+from eventbus._support.threads import start_thread
 
 _LONGEST_DELAY_SECONDS = 60.0
 

@@ -10,8 +10,8 @@ from statistics import median
 from pydantic import Field
 
 from eventbus import events as ev
-from eventbus._health.rule import Finding, Rule
-from eventbus._optional import running_kernel
+from eventbus._monitor.rule import Finding, Rule
+from eventbus._support.optional import running_kernel
 from eventbus._view import format as fmt
 
 _NO_PROGRESS = (ev.Message, ev.Alert, ev.SystemStats)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NoReturn
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from eventbus._capture.config import plain_config
-from eventbus._secrets import encodable, redact
+from eventbus._support.secrets import encodable, redact
 
 _LONGEST_TEXT = 1_000_000
 

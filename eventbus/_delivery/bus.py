@@ -9,17 +9,17 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
 
-from eventbus import _exits
-from eventbus._builtin import BuiltinSink, BusLink
+from eventbus._delivery.builtin import BuiltinSink, BusLink
 from eventbus._delivery.dispatcher import Dispatcher
 from eventbus._delivery.handlers import Handler, Handlers
 from eventbus._delivery.inbox import Barrier, Inbox
 from eventbus._delivery.publisher import Publisher
-from eventbus._delivery.threads import on_own_thread
+from eventbus._delivery.registry import Sinks, check_event_types, make_sinks
 from eventbus._delivery.worker import Worker
-from eventbus._rank import find_place
-from eventbus._registry import Sinks, check_event_types, make_sinks
-from eventbus._warn import WarnOnce, describe, warn
+from eventbus._run import exits
+from eventbus._support.rank import find_place
+from eventbus._support.threads import on_own_thread
+from eventbus._support.warn import WarnOnce, describe, warn
 from eventbus.events import Event, RunStart
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Bus:
         if place.rank == 0:
             self._open_sinks()
         self._dispatcher = Dispatcher(self._inbox, self._publisher)
-        _exits.buses.append(self)
+        exits.buses.append(self)
 
     def _open_sinks(self) -> None:
         unopened, self._unopened = self._unopened, []
@@ -158,7 +158,7 @@ class Bus:
             self._shut_down(deadline)
         finally:
             self._closed.set()
-            _exits.buses.remove(self)
+            exits.buses.remove(self)
         self._raise_if_strict()
 
     def _shut_down(self, deadline: float) -> None:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._cluster import store
-from eventbus._cluster.digest import Digest, Letter, laggards
-from eventbus._delivery.threads import start_thread
-from eventbus._health.options import BUILTIN
-from eventbus._warn import describe, warn
+from eventbus._monitor import store
+from eventbus._monitor.digest import Digest, Letter, laggards
+from eventbus._monitor.options import BUILTIN
+from eventbus._support.threads import start_thread
+from eventbus._support.warn import describe, warn
 
 _POLL_SECONDS = 0.5
 _LONGEST_BEAT_SECONDS = 10.0

@@ -5,7 +5,7 @@ This goes through `logging`: under `-W error`, `warnings.warn` would raise into 
 
 import logging
 
-from eventbus._secrets import redact
+from eventbus._support.secrets import redact
 from eventbus._view.format import one_line
 from eventbus._view.screen import bars_lifted
 

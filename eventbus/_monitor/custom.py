@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import TypeAlias
 
-from eventbus._delivery.threads import start_thread
-from eventbus._health.rule import Finding, Rule
+from eventbus._monitor.rule import Finding, Rule
 from eventbus._state.snapshot import RunState
-from eventbus._warn import WarnOnce, describe
+from eventbus._support.threads import start_thread
+from eventbus._support.warn import WarnOnce, describe
 
 Check: TypeAlias = Callable[[RunState], object]
 """Gives a text for as long as something is wrong."""

@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from eventbus._warn import WarnOnce
+from eventbus._support.warn import WarnOnce
 
 
 class AppendFile:

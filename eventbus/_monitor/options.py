@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from eventbus._health.capacity import Disk, GpuMemory
-from eventbus._health.custom import Check, CheckOptions
-from eventbus._health.rule import Rule
-from eventbus._health.timing import Slowdown, Stall
-from eventbus._health.values import Nonfinite, Spike
-from eventbus._registry import problems_in, suggest
+from eventbus._delivery.registry import problems_in, suggest
+from eventbus._monitor.capacity import Disk, GpuMemory
+from eventbus._monitor.custom import Check, CheckOptions
+from eventbus._monitor.rule import Rule
+from eventbus._monitor.timing import Slowdown, Stall
+from eventbus._monitor.values import Nonfinite, Spike
 
 Alerts: TypeAlias = bool | Mapping[str, Any] | Iterable[Check]
 

@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from eventbus._optional import is_installed
+from eventbus._support.optional import is_installed
 
 GIB = 2**30
 

@@ -3,7 +3,7 @@
 import logging
 from typing import Protocol
 
-from eventbus._delivery.threads import on_own_thread
+from eventbus._support.threads import on_own_thread
 from eventbus.events import Level
 
 

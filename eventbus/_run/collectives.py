@@ -5,7 +5,7 @@ import weakref
 from typing import Any
 
 from eventbus._capture.means import Means
-from eventbus._rank import process_group
+from eventbus._support.rank import process_group
 
 _cpu_groups: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic import ValidationError
 
-from eventbus._optional import running_kernel
-from eventbus._secrets import redact
-from eventbus._sink import Sink
+from eventbus._delivery.sink import Sink
+from eventbus._support.optional import running_kernel
+from eventbus._support.secrets import redact
 from eventbus._view.screen import Screen
 from eventbus.events import Event
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, SecretStr
 
-from eventbus._sink import Sink
+from eventbus._delivery.sink import Sink
 
 OPTIONS = ConfigDict(extra="forbid", hide_input_in_errors=True)
 

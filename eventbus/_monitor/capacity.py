@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pydantic import Field
 
-from eventbus._health.rule import Finding, Rule
+from eventbus._monitor.rule import Finding, Rule
 from eventbus.events import Event, SystemStats
 
 

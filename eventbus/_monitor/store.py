@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from eventbus._rank import process_group
+from eventbus._support.rank import process_group
 
 _MOST_READ_AT_ONCE = 256
 _READS_OF_A_GAP = 20
