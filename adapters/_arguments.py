@@ -1,13 +1,19 @@
 """Checks the arguments that the calls on a run share."""
 
-import math
+import dataclasses
 import operator
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from eventbus._capture.deferred import Value
-from eventbus._run.reporter import Reporter
+from eventbus.extending import RunOptions
+
+_OPTIONS = [field.name for field in dataclasses.fields(RunOptions)]
+
+
+def options_among(arguments: Mapping[str, Any]) -> RunOptions:
+    """Those of a function's arguments that are options of a run."""
+    return RunOptions(**{name: arguments[name] for name in _OPTIONS if name in arguments})
 
 
 def merged(metrics: Mapping[str, Any] | None, named: dict[str, Any]) -> Mapping[str, Any]:
@@ -15,18 +21,9 @@ def merged(metrics: Mapping[str, Any] | None, named: dict[str, Any]) -> Mapping[
         raise TypeError('this call takes no weight; for a metric of that name, pass {"weight": value}')
     if metrics is None:
         return named
-    if not isinstance(metrics, Mapping):
+    if type(metrics) is not dict and not isinstance(metrics, Mapping):
         raise TypeError(f"metrics need names, as in loss=value or a mapping; got {type(metrics).__name__}")
     return {**metrics, **named} if named else metrics
-
-
-def weight_of(weight: Any, reporter: Reporter) -> Value:
-    """A weight that cannot be used leaves the batch out: bad data must not end the run."""
-    value = reporter.read({"weight": weight}).get("weight", 0.0)
-    if isinstance(value, float) and not 0 <= value < math.inf:
-        reporter.warn("bad weight", f"batches with a weight such as {value} are left out of the mean")
-        return 0.0
-    return value
 
 
 def count_argument(name: str, value: Any, least: int = 0) -> int:

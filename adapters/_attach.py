@@ -1,17 +1,23 @@
 """Finds the adapter for a trainer, without importing a framework that the program does not use."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterable
+from importlib.metadata import EntryPoint, entry_points
+from typing import TYPE_CHECKING, Any, Literal
 
-from eventbus._delivery.bus import Bus
-from eventbus._delivery.registry import Sinks
-from eventbus._monitor.options import Alerts
+from eventbus import Bus
+from eventbus.adapters._arguments import options_among
+from eventbus.extending import Alerts, Sinks
 
 if TYPE_CHECKING:
-    from eventbus.adapters._framework import FrameworkCallback
     from eventbus.adapters._samples import Sampler
 
-_ADAPTERS = {"transformers": "huggingface", "lightning": "lightning", "pytorch_lightning": "lightning"}
+_GROUP = "eventbus.adapters"
+# An adapter is registered under the package and the name of the class that it serves.
+_BUILTIN = {
+    "transformers.Trainer": "eventbus.adapters.huggingface._callback:EventBusCallback._attach",
+    "lightning.Trainer": "eventbus.adapters.lightning._callback:EventBusCallback._attach",
+    "pytorch_lightning.Trainer": "eventbus.adapters.lightning._callback:EventBusCallback._attach",
+}
 
 
 def attach(
@@ -26,8 +32,15 @@ def attach(
     alerts: Alerts = True,
     system: bool | float = True,
     sync_stop: bool = False,
-) -> "FrameworkCallback":
-    """Report all that a Hugging Face or Lightning trainer does from now on.
+    id: str | int | None = None,
+    group: str | None = None,
+    tags: Iterable[str] = (),
+    show: Iterable[str] = (),
+    config: object = None,
+    layers: bool | int = False,
+    peak_tflops: float | None = None,
+) -> Any:
+    """Report all that a Hugging Face or Lightning trainer does from now on. Returns the callback that does it.
 
         eventbus.attach(trainer, sinks=["auto", "tensorboard"])
         trainer.train()
@@ -36,23 +49,17 @@ def attach(
     function of the model and a batch of one example that returns input, output and expected.
     The other arguments are those of `track`. Attaching again replaces the settings.
     """
+    arguments = dict(locals())
+    return _adapter_for(trainer).load()(trainer, options_among(arguments), **({"samples": samples} if samples else {}))
+
+
+def _adapter_for(trainer: object) -> EntryPoint:
     for base in type(trainer).__mro__:
-        adapter = _ADAPTERS.get(base.__module__.partition(".")[0])
-        if adapter is not None and base.__name__ == "Trainer":
-            module = import_module(f"eventbus.adapters.{adapter}")
-            callback = module.EventBusCallback(
-                sinks,
-                bus=bus,
-                name=name,
-                monitor=monitor,
-                mode=mode,
-                samples=samples,
-                alerts=alerts,
-                system=system,
-                sync_stop=sync_stop,
-            )
-            attached: FrameworkCallback = callback._attach(trainer)
-            return attached
+        name = f"{base.__module__.partition('.')[0]}.{base.__name__}"
+        if name in _BUILTIN:
+            return EntryPoint(name, _BUILTIN[name], _GROUP)
+        if found := next(iter(entry_points(group=_GROUP, name=name)), None):
+            return found
     raise TypeError(
         f"attach takes a Hugging Face or Lightning Trainer, not {type(trainer).__name__}; "
         "for a loop of your own, use eventbus.track"

@@ -1,27 +1,25 @@
-"""What the callbacks for Hugging Face and Lightning share."""
+"""What the frameworks' callbacks share."""
 
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
+from eventbus import Bus, Session
 from eventbus import events as ev
-from eventbus._capture.deferred import Value, marked
-from eventbus._delivery.builtin import BuiltinSink
-from eventbus._delivery.bus import Bus
-from eventbus._delivery.registry import Sinks, make_sinks
-from eventbus._monitor.options import Alerts
-from eventbus._run.options import RunOptions
-from eventbus._run.reporter import Reporter, Task
-from eventbus._support.warn import WarnOnce, describe
-from eventbus.adapters._passes import Progress
+from eventbus._view.format import error_text
+from eventbus.adapters._arguments import options_among
 from eventbus.adapters._samples import ExamplePicker, Sampler, is_sharded, run_sampler
 from eventbus.adapters.loop import Run
+from eventbus.extending import Alerts, RunOptions, Sinks, WarnOnce
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+Task = Literal["train", "evaluate", "predict"]
+PassTask = Literal["evaluate", "predict"]
+Lineage = Mapping[str, str]
 Criterion = tuple[str, Literal["min", "max"]]
 """The metric by which the trainer itself keeps its best checkpoint."""
 _F = TypeVar("_F", bound=Callable[..., None])
@@ -35,15 +33,15 @@ def guarded(hook: _F) -> _F:
         try:
             hook(self, *args, **kwargs)
         except Exception as error:
-            if self._options.bus is not None and self._options.bus._strict:
+            if self._options.is_strict:
                 raise
-            self._warn(hook, f"{hook.__name__.lstrip('_')} could not be reported: {describe(error)}")
+            self._warn(hook, f"{hook.__name__.lstrip('_')} could not be reported: {error_text(error)}")
 
     return cast(_F, guarded_hook)
 
 
 class FrameworkCallback:
-    """Makes one run of each call on a trainer. It copies and pickles as its configuration."""
+    """Makes one attempt of each call on a trainer. It copies and pickles as its configuration."""
 
     def __init__(
         self,
@@ -57,27 +55,33 @@ class FrameworkCallback:
         alerts: Alerts = True,
         system: bool | float = True,
         sync_stop: bool = False,
+        id: str | int | None = None,
+        group: str | None = None,
+        tags: Iterable[str] = (),
+        show: Iterable[str] = (),
+        config: object = None,
+        layers: bool | int = False,
+        peak_tflops: float | None = None,
     ) -> None:
-        if not isinstance(samples, bool) and not callable(samples):
-            raise TypeError(f"samples must be True, False or a function of model and example, not {samples!r}")
-        self._options = RunOptions(
-            name=name,
-            sinks=sinks,
-            bus=bus,
-            monitor=monitor,
-            mode=mode,
-            alerts=alerts,
-            system=system,
-            sync_stop=sync_stop,
-        )
-        self._sinks = make_sinks(sinks) if bus is None else bus._sinks
-        self._samples = samples
+        self._options, self._samples = options_among(locals()), checked_samples(samples)
         self._reset()
+
+    @classmethod
+    def _attached(cls, callbacks: Iterable[object], options: RunOptions, samples: bool | Sampler) -> "Self":
+        """The one among a trainer's callbacks, with these settings, or else a new one."""
+        callback = next((each for each in callbacks if isinstance(each, cls)), None)
+        settings = {"_options": options, "_samples": checked_samples(samples)}
+        if callback is None:
+            callback = cls.__new__(cls)
+            callback.__setstate__(settings)
+        vars(callback).update(settings)
+        return callback
 
     def _reset(self) -> None:
         self._run: Run | None = None
-        self._reporter: Reporter | None = None
-        self._pass: Progress | None = None
+        self._session: Session | None = None
+        self._preview: Lineage | None = None
+        """Of an evaluation before any training, which belongs to the run that follows."""
         self._picker = ExamplePicker()
         self._stop_is_pending = False
         self._warn = WarnOnce()
@@ -95,41 +99,38 @@ class FrameworkCallback:
         else:
             run.request_stop()
 
-    @property
-    def _has_display(self) -> bool:
-        return any(sink._is_display for sink in self._sinks)
-
     def _begin(
         self,
         task: Task,
         *,
+        trained_by: Lineage | None,
         name: str | None = None,
         rank: int | None = None,
         best: Criterion | None = None,
         **start: Any,
-    ) -> Reporter:
+    ) -> Session:
+        """`trained_by` is the attempt that made the weights, if it is known."""
         self._end("unknown")
         options = dataclasses.replace(self._options, name=name or self._options.name, rank=rank)
         if options.monitor is None and best is not None and task == "train":
             options = dataclasses.replace(options, monitor=best[0], mode=best[1])
-        if options.bus is None:
-            sinks = [copy.copy(sink) if isinstance(sink, BuiltinSink) else sink for sink in self._sinks]
-            options = dataclasses.replace(options, sinks=sinks)
-        reporter = self._reporter = Reporter(options, task=task, **start)
-        self._run = Run(reporter)
+        preview = self._preview if task == "train" or trained_by is None else None
+        session = self._session = Session(options, task=task, follows=filter(None, (preview, trained_by)), **start)
+        self._preview = session.lineage if task != "train" and trained_by is None and not session.step else None
+        self._run = Run(session)
         if task == "train" and self._stop_is_pending:
             self._stop_is_pending = False
-            reporter.stop.request()
-        return reporter
+            session.request_stop()
+        return session
 
     def _end(self, status: ev.Status | None = None, error: BaseException | None = None) -> None:
-        reporter, self._reporter, self._run, self._pass = self._reporter, None, None, None
+        session, self._session, self._run = self._session, None, None
         self._picker.take()
-        if reporter is not None:
-            reporter.finish(status, error)
+        if session is not None:
+            session.finish(status, error)
 
     def _offer(self, batch: Any) -> None:
-        if self._samples and self._reporter is not None and self._reporter.rank == 0:
+        if self._samples and self._session is not None and self._session.start.rank == 0:
             self._picker.offer(batch)
 
     @guarded
@@ -142,31 +143,36 @@ class FrameworkCallback:
         elif (texts := run_sampler(sampler, model, example)) is not None:
             self._run.sample(*texts)
 
-    def _take_settings_of(self, other: "FrameworkCallback") -> None:
-        self._options, self._sinks, self._samples = other._options, other._sinks, other._samples
-
     def __getstate__(self) -> dict[str, Any]:
-        # A bus cannot leave its process, so the copy makes its own from the same sinks.
-        options = dataclasses.replace(self._options, bus=None, sinks=None)
-        return {"_options": options, "_sinks": self._sinks, "_samples": self._samples}
+        return {"_options": self._options, "_samples": self._samples}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._reset()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Self":
-        twin = copy.copy(self)
-        twin._options = self._options
-        return twin
+        return copy.copy(self)
 
 
-def without_prefixes(metrics: Mapping[str, Value], *prefixes: str) -> dict[str, Value]:
+def checked_samples(samples: bool | Sampler) -> bool | Sampler:
+    if not isinstance(samples, bool) and not callable(samples):
+        raise TypeError(f"samples must be True, False or a function of model and example, not {samples!r}")
+    return samples
+
+
+def lineage_in(saved: object) -> Lineage | None:
+    """What a checkpoint holds under our key, if that is what we put there."""
+    is_ours = isinstance(saved, Mapping) and all(isinstance(saved.get(key), str) for key in ("id", "attempt"))
+    return cast(Lineage, saved) if is_ours else None
+
+
+def without_prefixes(metrics: Mapping[str, Any], *prefixes: str) -> dict[str, Any]:
     """`eval_loss` and `val/loss` become `loss`, unless that name is taken."""
-    renamed: dict[str, Value] = {}
+    renamed: dict[str, Any] = {}
     for name, value in metrics.items():
-        short = _without_prefix(name, prefixes)
+        short = _without_prefix(str(name), prefixes)
         renamed[name if short in metrics or short in renamed else short] = value
-    return marked(renamed)
+    return renamed
 
 
 @functools.lru_cache(maxsize=4096)

@@ -7,9 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from eventbus._capture.model import describe_model
-from eventbus._support.optional import is_installed, require
-from eventbus._support.rank import find_local_rank, find_place
+from eventbus.extending import describe_model, find_ranks, is_installed, require
 
 require("eventbus.adapters.pytorch", "torch", "torch")
 
@@ -93,16 +91,16 @@ def without_compile_prefix(state_dict: Mapping[str, Any]) -> dict[str, Any]:
 
 def rank() -> int:
     """The global rank: from torch.distributed, else from the launcher, else 0."""
-    return find_place().rank
+    return find_ranks().rank
 
 
 def world_size() -> int:
-    return find_place().world_size
+    return find_ranks().world_size
 
 
 def local_rank() -> int:
     """The rank within this machine, from the launcher."""
-    return find_local_rank()
+    return find_ranks().local_rank
 
 
 def is_rank_zero() -> bool:

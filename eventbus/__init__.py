@@ -10,21 +10,25 @@ from typing import TYPE_CHECKING
 
 from eventbus import events
 from eventbus._delivery.bus import Bus
+from eventbus._delivery.context import SinkContext
 from eventbus._delivery.registry import register_sink
 from eventbus._delivery.sink import Sink
 from eventbus._recording.reading import read_events
 from eventbus._recording.table import read_metrics
 from eventbus._run.log_handler import LogHandler
+from eventbus._run.session import Session
 from eventbus._state.snapshot import RunState
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Bus",
     "LogHandler",
     "Run",
     "RunState",
+    "Session",
     "Sink",
+    "SinkContext",
     "attach",
     "events",
     "read_events",

@@ -1,16 +1,18 @@
 """The typed events. They are frozen and hold plain data, never a tensor, model or trainer."""
 
 import time as _time
-from typing import Annotated, Literal
+from enum import IntEnum
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from eventbus._support.fields import NO_METRICS, Config, Count, Metrics, Seconds, Text
+from eventbus._support.fields import NO_METRICS, Config, Count, Metrics, Seconds, Text, bytes_of
 
 __all__ = [
     "Alert",
     "AnyEvent",
     "Checkpoint",
+    "ConfigUpdate",
     "EpochEnd",
     "EpochStart",
     "ErrorInfo",
@@ -18,12 +20,14 @@ __all__ = [
     "EvalStart",
     "EvalStep",
     "Event",
+    "Histogram",
     "Image",
     "Level",
     "Log",
     "Matrix",
     "Message",
     "ModelInfo",
+    "Origin",
     "PredictEnd",
     "PredictStart",
     "PredictStep",
@@ -38,6 +42,33 @@ __all__ = [
 
 Status = Literal["finished", "stopped", "interrupted", "failed", "unknown"]
 Level = Literal["debug", "info", "warning", "error"]
+
+
+class Priority(IntEnum):
+    """A full queue sheds the lowest first. From RESULT up, an event is written to files at once."""
+
+    ROUTINE = 0
+    OCCASIONAL = 1
+    RESULT = 2
+    ALERT = 3
+    ESSENTIAL = 4
+
+
+class Traits(NamedTuple):
+    """How the bus and the views treat a kind of event."""
+
+    priority: Priority = Priority.OCCASIONAL
+    measures: bool = False
+    """It describes the model at its step, so it is hidden when a resume repeats that step."""
+    is_remark: bool = False
+    """It can come from any thread at any time. So it proves no progress, and may overtake events that wait."""
+    marks_a_pass: bool = False
+    """It begins an evaluation or a prediction."""
+
+
+_ROUTINE = Traits(Priority.ROUTINE)
+_MEASUREMENT = Traits(measures=True)
+_RESULT = Traits(Priority.RESULT, measures=True)
 
 
 class _Record(BaseModel):
@@ -81,6 +112,17 @@ class Totals(_Record):
     steps_before_epoch: Count | None = None
 
 
+class Origin(_Record):
+    """What started an attempt. `git_dirty` is None if git could not tell in time."""
+
+    command: tuple[Text, ...] = ()
+    folder: Text = ""
+    git_commit: Text | None = None
+    git_dirty: bool | None = None
+    versions: dict[Text, Text] = Field(default_factory=dict)
+    job_id: Text | None = None
+
+
 class Event(_Record):
     """What all events have. `time` is Unix time, and `step` the number of updates made so far."""
 
@@ -91,9 +133,21 @@ class Event(_Record):
     epoch: Count | None = None
     rank: Count = 0
 
+    __traits__: ClassVar[Traits] = Traits()
+
+    def __queued_bytes__(self) -> int:
+        """About how much memory the event takes."""
+        return bytes_of(self.__dict__)
+
 
 class RunStart(Event):
-    """Opens a run. Its `step` is where the run resumes."""
+    """Opens an attempt at a run, whose own id is `run`. Its `step` is where the run resumes.
+
+    `id` is the run's. It equals `run` if nobody gave one, and is None in files of the first release.
+    `continues` names attempts that are known to come before this one, such as the one that saved its checkpoint.
+    """
+
+    __traits__ = Traits(Priority.ESSENTIAL)
 
     kind: Literal["run_start"] = "run_start"
     format: int = 1
@@ -107,10 +161,27 @@ class RunStart(Event):
     host: Text = ""
     pid: Annotated[int, Field(gt=0, lt=2**31)] | None = None
     world_size: Count = 1
+    id: Text | None = None
+    continues: tuple[Text, ...] = ()
+    group: Text | None = None
+    tags: tuple[Text, ...] = ()
+    show: tuple[Text, ...] = ()
+    origin: Origin | None = None
+
+
+class ConfigUpdate(Event):
+    """Settings that replace or add to those of the start, as in `dict.update`."""
+
+    __traits__ = Traits(Priority.ALERT, is_remark=True)
+
+    kind: Literal["config_update"] = "config_update"
+    config: Config
 
 
 class RunEnd(Event):
     """`system` has the closing figures about the machine, named as in `SystemStats`."""
+
+    __traits__ = Traits(Priority.ESSENTIAL)
 
     kind: Literal["run_end"] = "run_end"
     status: Status
@@ -126,6 +197,8 @@ class EpochStart(Event):
 class EpochEnd(Event):
     """Follows the epoch's evaluation. The bus fills in the means and the duration if left out."""
 
+    __traits__ = _RESULT
+
     kind: Literal["epoch_end"] = "epoch_end"
     metrics: Metrics = Field(default_factory=lambda: NO_METRICS)
     seconds: Seconds | None = None
@@ -134,6 +207,8 @@ class EpochEnd(Event):
 class Step(Event):
     """One update. It carries `totals` only when they have changed."""
 
+    __traits__ = Traits(Priority.ROUTINE, measures=True)
+
     kind: Literal["step"] = "step"
     metrics: Metrics = Field(default_factory=lambda: NO_METRICS)
     totals: Totals | None = None
@@ -141,6 +216,8 @@ class Step(Event):
 
 class Log(Event):
     """Metrics recorded without advancing the step."""
+
+    __traits__ = Traits(Priority.ROUTINE, measures=True)
 
     kind: Literal["log"] = "log"
     metrics: Metrics
@@ -158,33 +235,47 @@ class _PassEnd(_PassEvent):
 
 
 class EvalStart(_PassEvent):
+    __traits__ = Traits(marks_a_pass=True)
+
     kind: Literal["eval_start"] = "eval_start"
 
 
 class EvalStep(_PassEvent):
+    __traits__ = _ROUTINE
+
     kind: Literal["eval_step"] = "eval_step"
 
 
 class EvalEnd(_PassEnd):
     """An evaluation's result. One that an exception cut short has no metrics."""
 
+    __traits__ = _RESULT
+
     kind: Literal["eval_end"] = "eval_end"
 
 
 class PredictStart(_PassEvent):
+    __traits__ = Traits(marks_a_pass=True)
+
     kind: Literal["predict_start"] = "predict_start"
 
 
 class PredictStep(_PassEvent):
+    __traits__ = _ROUTINE
+
     kind: Literal["predict_step"] = "predict_step"
 
 
 class PredictEnd(_PassEnd):
+    __traits__ = _RESULT
+
     kind: Literal["predict_end"] = "predict_end"
 
 
 class Alert(Event):
     """Something that a person should hear about now."""
+
+    __traits__ = Traits(Priority.ALERT, is_remark=True)
 
     kind: Literal["alert"] = "alert"
     rule: Text = "user"
@@ -195,6 +286,8 @@ class Alert(Event):
 class Sample(Event):
     """What the model made of one example."""
 
+    __traits__ = _MEASUREMENT
+
     kind: Literal["sample"] = "sample"
     input: Text
     output: Text
@@ -202,6 +295,8 @@ class Sample(Event):
 
 
 class Image(Event):
+    __traits__ = _MEASUREMENT
+
     kind: Literal["image"] = "image"
     name: Text
     png: bytes = Field(repr=False)
@@ -212,18 +307,37 @@ class Image(Event):
 class Matrix(Event):
     """Rows of numbers. `cluster` asks views to put related rows and columns side by side."""
 
+    __traits__ = _MEASUREMENT
+
     kind: Literal["matrix"] = "matrix"
     name: Text
     values: tuple[tuple[float, ...], ...] = Field(repr=False)
     cluster: bool = False
 
 
+class Histogram(Event):
+    """`counts` are of equal bins from `low` to `high`. NaNs and infinities are only counted, in `nonfinite`."""
+
+    __traits__ = _MEASUREMENT
+
+    kind: Literal["histogram"] = "histogram"
+    name: Text
+    low: float
+    high: float
+    counts: tuple[Count, ...] = Field(repr=False)
+    nonfinite: Count = 0
+
+
 class Checkpoint(Event):
+    __traits__ = Traits(Priority.RESULT)
+
     kind: Literal["checkpoint"] = "checkpoint"
     path: Text
 
 
 class Message(Event):
+    __traits__ = Traits(is_remark=True)
+
     kind: Literal["message"] = "message"
     level: Level = "info"
     text: Text
@@ -231,6 +345,8 @@ class Message(Event):
 
 class SystemStats(Event):
     """Figures about the machine. Each name ends in its unit."""
+
+    __traits__ = Traits(Priority.ROUTINE, is_remark=True)
 
     kind: Literal["system_stats"] = "system_stats"
     metrics: Metrics
@@ -253,6 +369,8 @@ AnyEvent = Annotated[
     | Sample
     | Image
     | Matrix
+    | Histogram
+    | ConfigUpdate
     | Checkpoint
     | Message
     | SystemStats,

@@ -1,52 +1,112 @@
 """Writes every event to a file, from which the run can be replayed."""
 
-from collections.abc import Sequence
+import contextlib
+import glob
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 
-from eventbus._delivery.builtin import OPTIONS, BuiltinSink
-from eventbus._recording.files import AppendFile, safe_name
-from eventbus._recording.writing import HEARTBEAT_SECONDS, encode, heartbeat
-from eventbus._state.snapshot import RunState
-from eventbus.events import Event
+from eventbus import RunState, Sink
+from eventbus._view.paths import file_stem, file_stems, target_path
+from eventbus.events import Event, RunStart
+from eventbus.extending import EventFile, Rows, Trace, locked
 
 
-@dataclass(config=OPTIONS)
-class JsonlSink(BuiltinSink):
+@dataclass(config=ConfigDict(extra="forbid"))
+class JsonlSink(Sink):
     """The event file: every event, one JSON object a line."""
 
-    path: Path | None = Field(None, description="the file to append to; runs/<name>.jsonl by default")
+    path: Path | str | None = Field(
+        None, description="a file, or a folder/ for a file per run; runs/<name>.jsonl by default"
+    )
 
     overflow = "wait"
     min_interval = 0.5
+    is_durable = takes_rows = fields_are_options = True
 
-    def _file_for(self, name: str) -> Path:
-        return (self.path or Path("runs", f"{safe_name(name)}.jsonl")).expanduser()
+    @field_validator("path", mode="plain")
+    @classmethod
+    def _keep_slash(cls, target: Any) -> Path | str | None:
+        return target_path(target)
 
     def open(self) -> None:
-        self._base = Path.cwd()  # the program may change directory later
-        self._files: dict[Path, AppendFile] = {}
-        self._written_at: dict[str, float] = {}
-        self._unwritten_starts: dict[str, bytes] = {}
+        # Absolute, because the program may change directory later.
+        self._target = Path(self.path or "runs").expanduser().absolute()
+        self._is_per_run = self.path is not None and (isinstance(self.path, str) or self._target.is_dir())
+        self._files: dict[str, EventFile] = {}
 
-    def write(self, events: Sequence[Event], state: RunState) -> None:
-        if not events and (state.end or state.time - self._written_at.get(state.run, 0.0) < HEARTBEAT_SECONDS):
-            return
-        self._written_at[state.run] = state.time
-        path = self._base / self._file_for(state.name)
-        file = self._files.setdefault(path, AppendFile(path, whole_lines=True))
-        # A run's start is tried again after a failure, since it names and dates all that follows.
-        data = self._unwritten_starts.get(state.run, b"") + (encode(events) or heartbeat(state.run, state.time))
+    def output_paths(self, start: RunStart) -> list[Path]:
+        if self._is_per_run:
+            return self._files_of_namesakes(start) or [self._target]
+        return [self._target if self.path else self._default_file(start.name)]
+
+    def write(self, events: Sequence[Event | Rows], state: RunState) -> None:
         if events and events[0] is state.start:
-            file.header = self._unwritten_starts[state.run] = encode(events[:1])
-        file.append(data)
-        self._unwritten_starts.pop(state.run, None)
+            self._close(state.run)
+        if state.run in self._files:
+            self._files[state.run].write(events, state)
+        elif events:
+            with self._claimed(state) as path:
+                self._files[state.run] = EventFile(path)
+                self._files[state.run].write(events, state)
         if state.end is not None:
-            del self._written_at[state.run]
-            self._files.pop(path).close()
+            self._close(state.run)
+
+    @contextlib.contextmanager
+    def _claimed(self, state: RunState) -> Iterator[Path]:
+        """The attempt's file. No other job can take it before the block has put a start in it."""
+        if self._is_per_run:
+            with self.bus_context.earlier_attempts(state, self._target, lambda: self._traces(state)) as earlier:
+                yield earlier[-1].path if earlier else self._new_file(state)
+        elif self.path is not None:
+            yield self._target
+        else:
+            with locked(self._target / f".{file_stem(state.name)}.lock"):
+                yield self._default_file(state.name)
+
+    def _default_file(self, name: str) -> Path:
+        plain, own = (self._target / f"{stem}.jsonl" for stem in file_stems(name))
+        return own if own.exists() or plain.is_dir() or _name_in(plain) not in (None, name) else plain
+
+    def _new_file(self, state: RunState) -> Path:
+        run_id = state.start.id if state.start and state.start.id else state.id
+        stems = (f"{file_stem(state.name)}-{file_stem(each)[:60]}" for each in (run_id, state.run))
+        paths = [self._target / f"{stem}.jsonl" for stem in stems]
+        return next((path for path in paths if not path.exists()), paths[-1])
+
+    def _files_of_namesakes(self, start: RunStart) -> list[Path]:
+        found = sorted(self._target.glob(f"{glob.escape(file_stem(start.name))}-*.jsonl"))
+        own = self._target / f"{file_stem(start.name)}-{file_stem(start.id or '')[:60]}.jsonl"
+        # A sweep's files are too many to read, and an id that has one file to itself needs no others.
+        return [path for path in found if _id_in(path) == start.id] if own in found else found
+
+    def _traces(self, state: RunState) -> list[Trace]:
+        paths = [] if state.start is None else self._files_of_namesakes(state.start)
+        return [trace for path in paths for trace in EventFile.traces(path)]
+
+    def _close(self, run: str) -> None:
+        if run in self._files:
+            self._files.pop(run).close()
 
     def close(self) -> None:
-        for file in self._files.values():
-            file.close()
+        for run in list(self._files):
+            self._close(run)
+
+
+def _name_in(path: Path) -> object:
+    return _first_line(path).get("name")
+
+
+def _id_in(path: Path) -> object:
+    return _first_line(path).get("id")
+
+
+def _first_line(path: Path) -> dict[str, Any]:
+    with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+        record = json.loads(file.readline(2**26))
+        return record if isinstance(record, dict) and record.get("kind") == "run_start" else {}
+    return {}

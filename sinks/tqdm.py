@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 from rich.cells import cell_len
 from tqdm.std import tqdm
 
-from eventbus._delivery.builtin import OPTIONS, BuiltinSink
-from eventbus._state.snapshot import Activity, RunState
+from eventbus import RunState, Sink
 from eventbus._view import format as fmt
 from eventbus._view import phrases
-from eventbus._view.screen import Screen, bar_lock, bars_lifted, screens_with_bars
+from eventbus._view.phrases import Activity
+from eventbus._view.screen import Screen, bar_lock, screens_with_bars
 from eventbus.events import Alert, Event
 
 _SHORT_NAMES = {"accuracy": "acc", "learning_rate": "lr", "validation": "val", "perplexity": "ppl"}
@@ -44,8 +44,8 @@ class _Row(tqdm):  # type: ignore[type-arg]
 _Row.set_lock(bar_lock())
 
 
-@dataclass(config=OPTIONS)
-class TqdmSink(BuiltinSink):
+@dataclass(config=ConfigDict(extra="forbid"))
+class TqdmSink(Sink):
     """Live progress bars on standard error."""
 
     _: KW_ONLY
@@ -55,7 +55,7 @@ class TqdmSink(BuiltinSink):
     live: bool | None = Field(None, description="redraw in place; by default only on a terminal")
 
     event_types = (Alert,)
-    _is_display = True
+    replaces_progress_bar = fields_are_options = True
 
     @field_validator("format")
     @classmethod
@@ -79,17 +79,18 @@ class TqdmSink(BuiltinSink):
             screens_with_bars.append(self._screen)
 
     def write(self, events: Sequence[Event], state: RunState) -> None:
-        for alert in events if self._link.displays == 1 else ():  # otherwise another display tells it in full
+        for alert in events if self.bus_context.displays == 1 else ():  # otherwise another display tells it in full
             if isinstance(alert, Alert):
                 self._print(f"ALERT {fmt.one_line(phrases.source(alert, alert.rule))}: {fmt.lines(alert.text)[0]}")
         if state.end is not None:
             self._remove((state.run, "pass"))
             self._remove((state.run, "run"))
             self._logged_at.pop(state.run, None)
-            if state.trains and self._link.displays == 1:  # otherwise it would race the other's summary
+            if state.trains and self.bus_context.displays == 1:  # otherwise it would race the other's summary
                 self._print(self._run_line(state))
         elif self._is_live:
             self._draw(state)
+            self._screen.wait_until_read()
         elif state.elapsed - self._logged_at.setdefault(state.run, 0.0) >= _SECONDS_BETWEEN_LOG_LINES:
             self._logged_at[state.run] = state.elapsed
             self._print(self._pass_line(state.activity, state) if state.activity else self._run_line(state))
@@ -121,8 +122,7 @@ class TqdmSink(BuiltinSink):
                 self._screen.write("\r")
 
     def _print(self, line: str) -> None:
-        with bars_lifted():
-            self._screen.write(line + "\n")
+        self._screen.print(line + "\n")
 
     @property
     def _width(self) -> int:
@@ -186,7 +186,7 @@ def _fields(state: RunState) -> dict[str, str]:
         "percent": "" if state.fraction is None else fmt.percent(state.fraction),
         "bar": "" if state.fraction is None else _BAR,
         "step": fmt.out_of(state.step, state.total_steps),
-        "elapsed": tqdm.format_interval(state.elapsed),
+        "elapsed": tqdm.format_interval(state.total_elapsed),
         "eta": "" if state.eta is None else tqdm.format_interval(min(state.eta, 1e9)),
         "rate": "" if state.rate is None else fmt.rate(state.rate).replace(" steps/s", "it/s"),
     }

@@ -5,7 +5,7 @@ from collections import deque
 
 import torch
 
-from eventbus._capture.devices import Cuda
+from eventbus._capture.cuda import Cuda
 
 
 class DeviceTensor(torch.Tensor):

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import eventbus
+from eventbus._capture.rows import packed
 from eventbus._state.fold import RunFold
 
 ROOT = Path(__file__).parent.parent
@@ -55,8 +56,8 @@ def of_kind(events, kind):
 
 def state_after(events):
     fold = RunFold(events[0])
-    for event in events:
-        fold.apply(event)
+    for item in packed(events):
+        fold.apply(item)
     return fold.snapshot()
 
 

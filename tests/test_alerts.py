@@ -12,6 +12,7 @@ from torch import nn
 
 import eventbus
 from eventbus import events as ev
+from eventbus._capture.rows import packed
 from eventbus._monitor.options import BUILTIN
 
 
@@ -26,7 +27,7 @@ def steps(run, clock, count, seconds=1.0, **metrics):
 
 
 def findings(rule, events):
-    return list(BUILTIN[rule](BUILTIN[rule].Options()).observe(list(events)))
+    return list(BUILTIN[rule](BUILTIN[rule].Options()).observe(list(packed(events))))
 
 
 def spikes(values):

@@ -7,7 +7,8 @@ from support import StuckSink, kinds, of_kind, run_script, wait_until
 
 import eventbus
 from eventbus import events as ev
-from eventbus._delivery import backlog, worker
+from eventbus._capture.rows import Block
+from eventbus._delivery import backlog
 
 
 class FailsOnce(eventbus.Sink):
@@ -43,11 +44,11 @@ def test_a_stuck_sink_holds_bounded_memory_and_its_loss_is_counted(overflow, ste
         run.evaluated("val", loss=1)
         for _ in range(steps):
             run.step(loss=0.5)
-        held = sum(type(thing) is ev.Step for thing in gc.get_objects())
+        held = sum(len(thing) for thing in gc.get_objects() if type(thing) is Block)
         stuck.release.set()
 
     missed = steps - len(of_kind(stuck.events, "step"))
-    assert held < 2 * backlog.CAPACITY
+    assert held < 2 * backlog.CAPACITY_BYTES / 1000
     assert {"run_start", "alert", "eval_end", "run_end"} <= set(kinds(stuck.events))
     assert of_kind(stuck.events, "step")[-1].step == steps
     assert f"missed {missed:,} events" in warned()[-1]
@@ -55,7 +56,7 @@ def test_a_stuck_sink_holds_bounded_memory_and_its_loss_is_counted(overflow, ste
 
 
 def test_a_slow_waiting_sink_loses_nothing(monkeypatch):
-    monkeypatch.setattr(worker, "CAPACITY", 100)
+    monkeypatch.setattr(backlog, "CAPACITY_BYTES", 100_000)
     stuck = StuckSink("wait")
     with eventbus.track(sinks=[stuck]) as run:
         threading.Timer(0.3, stuck.release.set).start()

@@ -38,7 +38,7 @@ def test_replay_loses_nothing_and_keeps_the_times(capfd):
 
 
 def test_replay_waits_for_a_sink_that_would_drop_and_ends_a_run_that_died(monkeypatch):
-    from eventbus._delivery import backlog, worker
+    from eventbus._delivery import backlog
 
     class Slow(eventbus.Sink):
         min_interval, steps = 0.05, 0
@@ -51,8 +51,7 @@ def test_replay_waits_for_a_sink_that_would_drop_and_ends_a_run_that_died(monkey
         for _ in range(20_000):
             run.step(loss=1)
     Path("run.jsonl").write_bytes(Path("run.jsonl").read_bytes()[:-20])
-    for module in (backlog, worker):
-        monkeypatch.setattr(module, "CAPACITY", 100)
+    monkeypatch.setattr(backlog, "CAPACITY_BYTES", 100_000)
     replay(Path("run.jsonl"), [slow := Slow()])
 
     assert (slow.steps, slow.state.status, slow.state.end.error.type) == (20_000, "unknown", "NoRunEnd")

@@ -9,8 +9,8 @@ from support import FORMAT_1, kinds, of_kind, script, wait_until
 
 from eventbus import events as ev
 from eventbus._cli.main import main
+from eventbus._delivery.playback import Playback
 from eventbus._recording.follow import Follower
-from eventbus._recording.playback import Playback
 from eventbus._recording.writing import encode, heartbeat
 from eventbus.testing import Recorder
 
@@ -42,7 +42,7 @@ def after(follower, clock):
             file.write(data if isinstance(data, bytes) else encode(data))
         clock.advance(seconds)
         follower.poll()
-        follower._playback.flush()
+        follower._player.flush()
 
     return look
 
@@ -179,7 +179,7 @@ def test_an_old_death_in_the_file_is_not_told_again(follower, after, view):
     follower.catch_up(lambda count: None)
     after(seconds=200)
 
-    assert ({event.run for event in view.events}, follower.outcome().status) == ({"b"}, "finished")
+    assert ({event.run for event in view.events}, follower.outcome()) == ({"b"}, True)
 
 
 def test_training_is_awaited_after_an_evaluation_and_decides_the_outcome(follower, after):
@@ -191,4 +191,4 @@ def test_training_is_awaited_after_an_evaluation_and_decides_the_outcome(followe
     assert follower.outcome() is None
     after([START, ev.RunEnd(run="a", status="failed"), *evaluation("after")])
     after(seconds=3)
-    assert follower.outcome().status == "failed"
+    assert follower.outcome() is False

@@ -1,6 +1,6 @@
 """The adapter for Hugging Face's `Trainer`. Prefer `eventbus.attach`, which sees more than hooks can."""
 
-from eventbus._support.optional import require
+from eventbus.extending import require
 
 require("the Hugging Face adapter", "huggingface", "torch", "transformers")
 

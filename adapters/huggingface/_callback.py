@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._capture.means import Sum
-from eventbus._run.reporter import Task
-from eventbus.adapters._framework import guarded, intercept
+from eventbus.adapters._framework import PassTask, guarded, intercept
+from eventbus.adapters._samples import Sampler
 from eventbus.adapters.huggingface._hooks import Hooks
 from eventbus.adapters.huggingface._text import check_text_model
+from eventbus.extending import RunOptions
 
 
 class EventBusCallback(Hooks):
@@ -27,20 +27,21 @@ class EventBusCallback(Hooks):
         self._open_calls = 0
         self._is_searching = False
 
-    def _attach(self, trainer: Any) -> "EventBusCallback":
-        if self._samples is True:
+    @classmethod
+    def _attach(cls, trainer: Any, options: RunOptions, samples: bool | Sampler = False) -> "EventBusCallback":
+        if samples is True:
             check_text_model(trainer.model, _tokenizer_of(trainer))
-        handler = trainer.callback_handler
-        callback = next((each for each in handler.callbacks if isinstance(each, EventBusCallback)), self)
-        if callback is self:
-            handler.add_callback(self)
-        callback._take_settings_of(self)
-        callback._arrange_displays(handler)
+        return cls._wrap(cls._attached(trainer.callback_handler.callbacks, options, samples), trainer)
+
+    def _wrap(self, trainer: Any) -> "EventBusCallback":
+        if self not in trainer.callback_handler.callbacks:
+            trainer.callback_handler.add_callback(self)
+        self._arrange_displays(trainer.callback_handler)
         for method in ("train", "evaluate", "predict", "hyperparameter_search"):
-            intercept(trainer, method, _Call(callback, trainer, method))
-        intercept(trainer, "training_step", callback._around_training_step)
-        intercept(trainer, "evaluation_loop", callback._around_evaluation_loop)
-        return callback
+            intercept(trainer, method, _Call(self._around_call, trainer, method))
+        intercept(trainer, "training_step", self._around_training_step)
+        intercept(trainer, "evaluation_loop", self._around_evaluation_loop)
+        return self
 
     def _around_call(self, trainer: Any, method: str, call: Callable[[], Any]) -> Any:
         """Calls nest: training evaluates, and evaluating several sets evaluates each."""
@@ -68,15 +69,15 @@ class EventBusCallback(Hooks):
         if type(error).__name__ == "TrialPruned":
             self._end("stopped")
             return
-        if self._reporter is None and method != "hyperparameter_search":  # it failed before any hook
+        if self._session is None and method != "hyperparameter_search":  # it failed before any hook
             task: Any = method
             self._begin_for(task, self._trainer.args, self._trainer.state, self._trainer.model)
         self._end(error=error)
 
     @guarded
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if self._open_calls and self._reporter is not None and args.auto_find_batch_size:
-            self._reporter.emit(ev.Message, level="error", text="out of memory; trying a smaller batch size")
+        if self._open_calls and self._session is not None and args.auto_find_batch_size:
+            self._session.emit(ev.Message, level="error", text="out of memory; trying a smaller batch size")
             self._end("failed")
         super().on_train_begin(args, state, control, **given)
         if self._open_calls:  # each trial has an accelerator of its own
@@ -84,10 +85,10 @@ class EventBusCallback(Hooks):
 
     def _around_training_step(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         loss = original(*args, **kwargs)
-        if self._reporter is not None:
+        if self._session is not None:
             # Each micro-batch's loss is already scaled for accumulation.
-            for value in self._reporter.read({"loss": loss}).values():
-                self._step.setdefault("loss", Sum()).add(value, 1.0)
+            self._session.add({"loss": loss}, summed=True)
+            self._per_step_names.add("loss")
         return loss
 
     def _around_clipping(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -105,7 +106,7 @@ class EventBusCallback(Hooks):
     def _begin_loop(
         self, dataloader: Any, description: str, *_: Any, metric_key_prefix: str = "eval", **__: Any
     ) -> None:
-        task: Task = "predict" if description == "Prediction" else "evaluate"
+        task: PassTask = "predict" if description == "Prediction" else "evaluate"
         trainer = self._trainer
         self._begin_pass(task, metric_key_prefix, dataloader, trainer.args, trainer.state, trainer.model)
 
@@ -114,19 +115,19 @@ class EventBusCallback(Hooks):
 
     def _checkpoint_folder(self, args: Any) -> str:
         trial = getattr(self._trainer, "_trial", None)
-        return str(args.output_dir if trial is None else self._trainer._get_output_dir(trial))
+        return str(args.output_dir if trial is None else self._trainer._get_output_dir(trial))  # noqa: SLF001
 
 
 @dataclass(frozen=True)
 class _Call:
     """Unlike a closure, this pickles and compares by value."""
 
-    callback: EventBusCallback
+    around: Callable[[Any, str, Callable[[], Any]], Any]
     trainer: Any
     method: str
 
     def __call__(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return self.callback._around_call(self.trainer, self.method, partial(original, *args, **kwargs))
+        return self.around(self.trainer, self.method, partial(original, *args, **kwargs))
 
 
 def _tokenizer_of(trainer: Any) -> Any:

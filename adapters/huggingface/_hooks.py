@@ -7,15 +7,15 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from eventbus import events as ev
-from eventbus._capture.deferred import Value
-from eventbus._run.options import script_name
-from eventbus._run.reporter import Reporter, Task
+from eventbus import Session
 from eventbus.adapters._arguments import length_of
-from eventbus.adapters._framework import FrameworkCallback, guarded, without_prefixes
-from eventbus.adapters._passes import Progress
+from eventbus.adapters._framework import FrameworkCallback, PassTask, Task, guarded, lineage_in, without_prefixes
 from eventbus.adapters.huggingface._text import check_text_model, text_sample
 from eventbus.adapters.huggingface._trainer import config_of, criterion_of, is_own_display, locals_of, prefix_of
+from eventbus.extending import Pass, script_name
+
+# Trainer saves `state.stateful_callbacks` with each checkpoint, and ignores a key that names no callback.
+_STATE_KEY = "eventbus"
 
 
 class Hooks(FrameworkCallback, TrainerCallback):
@@ -23,6 +23,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
 
     def _reset(self) -> None:
         super()._reset()
+        self._pass: Pass | None = None
         self._step: dict[str, Any] = {}
         """What is known so far about the step in progress."""
         self._per_step_names: set[str] = set()
@@ -33,10 +34,10 @@ class Hooks(FrameworkCallback, TrainerCallback):
 
     def _arrange_displays(self, handler: Any) -> None:
         callbacks = [*handler.callbacks, *self._displays]
-        self._displays = list(filter(is_own_display, callbacks)) if self._has_display else []
-        handler.callbacks = [each for each in callbacks if not (self._has_display and is_own_display(each))]
+        self._displays = list(filter(is_own_display, callbacks)) if self._options.replaces_progress_bar else []
+        handler.callbacks = [each for each in callbacks if each not in self._displays]
 
-    def _begin_for(self, task: Task, args: Any, state: Any, model: Any) -> Reporter:
+    def _begin_for(self, task: Task, args: Any, state: Any, model: Any) -> Session:
         name = self._options.name or args.run_name
         config = config_of(args, model)
         if state.trial_params is not None:
@@ -45,9 +46,10 @@ class Hooks(FrameworkCallback, TrainerCallback):
             name = trial if state.trial_name and not name else f"{name or script_name()}-{trial}"
             config = {"trial": state.trial_params, **config}
         total = state.max_steps if task == "train" and state.max_steps > 0 else None
-        self._step, self._per_step_names = {}, set()
-        return self._begin(
+        self._step, self._per_step_names, self._pass = {}, set(), None
+        session = self._begin(
             task,
+            trained_by=lineage_in(state.stateful_callbacks.get(_STATE_KEY)),
             name=name,
             best=criterion_of(args),
             start_step=state.global_step,
@@ -55,6 +57,9 @@ class Hooks(FrameworkCallback, TrainerCallback):
             model=model,
             config=config,
         )
+        if task == "train":
+            state.stateful_callbacks[_STATE_KEY] = session.lineage
+        return session
 
     def _tokenizer(self, processing_class: Any) -> Any:
         return processing_class
@@ -67,29 +72,29 @@ class Hooks(FrameworkCallback, TrainerCallback):
 
     @guarded
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        reporter = self._begin_for("train", args, state, given["model"])
+        session = self._begin_for("train", args, state, given["model"])
         if (batches := length_of(given["train_dataloader"])) is not None:
             epoch_steps = math.ceil(batches / args.gradient_accumulation_steps)
-            reporter.revise_totals(epochs=state.num_train_epochs, epoch_steps=epoch_steps)
+            session.revise_totals(epochs=state.num_train_epochs, epoch_steps=epoch_steps)
 
     @guarded
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         # The last epoch ends only now, because its evaluation comes after `on_epoch_end`.
-        if (reporter := self._reporter) is None:
+        if (session := self._session) is None:
             return
-        done, before = reporter.epoch or 0, reporter.step
-        if reporter.epoch is None and reporter.step:  # a resume, perhaps in mid-epoch
-            epoch_steps = reporter.totals.epoch_steps
-            done = reporter.step // epoch_steps if epoch_steps else int(state.epoch or 0)
+        done, before = session.epoch or 0, session.step
+        if session.epoch is None and session.step:  # a resume, perhaps in mid-epoch
+            epoch_steps = session.totals.epoch_steps
+            done = session.step // epoch_steps if epoch_steps else int(state.epoch or 0)
             before = done * epoch_steps if epoch_steps else before
-        reporter.revise_totals(steps_before_epoch=before)
-        reporter.start_epoch(done + 1)
-        reporter.work.begin_wait()
+        session.revise_totals(steps_before_epoch=before)
+        session.start_epoch(done + 1)
+        session.begin_wait()
 
     @guarded
     def on_step_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if self._reporter is not None:
-            self._reporter.work.end_wait()
+        if self._session is not None:
+            self._session.end_wait()
 
     @guarded
     def on_optimizer_step(self, args: Any, state: Any, control: Any, **given: Any) -> None:
@@ -99,12 +104,12 @@ class Hooks(FrameworkCallback, TrainerCallback):
     @guarded
     def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         metrics, self._step = self._step, {}
-        if (reporter := self._reporter) is None:
+        if (session := self._session) is None:
             return
         self._per_step_names.update(metrics)
-        reporter.advance(reporter.read(metrics))
-        reporter.work.begin_wait()
-        if reporter.stop.heed():
+        session.advance(metrics)
+        session.begin_wait()
+        if session.should_stop:
             control.should_training_stop = True
             # The epoch strategy saves by itself when the epoch is cut short.
             control.should_save = control.should_save or args.save_strategy not in ("no", "epoch")
@@ -113,20 +118,20 @@ class Hooks(FrameworkCallback, TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **given: Any) -> None:
         if self._pass is not None:  # some trainers add to an evaluation's metrics only here
             self._logged_in_pass.update(logs)
-        elif (reporter := self._reporter) is not None:
-            reporter.work.cancel_wait()
+        elif (session := self._session) is not None:
+            session.end_wait(counts=False)
             left_out = {"epoch", *self._per_step_names}
             if "train_runtime" in logs and "train_loss" in logs:
                 # The summary. Its mean loss hides NaN, and is wrong after a resume on 4.57.
-                reporter.end_epoch()
+                session.end_epoch()
                 left_out.add("train_loss")
-            values = reporter.read({name: value for name, value in logs.items() if name not in left_out})
-            reporter.log(without_prefixes(values, "train"))
+            values = {name: value for name, value in logs.items() if name not in left_out}
+            session.log(without_prefixes(values, "train"))
 
-    def _begin_pass(self, task: Task, split: str, loader: Any, args: Any, state: Any, model: Any) -> Progress:
-        reporter = self._reporter or self._begin_for(task, args, state, model)
+    def _begin_pass(self, task: PassTask, split: str, loader: Any, args: Any, state: Any, model: Any) -> Pass:
+        session = self._session or self._begin_for(task, args, state, model)
         self._logged_in_pass = {}
-        self._pass = Progress(reporter, task, split, length_of(loader))
+        self._pass = session.begin_pass(task, split, length_of(loader))
         return self._pass
 
     @guarded
@@ -135,7 +140,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
         loop = locals_of("evaluation_loop") if self._pass is None or self._samples else {}
         progress = self._pass
         if progress is None:
-            task: Task = "predict" if loop.get("description") == "Prediction" else "evaluate"
+            task: PassTask = "predict" if loop.get("description") == "Prediction" else "evaluate"
             split = loop.get("metric_key_prefix", "eval")
             progress = self._begin_pass(task, split, given["eval_dataloader"], args, state, given["model"])
         progress.advance()
@@ -150,19 +155,17 @@ class Hooks(FrameworkCallback, TrainerCallback):
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any = None, **given: Any) -> None:
         self._end_pass("predict", metrics, args, state, given)
 
-    def _end_pass(self, task: Task, metrics: dict[str, Any], args: Any, state: Any, given: dict[str, Any]) -> None:
+    def _end_pass(self, task: PassTask, metrics: dict[str, Any], args: Any, state: Any, given: dict[str, Any]) -> None:
         model = given["model"]
         progress = self._pass or self._begin_pass(task, prefix_of(metrics, "eval"), (), args, state, model)
-        self._pass, reporter = None, progress.reporter
-        logged = {**self._logged_in_pass, **metrics}
-        values: dict[str, Value] = reporter.read(
-            {name: value for name, value in logged.items() if name not in ("epoch", "num_input_tokens_seen")}
-        )
-        progress.end(without_prefixes(values, progress.split))
+        self._pass, logged = None, {**self._logged_in_pass, **metrics}
+        values = {name: value for name, value in logged.items() if name not in ("epoch", "num_input_tokens_seen")}
+        progress.set(without_prefixes(values, progress.split))
+        progress.end()
         if self._samples:
             built_in = partial(text_sample, self._tokenizer(given["processing_class"]))
             self._sample(built_in if self._samples is True else self._samples, model)
-        if reporter.task != "train" and self._ends_in_hooks:
+        if self._session is not None and self._session.start.task != "train" and self._ends_in_hooks:
             self._end()
 
     def _checkpoint_folder(self, args: Any) -> str:
@@ -170,15 +173,14 @@ class Hooks(FrameworkCallback, TrainerCallback):
 
     @guarded
     def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if self._reporter is not None:
-            self._reporter.work.cancel_wait()
+        if self._session is not None:
             path = os.path.join(self._checkpoint_folder(args), f"checkpoint-{state.global_step}")
-            self._reporter.emit(ev.Checkpoint, path=path)
+            self._session.checkpoint_saved(path)
 
     @guarded
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         # `control.should_training_stop` is also set after a normal finish.
-        if self._reporter is not None and state.global_step < state.max_steps:
-            self._reporter.note_early_stop()
+        if self._session is not None and state.global_step < state.max_steps:
+            self._session.note_early_stop()
         if self._ends_in_hooks:
             self._end()

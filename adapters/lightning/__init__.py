@@ -1,6 +1,6 @@
 """The adapter for Lightning, as `lightning.pytorch` or `pytorch_lightning`."""
 
-from eventbus._support.optional import is_installed, require
+from eventbus.extending import is_installed, require
 
 if not is_installed("pytorch_lightning"):
     require("the Lightning adapter", "lightning", "lightning")

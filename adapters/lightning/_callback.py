@@ -3,16 +3,18 @@
 import contextlib
 import os
 import sys
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from eventbus import events as ev
-from eventbus._run.reporter import Reporter, Task
-from eventbus._support.optional import is_installed
-from eventbus.adapters._framework import FrameworkCallback, guarded, intercept
+from eventbus import Session
+from eventbus.adapters._framework import FrameworkCallback, Lineage, Task, guarded, intercept, lineage_in
+from eventbus.adapters._samples import Sampler
 from eventbus.adapters.lightning._passes import Passes
 from eventbus.adapters.lightning._trainer import config_of, criterion_of, steps_per_epoch, total_steps
 from eventbus.adapters.lightning._training import Training
+from eventbus.events import Status
+from eventbus.extending import RunOptions, is_installed
 
 # Each package's trainer accepts the other's callbacks, so import the one that is in use.
 if TYPE_CHECKING or ("pytorch_lightning" not in sys.modules and is_installed("lightning")):
@@ -21,7 +23,7 @@ else:
     from pytorch_lightning import Callback
 
 _TASKS: dict[str, Task] = {"fit": "train", "validate": "evaluate", "test": "evaluate", "predict": "predict"}
-_CHECKPOINT_KEY = "eventbus_steps"
+_STEPS_KEY, _LINEAGE_KEY = "eventbus_steps", "eventbus"
 
 
 class EventBusCallback(FrameworkCallback, Callback):
@@ -41,27 +43,33 @@ class EventBusCallback(FrameworkCallback, Callback):
         self._steps_at = (0, 0)
         """A `global_step`, and our step at that point."""
         self._step_saved: int | None = None
+        self._was_stopped = False
+        self._loaded: dict[str, Any] | None = None
+        self._trained_by: weakref.WeakKeyDictionary[Any, Lineage | None] = weakref.WeakKeyDictionary()
+        """For each trainer, the attempt that made its weights."""
 
-    def _attach(self, trainer: Any) -> "EventBusCallback":
-        callback = next((each for each in trainer.callbacks if isinstance(each, EventBusCallback)), self)
-        callback._take_settings_of(self)
-        if callback is self:  # checkpoints come last, as Lightning has them
-            trainer.callbacks.insert(len(trainer.callbacks) - len(trainer.checkpoint_callbacks), self)
+    @classmethod
+    def _attach(cls, trainer: Any, options: RunOptions, samples: bool | Sampler = False) -> "EventBusCallback":
+        callback = cls._attached(trainer.callbacks, options, samples)
+        if callback not in trainer.callbacks:  # checkpoints come last, as Lightning has them
+            trainer.callbacks.insert(len(trainer.callbacks) - len(trainer.checkpoint_callbacks), callback)
         return callback
 
     @guarded
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._task = _TASKS[stage]
-        if self._has_display:
+        intercept(trainer.strategy, "load_checkpoint", self._around_loading)
+        self._loaded = None
+        if self._options.replaces_progress_bar:
             trainer.validate_loop.verbose = trainer.test_loop.verbose = False
             if getattr(trainer.progress_bar_callback, "is_enabled", False):
                 trainer.progress_bar_callback.disable()
                 self._undo.callback(trainer.progress_bar_callback.enable)
 
-    def _reporter_for(self, trainer: Any) -> Reporter:
+    def _session_for(self, trainer: Any) -> Session:
         """Start as late as this: a resumed step is not known in `setup`, nor has Lightning taken SIGTERM."""
-        if self._reporter is not None:
-            return self._reporter
+        if self._session is not None:
+            return self._session
         module, step, total = trainer.lightning_module, self._step_of(trainer), None
         if self._task == "train":
             done = trainer.fit_loop.epoch_loop.batch_progress.current.processed if trainer.fit_loop.restarting else 0
@@ -71,8 +79,11 @@ class EventBusCallback(FrameworkCallback, Callback):
                 trainer, step=step, before_epoch=before, epoch_steps=steps_per_epoch(trainer), per_step=per_step
             )
         config, rank = config_of(trainer, module), trainer.global_rank or None
-        return self._begin(
+        if self._loaded is not None:
+            self._trained_by[trainer] = lineage_in(self._loaded.get(_LINEAGE_KEY))
+        session = self._begin(
             self._task or "train",
+            trained_by=self._trained_by.get(trainer) if step or self._task != "train" else None,
             rank=rank,
             best=criterion_of(trainer),
             start_step=step,
@@ -80,6 +91,9 @@ class EventBusCallback(FrameworkCallback, Callback):
             model=module,
             config=config,
         )
+        if self._task == "train":
+            self._trained_by[trainer] = session.lineage
+        return session
 
     def _step_of(self, trainer: Any) -> int:
         if trainer.lightning_module.automatic_optimization:
@@ -90,7 +104,8 @@ class EventBusCallback(FrameworkCallback, Callback):
 
     @guarded
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self._training, self._step_saved = Training(self._reporter_for(trainer), trainer), None
+        self._training = Training(self._session_for(trainer), trainer)
+        self._step_saved, self._was_stopped = None, False
         intercept(trainer.strategy, "save_checkpoint", self._around_saving)
 
     @guarded
@@ -110,9 +125,9 @@ class EventBusCallback(FrameworkCallback, Callback):
 
     @guarded
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self._training is not None and self._reporter is not None and self._training.end_batch(trainer, outputs):
-            self._steps_at = (self._training.global_step, self._reporter.step)
-            if self._reporter.stop.heed():
+        if self._training is not None and self._session is not None and self._training.end_batch(trainer, outputs):
+            self._steps_at = (self._training.global_step, self._session.step)
+            if self._session.should_stop:
                 self._stop(trainer)
 
     def _stop(self, trainer: Any) -> None:
@@ -120,6 +135,7 @@ class EventBusCallback(FrameworkCallback, Callback):
         loop = trainer.fit_loop
         self._undo.callback(setattr, loop, "min_epochs", loop.min_epochs)
         self._undo.callback(setattr, loop.epoch_loop, "min_steps", loop.epoch_loop.min_steps)
+        self._was_stopped = True
         trainer.should_stop, loop.min_epochs, loop.epoch_loop.min_steps = True, 0, None
 
     @guarded
@@ -129,25 +145,25 @@ class EventBusCallback(FrameworkCallback, Callback):
 
     @guarded
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        if self._training is None or self._reporter is None:
+        if self._training is None or self._session is None:
             return
         self._training.end_epoch(trainer)
         folder = getattr(trainer.checkpoint_callback, "dirpath", None)
-        if self._reporter.stop.was_heeded and folder and self._step_saved != self._reporter.step:
+        if self._was_stopped and folder and self._step_saved != self._session.step:
             trainer.save_checkpoint(os.path.join(folder, f"stopped-step={trainer.global_step}.ckpt"))
         if trainer.should_stop:
-            self._reporter.note_early_stop()
+            self._session.note_early_stop()
 
     @guarded
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
-        self._reporter_for(trainer)  # a fit that had nothing left to do is a run too
+        self._session_for(trainer)  # a fit that had nothing left to do is a run too
 
     @guarded
     def _start_passes(self, trainer: Any, stage: str) -> None:
         if self._training is not None:
             self._training.take_late_logs()
         if not trainer.sanity_checking:
-            self._passes = Passes(self._reporter_for(trainer), trainer, stage)
+            self._passes = Passes(self._session_for(trainer), trainer, stage)
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         self._start_passes(trainer, "val")
@@ -186,38 +202,46 @@ class EventBusCallback(FrameworkCallback, Callback):
     on_test_batch_end = on_predict_batch_end = on_validation_batch_end
     on_test_end = on_predict_end = on_validation_end
 
+    def _around_loading(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        # The hook for loading comes only in a fit.
+        checkpoint = original(*args, **kwargs)
+        self._loaded = {key: checkpoint.get(key) for key in (_LINEAGE_KEY, _STEPS_KEY, "global_step")}
+        return checkpoint
+
     def _around_saving(
         self, original: Callable[..., Any], checkpoint: Any, filepath: Any, *rest: Any, **options: Any
     ) -> None:
         # The hook for saving comes before the write, and has no path.
         original(checkpoint, filepath, *rest, **options)
-        if self._reporter is not None:
-            self._step_saved = self._reporter.step
-            self._reporter.work.cancel_wait()
-            self._reporter.emit(ev.Checkpoint, path=str(filepath))
+        if self._session is not None:
+            self._step_saved = self._session.step
+            self._session.checkpoint_saved(str(filepath))
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if (lineage := self._trained_by.get(trainer)) is not None:
+            checkpoint[_LINEAGE_KEY] = dict(lineage)
         if not pl_module.automatic_optimization:  # nothing else in it says how many batches stepped
-            checkpoint[_CHECKPOINT_KEY] = self._steps_at
+            checkpoint[_STEPS_KEY] = self._steps_at
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        self._steps_at = checkpoint.get(_CHECKPOINT_KEY, self._steps_at)
+        self._steps_at = checkpoint.get(_STEPS_KEY, self._steps_at)
 
     @guarded
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         # Data is set up before we are. The parent of spawned processes leaves the report to them.
         if not hasattr(trainer.strategy.launcher, "_start_method") and trainer.lightning_module is not None:
             self._task = self._task or _TASKS[trainer.state.fn]
-            reporter = self._reporter_for(trainer)
-            if trainer.received_sigterm:
-                reporter.note_sigterm(fatal=False)
-            self._finish(exception)
+            self._session_for(trainer)
+            # The signal may have come before the run began to listen.
+            self._finish(
+                exception, "interrupted" if trainer.received_sigterm and isinstance(exception, SystemExit) else None
+            )
 
     @guarded
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._finish(None)
 
-    def _finish(self, error: BaseException | None) -> None:
+    def _finish(self, error: BaseException | None, status: Status | None = None) -> None:
         self._task = self._training = self._passes = None
         self._undo.close()
-        self._end(error=error)
+        self._end(status, error)

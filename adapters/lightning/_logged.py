@@ -5,6 +5,8 @@ Lightning's public views will not do. `callback_metrics` keeps stale entries and
 It never has a value computed, since that can be a collective.
 """
 
+# ruff: noqa: SLF001
+
 import weakref
 from typing import Any
 

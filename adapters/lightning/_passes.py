@@ -2,11 +2,8 @@
 
 from typing import Any
 
-from eventbus._capture.deferred import Value
-from eventbus._capture.means import Means
-from eventbus._run.reporter import Reporter, Task
-from eventbus.adapters._framework import without_prefixes
-from eventbus.adapters._passes import Progress
+from eventbus import Session
+from eventbus.adapters._framework import PassTask, without_prefixes
 from eventbus.adapters.lightning._logged import Logged
 from eventbus.adapters.lightning._trainer import PREFIXES, splits_of
 
@@ -14,17 +11,16 @@ from eventbus.adapters.lightning._trainer import PREFIXES, splits_of
 class Passes:
     """Each loader is a split of its own."""
 
-    def __init__(self, reporter: Reporter, trainer: Any, stage: str) -> None:
-        self._reporter, self._stage = reporter, stage
-        self._task: Task = "predict" if stage == "predict" else "evaluate"
+    def __init__(self, session: Session, trainer: Any, stage: str) -> None:
+        self._session, self._stage = session, stage
+        self._task: PassTask = "predict" if stage == "predict" else "evaluate"
         self._logged = None if stage == "predict" else Logged(trainer)
         loaders, batches = getattr(trainer, f"{stage}_dataloaders"), getattr(trainer, f"num_{stage}_batches")
         self._splits = splits_of(stage, loaders, batches)
         self._start_loader(0)
 
     def _start_loader(self, index: int) -> None:
-        self._index, self._per_batch = index, Means()
-        self._progress = Progress(self._reporter, self._task, *self._splits[index])
+        self._index, self._pass = index, self._session.begin_pass(self._task, *self._splits[index])
 
     def start_batch(self, loader: int) -> None:
         if loader != self._index:
@@ -33,20 +29,22 @@ class Passes:
 
     def end_batch(self) -> None:
         if self._logged is not None:  # what Lightning does not reduce, we average
-            self._per_batch.add(self._reporter.read(self._logged.per_batch(also_reduced=False)))
-        self._progress.advance()
+            self._pass.add(self._named(self._logged.per_batch(also_reduced=False)))
+        self._pass.advance()
 
     def _end_loader(self) -> None:
-        reduced = self._reduced(self._index if len(self._splits) > 1 else None)
-        self._progress.end(self._named(self._per_batch.metrics(reduced)))
+        self._pass.set(self._reduced(self._index if len(self._splits) > 1 else None))
+        self._pass.end()
 
     def end(self) -> None:
         self._end_loader()
         if len(self._splits) > 1 and (overall := self._reduced(None)):
-            Progress(self._reporter, self._task, self._stage, None).end(self._named(overall))
+            self._pass = self._session.begin_pass(self._task, self._stage)
+            self._pass.set(overall)
+            self._pass.end()
 
-    def _reduced(self, loader: int | None) -> dict[str, Value]:
-        return {} if self._logged is None else self._reporter.read(self._logged.of_loader(loader))
+    def _reduced(self, loader: int | None) -> dict[str, Any]:
+        return {} if self._logged is None else self._named(self._logged.of_loader(loader))
 
-    def _named(self, values: dict[str, Value]) -> dict[str, Value]:
+    def _named(self, values: dict[str, Any]) -> dict[str, Any]:
         return without_prefixes(values, *PREFIXES[self._stage])

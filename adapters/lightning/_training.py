@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from eventbus._capture.deferred import Value, marked
-from eventbus._capture.means import Means
-from eventbus._run.reporter import Reporter
+from eventbus import Session
 from eventbus.adapters._framework import without_prefixes
 from eventbus.adapters.lightning._logged import Logged
 from eventbus.adapters.lightning._trainer import finite, steps_per_epoch, total_steps
@@ -16,13 +14,13 @@ _PREFIXES = ("train", "training")
 class Training:
     """A step is a batch on which any optimizer stepped, which `global_step` does not count."""
 
-    def __init__(self, reporter: Reporter, trainer: Any) -> None:
-        self._reporter = reporter
+    def __init__(self, session: Session, trainer: Any) -> None:
+        self._session = session
         self._logged = Logged(trainer)
         self._is_automatic = trainer.lightning_module.automatic_optimization
         self.global_step = trainer.global_step
         self._per_step = len(trainer.optimizers) or 1
-        self._added = Means()
+        self._has_added = False
         self._rates: dict[str, Any] = {}
         self._per_step_names: set[str] = set()
         self._awaits_late_logs = self._stepped = False
@@ -30,39 +28,39 @@ class Training:
         self._last_epoch_steps: int | None = None
 
     def start_epoch(self, trainer: Any, batches_done: int = 0) -> None:
-        reporter = self._reporter
+        session = self._session
         self.end_epoch(trainer)
-        if reporter.totals.steps_before_epoch is not None:
-            self._last_epoch_steps = reporter.step - reporter.totals.steps_before_epoch
-        before = max(0, reporter.step - batches_done // trainer.accumulate_grad_batches)
-        reporter.revise_totals(epochs=finite(trainer.max_epochs), steps_before_epoch=before)
+        if session.totals.steps_before_epoch is not None:
+            self._last_epoch_steps = session.step - session.totals.steps_before_epoch
+        before = max(0, session.step - batches_done // trainer.accumulate_grad_batches)
+        session.revise_totals(epochs=finite(trainer.max_epochs), steps_before_epoch=before)
         self._revise_totals(trainer)
-        reporter.start_epoch(trainer.current_epoch + 1)
+        session.start_epoch(trainer.current_epoch + 1)
         self._is_first_batch = True
-        reporter.work.begin_wait()
+        session.begin_wait()
 
     def end_epoch(self, trainer: Any) -> None:
         """Call it after the epoch's own hooks, since the module logs in one that follows ours."""
-        values = without_prefixes(self._reporter.read(self._logged.of_training_epoch(trainer)), *_PREFIXES)
+        values = without_prefixes(self._logged.of_training_epoch(trainer), *_PREFIXES)
         names = {name: f"{name}_epoch" if name in self._per_step_names else name for name in values}
-        self._reporter.log(marked({names[name]: value for name, value in values.items()}))
-        self._reporter.end_epoch()
+        self._session.log({names[name]: value for name, value in values.items()})
+        self._session.end_epoch()
 
     def _revise_totals(self, trainer: Any) -> None:
-        reporter, epoch_steps = self._reporter, steps_per_epoch(trainer)
+        session, epoch_steps = self._session, steps_per_epoch(trainer)
         if epoch_steps is None or not self._is_automatic:  # only the last epoch can tell
             epoch_steps = self._last_epoch_steps or epoch_steps
-        before = reporter.totals.steps_before_epoch or 0
+        before = session.totals.steps_before_epoch or 0
         steps = total_steps(
-            trainer, step=reporter.step, before_epoch=before, epoch_steps=epoch_steps, per_step=self._per_step
+            trainer, step=session.step, before_epoch=before, epoch_steps=epoch_steps, per_step=self._per_step
         )
-        reporter.revise_totals(steps=steps, epoch_steps=epoch_steps)
+        session.revise_totals(steps=steps, epoch_steps=epoch_steps)
 
     def start_batch(self, trainer: Any, index: int) -> None:
-        self._reporter.work.end_wait()
+        self._session.end_wait()
         self.take_late_logs()
         if self._is_first_batch:
-            if self._reporter.epoch is None:  # a resume in mid-epoch has no hook for its start
+            if self._session.epoch is None:  # a resume in mid-epoch has no hook for its start
                 self.start_epoch(trainer, index)
             self._revise_totals(trainer)  # another callback may have changed the accumulation
             self._is_first_batch = False
@@ -75,24 +73,23 @@ class Training:
 
     def end_batch(self, trainer: Any, outputs: Any) -> bool:
         """Returns whether the batch made a step."""
-        reporter, values = self._reporter, self._read(self._logged.per_batch())
+        session, values = self._session, without_prefixes(self._logged.per_batch(), *_PREFIXES)
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
         if loss is not None and "loss" not in values:
             factor = trainer.accumulate_grad_batches  # Lightning has divided by it, also in a short last group
-            values = marked({**reporter.read({"loss": loss if factor == 1 else loss * factor}), **values})
+            values = {"loss": loss if factor == 1 else loss * factor, **values}
         moved = trainer.global_step - self.global_step
         self.global_step += moved
         self._awaits_late_logs, self._stepped = True, moved > 0
-        reporter.work.begin_wait()
-        if self._added or not moved:
-            self._added.add(values)
+        session.begin_wait()
+        self._per_step_names.update(values, self._rates)
+        if self._has_added or not moved:
+            session.add(values)
+        self._has_added, is_added = not moved, self._has_added
         if not moved:
             return False
-        if self._added:
-            values, self._added = self._added.metrics({}), Means()
-        rates, self._rates = reporter.read(self._rates), {}
-        self._per_step_names.update(values, rates)
-        reporter.advance(marked({**values, **{name: rate for name, rate in rates.items() if name not in values}}))
+        rates, self._rates = {name: rate for name, rate in self._rates.items() if name not in values}, {}
+        session.advance(rates if is_added else {**values, **rates})
         if moved != self._per_step:
             self._per_step = moved
             self._revise_totals(trainer)
@@ -103,7 +100,4 @@ class Training:
         if self._awaits_late_logs:
             self._awaits_late_logs = False
             if late := self._logged.per_batch(hook="on_train_batch_end"):
-                (self._reporter.log if self._stepped else self._added.add)(self._read(late))
-
-    def _read(self, logged: dict[str, Any]) -> dict[str, Value]:
-        return without_prefixes(self._reporter.read(logged), *_PREFIXES)
+                (self._session.log if self._stepped else self._session.add)(without_prefixes(late, *_PREFIXES))

@@ -4,9 +4,8 @@ import sys
 import weakref
 from typing import Any
 
-from eventbus._capture import devices
-from eventbus._capture.deferred import Deferred
-from eventbus._capture.devices import Unreadable
+from eventbus._capture.deferred import Deferred, Unreadable
+from eventbus._capture.devices import Devices
 
 _MOST_WAITING_BYTES = 512 * 2**20
 _waiting: "weakref.WeakKeyDictionary[Deferred[Any], int]" = weakref.WeakKeyDictionary()
@@ -20,10 +19,10 @@ class _Copied(Deferred[Any]):
         return True
 
     def read(self) -> Any:
-        return self._array.cpu().numpy() if _is_tensor(self._array) else self._array
+        return self._array
 
 
-def _is_tensor(value: object) -> bool:
+def is_tensor(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
@@ -31,9 +30,9 @@ def as_array(values: Any) -> Any:
     """Something with a shape that can be sliced. A tensor stays on its device."""
     import numpy as np
 
-    if isinstance(values, list | tuple) and values and all(map(_is_tensor, values)):
+    if isinstance(values, list | tuple) and values and all(map(is_tensor, values)):
         values = sys.modules["torch"].stack(values)
-    if _is_tensor(values):
+    if is_tensor(values):
         if values.is_complex() or hasattr(values, "placements"):
             raise Unreadable("it is complex or sharded")
         return values.detach()
@@ -43,18 +42,10 @@ def as_array(values: Any) -> Any:
     return array
 
 
-def snapshot(array: Any) -> Deferred[Any]:
+def snapshot(array: Any, devices: Devices) -> Deferred[Any]:
     """A private copy of what `as_array` gave, to be read as a NumPy array of floats."""
     if sum(tuple(_waiting.values())) > _MOST_WAITING_BYTES:
         raise Unreadable("arrays are coming faster than they can be recorded")
-    copy: Deferred[Any]
-    if not _is_tensor(array):
-        copy = _Copied(array.astype(float))
-    elif array.device.type in devices.mailboxes:
-        copy = devices.mailboxes[array.device.type].post_array(array)
-    else:
-        torch = sys.modules["torch"]
-        device = "cpu" if array.device.type == "mps" else array.device
-        copy = _Copied(array.to(device, torch.promote_types(array.dtype, torch.float32), copy=True))
-    _waiting[copy] = 8 * (array.numel() if _is_tensor(array) else array.size)
+    copy = devices.keep_array(array) if is_tensor(array) else _Copied(array.astype(float))
+    _waiting[copy] = 8 * (array.numel() if is_tensor(array) else array.size)
     return copy

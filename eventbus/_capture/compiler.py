@@ -1,5 +1,7 @@
 """Keeps our methods out of `torch.compile`, without importing torch."""
 
+# ruff: noqa: SLF001
+
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -1,5 +1,7 @@
 """Turns a configuration object into plain data, with its secrets masked."""
 
+import argparse
+import contextlib
 import dataclasses
 import enum
 import math
@@ -14,7 +16,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from eventbus._capture.config_files import load_config
-from eventbus._support.secrets import MASK, is_secret_name, redact, remember
+from eventbus._support.secrets import MASK, is_secret, keep_secret, redact, without_secret_arguments
+from eventbus._support.warn import warn
 
 _DEEPEST = 12
 _MOST_ITEMS = 1000
@@ -33,6 +36,8 @@ def plain_config(config: object) -> dict[str, Any]:
             "config must be a mapping, Namespace, dataclass, pydantic model, object with attributes or path, "
             f"not {type(config).__name__}"
         )
+    if not fields and not isinstance(config, Mapping | str | os.PathLike | argparse.Namespace):
+        warn(f"no settings were found in the config, a {type(config).__name__}; pass a dict of them instead")
     return _Copier().mapping(fields, (id(config),), secret=False)
 
 
@@ -47,7 +52,20 @@ def _fields_of(value: Any) -> Mapping[Any, Any] | None:
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if isinstance(value, str | bytes | Sequence | Set | numbers.Number | os.PathLike):
         return None
-    return _attributes_of(value)
+    exported = _exported_by(value)
+    return _attributes_of(value) if exported is None else exported
+
+
+def _exported_by(value: Any) -> Mapping[Any, Any] | None:
+    """The settings of an object that keeps them private and hands them out, such as a ConfigDict."""
+    if hasattr(type(value), "shape"):  # a data frame, which has both methods
+        return None
+    for method in ("to_dict", "items"):
+        if callable(getattr(type(value), method, None)):
+            with contextlib.suppress(Exception):
+                found = getattr(value, method)()
+                return found if isinstance(found, Mapping) else dict(islice(found, _MOST_ITEMS + 1))
+    return None
 
 
 def _attributes_of(value: Any) -> dict[str, Any]:
@@ -76,7 +94,8 @@ class _Copier:
         for key in islice(fields, _MOST_ITEMS):
             name = redact(str(key))
             try:
-                copied[name] = self._value(fields[key], parents, secret or is_secret_name(name))
+                value = fields[key]
+                copied[name] = self._value(value, parents, secret or is_secret(name, value))
             except Exception as error:  # such as an OmegaConf value that is still missing
                 copied[name] = f"<unreadable: {type(error).__name__}>"
         if len(fields) > _MOST_ITEMS:
@@ -115,20 +134,21 @@ class _Copier:
         has_repr = any("__repr__" in vars(base) for base in type(value).__mro__[:-1])
         has_own_attributes = any(not name.startswith("_") for name in getattr(value, "__dict__", ()))
         is_record = has_own_attributes or dataclasses.is_dataclass(value) or isinstance(value, Mapping | tuple)
-        if fields is not None and (is_record or (fields and not has_repr)):
+        is_record = is_record or hasattr(type(value), "to_dict") or hasattr(type(value), "items")
+        if fields is not None and ((is_record and (fields or isinstance(value, Mapping))) or (fields and not has_repr)):
             return self.mapping(fields, parents, secret)
         if not has_repr:  # its address would differ from run to run
             return f"<{type(value).__name__}>"
         return _text(str(value), secret)
 
     def _items(self, items: Sequence[Any], parents: tuple[int, ...], secret: bool) -> list[Any]:
-        copied = [self._value(item, parents, secret) for item in islice(items, _MOST_ITEMS)]
+        copied = [self._value(item, parents, secret) for item in without_secret_arguments(islice(items, _MOST_ITEMS))]
         return [*copied, "..."] if len(items) > _MOST_ITEMS else copied
 
 
 def _text(text: str, secret: bool) -> str:
     if secret and text:
-        remember(text)
+        keep_secret(text)
         return MASK
     text = redact(text)
     return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
@@ -141,14 +161,3 @@ def plain_number(value: numbers.Real | float) -> int | float | str:
     if math.isfinite(number):
         return number
     return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
-
-
-def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """One level of dotted names, as tables show settings."""
-    flat: dict[str, Any] = {}
-    for name, value in config.items():
-        if isinstance(value, Mapping) and value:
-            flat.update(flatten(value, f"{prefix}{name}."))
-        else:
-            flat[prefix + name] = value
-    return flat

@@ -1,172 +1,178 @@
-"""Snapshots of scalars that live on an accelerator.
+"""Sends the values of one call off their devices, each kind of device in the way that suits it."""
 
-A CUDA value is copied into a cell of pinned host memory, on the stream that the caller is using.
-The copy is queued behind the work that makes the value and ahead of whatever overwrites it, and
-the caller does not wait. The cell starts out holding a marker, so another thread can see the value
-arrive by reading memory. It must not use a CUDA event for that: a query from another thread can
-abort a graph capture.
-"""
-
-import ctypes
 import sys
 import threading
-import weakref
 from collections import deque
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import cache
+from time import monotonic, sleep
+from typing import Any
 
-from eventbus._capture.deferred import Deferred, Value
-
-# A NaN whose payload no arithmetic produces, and that no narrower float widens to.
-_EMPTY = 0x7FF4_5EED_0B05_E117
-_CELLS_PER_BLOCK = 1024
-
-
-class Unreadable(Exception):
-    """A value cannot be recorded. The message completes "skipped, because ..."."""
-
-
-class _Cell(NamedTuple):
-    tensor: Any
-    bits: ctypes.c_int64
-    number: ctypes.c_double
-
-
-class Cuda:
-    """The device operations that a `Mailbox` needs. Tests put a slow stand-in in its place."""
-
-    def allocate(self, count: int, dtype: str = "float64") -> Any:
-        torch = sys.modules["torch"]
-        # Cells outlive the block that they are made in, and inference tensors are read-only outside it.
-        with torch.inference_mode(False):
-            return torch.empty(count, dtype=getattr(torch, dtype), device="cpu", pin_memory=True)
-
-    def is_capturing(self) -> bool:
-        return bool(sys.modules["torch"].cuda.is_current_stream_capturing())
-
-    def send(self, tensor: Any, destination: Any) -> None:
-        destination.copy_(tensor.detach().reshape(destination.shape).to(destination.dtype), non_blocking=True)
-
-    def synchronize(self, device: Any) -> None:
-        sys.modules["torch"].cuda.synchronize(device)
-
-
-class Mailbox:
-    """Hands out cells. They are reused and never freed, since freeing pinned memory is a CUDA call."""
-
-    def __init__(self, backend: Cuda) -> None:
-        self.backend = backend
-        self.free: deque[_Cell] = deque()
-        self._blocks: list[Any] = []
-        self._arrays: list[tuple[Any, Deferred[float], weakref.ref[_PostedArray]]] = []
-
-    def post(self, tensor: Any) -> Deferred[float]:
-        self._refuse_during_capture()
-        cell = self._take()
-        cell.bits.value = _EMPTY
-        self.backend.send(tensor, cell.tensor)
-        return _Posted(self, cell, tensor.device)
-
-    def post_array(self, tensor: Any) -> Deferred[Any]:
-        """The copy has arrived once a scalar sent after it has."""
-        self._refuse_during_capture()
-        # Buffers are held here until their reader is done, so that this thread is the one to free them.
-        self._arrays = [entry for entry in self._arrays if entry[2]() is not None or not entry[1].ready()]
-        buffer = self.backend.allocate(tensor.numel(), "float32").view(tensor.shape)
-        self.backend.send(tensor, buffer)
-        receipt = self.post(tensor[(0,) * tensor.ndim])
-        posted = _PostedArray(weakref.ref(buffer), receipt)
-        self._arrays.append((buffer, receipt, weakref.ref(posted)))
-        return posted
-
-    def _refuse_during_capture(self) -> None:
-        if self.backend.is_capturing():
-            raise Unreadable("a CUDA graph is being captured; log the graph's output after replay()")
-
-    def _take(self) -> _Cell:
-        try:
-            return self.free.pop()
-        except IndexError:
-            block = self.backend.allocate(_CELLS_PER_BLOCK)
-            self._blocks.append(block)
-            for tensor in block.unbind():
-                at = tensor.data_ptr()
-                self.free.append(_Cell(tensor, ctypes.c_int64.from_address(at), ctypes.c_double.from_address(at)))
-            return self._take()
-
-
-class _Posted(Deferred[float]):
-    def __init__(self, mailbox: Mailbox, cell: _Cell, device: Any) -> None:
-        self._mailbox, self._cell, self._device = mailbox, cell, device
-
-    def ready(self) -> bool:
-        return self._cell.bits.value != _EMPTY
-
-    def read(self) -> float:
-        return self._cell.number.value
-
-    def wait(self) -> None:
-        if not self.ready():
-            self._mailbox.backend.synchronize(self._device)
-
-    def __del__(self) -> None:
-        if self.ready():  # otherwise the copy may still land, in a cell that has a new owner
-            self._mailbox.free.append(self._cell)
-
-
-class _PostedArray(Deferred[Any]):
-    def __init__(self, buffer: Any, receipt: Deferred[float]) -> None:
-        self._buffer, self._receipt = buffer, receipt
-
-    def ready(self) -> bool:
-        return self._receipt.ready()
-
-    def read(self) -> Any:
-        return self._buffer().numpy().copy()
-
-
-class _Cloned(Deferred[float]):
-    """A private copy on a device with no mailbox. The thread that reads it does the waiting."""
-
-    def __init__(self, tensor: Any) -> None:
-        self._value = tensor.detach().clone()
-        self._lock = threading.Lock()
-
-    def ready(self) -> bool:
-        return True
-
-    def read(self) -> float:
-        with self._lock:
-            if not isinstance(self._value, float):
-                self._value = float(self._value.item())
-            return float(self._value)
-
-
-class JaxCopy(Deferred[float]):
-    """A copy, because the next step may donate the array, which deletes it."""
-
-    def __init__(self, array: Any) -> None:
-        self._array = (array if array.is_fully_addressable else array.addressable_data(0)).copy()
-
-    def ready(self) -> bool:
-        return bool(self._array.is_ready())
-
-    def read(self) -> float:
-        return float(self._array.item())
-
-    def wait(self) -> None:
-        self._array.block_until_ready()
-
+from eventbus._capture.cuda import Cuda, Mailbox, Parcel, can_carry, device_in_use
+from eventbus._capture.deferred import Deferred, Shipment, Unreadable
 
 mailboxes = {"cuda": Mailbox(Cuda())}
 
+_LAZY_DEVICES = ("xla", "lazy")
+# A lazy graph runs once for each batch, before or after the call that logs it. Two batches later it has run.
+_BATCHES_TO_RIPEN = 2
 
-def snapshot(tensor: Any) -> Value:
-    """Record a one-element torch tensor that is not on the CPU."""
-    kind = tensor.device.type
-    if kind in mailboxes:
-        return mailboxes[kind].post(tensor)
-    if kind == "meta":
-        raise Unreadable("a meta tensor holds no data")
-    if kind == "mps":  # using Metal from a second thread can abort the process
-        return float(tensor.item())
-    return _Cloned(tensor)
+Bundle = dict[Any, tuple[list[str], list[Any]]]
+"""The names and tensors that are on one device, by dtype."""
+
+
+class Devices:
+    """One for each run, used on the training thread. It knows what is still on its way."""
+
+    def __init__(self) -> None:
+        self._underway: deque[Deferred[Any]] = deque()
+        self._unripe: deque[tuple[int, _Kept]] = deque()
+        self._batches = 0
+        self._cuda: Any = None
+
+    def cuda(self) -> Any:
+        """The CUDA device that the run trains on, if it is known to."""
+        if self._cuda is None:
+            self._cuda = device_in_use()
+        return self._cuda
+
+    def ship_tensors(self, device: Any, bundle: Bundle) -> Shipment:
+        names, groups = [], []
+        for dtype, (group_names, tensors) in bundle.items():
+            names += group_names
+            groups.append(tensors if _is_plain(dtype) else [tensor.float() for tensor in tensors])
+        parcel: Deferred[Sequence[float]]
+        if device.type in mailboxes:
+            parcel, self._cuda = mailboxes[device.type].post(groups), device
+            self._note(parcel)
+        elif device.type == "meta":
+            raise Unreadable("a meta tensor holds no data")
+        else:
+            parcel = self._keep([sys.modules["torch"].stack(group) for group in groups], device.type)
+        return names, parcel
+
+    def keep_array(self, tensor: Any) -> Deferred[Any]:
+        """A private copy of a tensor on any device, to be read as a NumPy array of floats."""
+        tensor = tensor if _is_plain(tensor.dtype) else tensor.float()
+        if tensor.device.type in mailboxes:
+            self._note(posted := mailboxes[tensor.device.type].post_array(tensor))
+            return posted
+        return _Reshaped(self._keep([tensor.clone()], tensor.device.type))
+
+    def _keep(self, copies: list[Any], kind: str) -> "_Kept":
+        kept = _Kept(copies, is_ripe=kind not in _LAZY_DEVICES)
+        if kind == "mps":  # using Metal from a second thread can abort the process
+            kept.tensors()
+        elif not kept.is_ripe:
+            self._unripe.append((self._batches + _BATCHES_TO_RIPEN, kept))
+        return kept
+
+    def ship_jax(self, names: list[str], arrays: list[Any]) -> Shipment:
+        parcel = _JaxCopies(arrays)
+        self._note(parcel)
+        return names, parcel
+
+    def _note(self, parcel: Deferred[Any]) -> None:
+        underway = self._underway
+        while underway and underway[0].ready():
+            underway.popleft()
+        underway.append(parcel)
+
+    @property
+    def has_unripe(self) -> bool:
+        return bool(self._unripe)
+
+    def count_batch(self) -> None:
+        self._batches += 1
+        while self._unripe and self._unripe[0][0] <= self._batches:
+            self._unripe.popleft()[1].is_ripe = True
+
+    def ripen(self) -> None:
+        """The program is about to wait for the device, or to end."""
+        while self._unripe:
+            self._unripe.popleft()[1].is_ripe = True
+
+    def wait_for_all(self, patience_seconds: float) -> RuntimeError | None:
+        """Wait for as long as values keep arriving. Gives the device's error, at once, if it has faulted."""
+        self.ripen()
+        underway, give_up_at = self._underway, monotonic() + patience_seconds
+        while True:
+            while underway and underway[0].ready():
+                underway.popleft()
+                give_up_at = monotonic() + patience_seconds
+            device = underway[0].device if underway and isinstance(underway[0], Parcel) else self._cuda
+            if device is not None and (fault := mailboxes["cuda"].backend.fault(device)) is not None:
+                return fault
+            if not underway or monotonic() >= give_up_at:
+                return None
+            sleep(0.005)
+
+
+_is_plain = cache(can_carry)
+
+
+class _Kept(Deferred[Sequence[float]]):
+    """Private copies on a device with no mailbox. The thread that reads them does the waiting.
+
+    On a lazy device they are not ripe until their graph has run, because reading them earlier would run it again.
+    """
+
+    def __init__(self, copies: list[Any], *, is_ripe: bool) -> None:
+        self.is_ripe = is_ripe
+        self._copies, self._is_on_host = copies, False
+        self._lock = threading.Lock()
+
+    def ready(self) -> bool:
+        return self.is_ripe
+
+    def wait(self) -> None:
+        self.is_ripe = True
+
+    def tensors(self) -> list[Any]:
+        with self._lock:
+            if not self._is_on_host:
+                self._copies, self._is_on_host = [copy.cpu() for copy in self._copies], True
+            return self._copies
+
+    def read(self) -> Sequence[float]:
+        return [float(value) for tensor in self.tensors() for value in tensor.tolist()]
+
+
+class _Reshaped(Deferred[Any]):
+    def __init__(self, kept: _Kept) -> None:
+        self._kept = kept
+
+    def ready(self) -> bool:
+        return self._kept.ready()
+
+    def read(self) -> Any:
+        return self._kept.tensors()[0].double().numpy()
+
+
+class _JaxCopies(Deferred[Sequence[float]]):
+    """Copies, because the next step may donate the arrays, which deletes them. One call copies them all."""
+
+    def __init__(self, arrays: list[Any]) -> None:
+        local = [array if array.is_fully_addressable else array.addressable_data(0) for array in arrays]
+        try:
+            self._arrays = _copier()(local)
+        except ValueError:  # they are on different devices
+            self._arrays = [array.copy() for array in local]
+
+    def ready(self) -> bool:
+        try:
+            return all(array.is_ready() for array in self._arrays)
+        except RuntimeError:  # reading them will say what went wrong
+            return True
+
+    def read(self) -> Sequence[float]:
+        return [float(array.item()) for array in self._arrays]
+
+    def wait(self) -> None:
+        for array in self._arrays:
+            array.block_until_ready()
+
+
+@cache
+def _copier() -> Any:
+    return sys.modules["jax"].jit(lambda arrays: [array.copy() for array in arrays])

@@ -1,76 +1,74 @@
-"""Weighted means of values that may still be on a device."""
+"""Weighted means, and sums, of metrics that may still be on a device."""
 
 import math
 import threading
 from collections import deque
-from collections.abc import Mapping
 
-from eventbus._capture.deferred import Deferred, Value, is_ready, marked, read
+from eventbus._capture.deferred import Captured, LateMetrics
 
-# A value with no mailbox counts as ready but blocks when read, so recent ones are left alone.
+WEIGHT = "the weight"
+"""A weight that is on a device travels with its metrics, under this name."""
+
+# On a device with no mailbox a value counts as ready but blocks when read, so the newest ones are left alone.
 _LEFT_UNREAD = 512
 
 
-class Mean(Deferred[float]):
-    """Folds values in as they arrive, so that a long evaluation holds few of them."""
+class Means(LateMetrics):
+    """Folds metrics in as they arrive, so that a long evaluation holds few of them."""
 
     def __init__(self) -> None:
-        self.total = 0.0
-        self.weight = 0.0
-        self._late: deque[tuple[Value, Value]] = deque()
+        self.totals: dict[str, float] = {}
+        self.weights: dict[str, float] = {}
+        self._late: deque[tuple[LateMetrics, float | None]] = deque()
         self._lock = threading.RLock()
 
-    def add(self, value: Value, weight: Value) -> None:
+    def __bool__(self) -> bool:
+        return bool(self.totals or self._late)
+
+    def add(self, metrics: Captured, weight: float | None = 1.0) -> None:
+        """With no `weight`, it is among the metrics, as `WEIGHT`."""
         with self._lock:
-            if isinstance(value, float) and isinstance(weight, float):
-                self._fold(value, weight)
+            if isinstance(metrics, dict):
+                self._fold(metrics, weight)
             else:
-                self._late.append((value, weight))
-                if len(self._late) > _LEFT_UNREAD:
-                    self.fold_arrived(keep=_LEFT_UNREAD)
+                self._late.append((metrics, weight))
+                self._fold_arrived(keep=_LEFT_UNREAD)
 
-    def _fold(self, value: float, weight: float) -> None:
-        if weight:  # the mean of an empty batch is NaN, and must not spoil the rest
-            self.total += value * weight
-            self.weight += weight
+    def _fold(self, metrics: dict[str, float], weight: float | None) -> None:
+        weight = metrics.pop(WEIGHT, 0.0) if weight is None else weight
+        if 0 < weight < math.inf:  # the mean of an empty batch is NaN, and must not spoil the rest
+            for name, value in metrics.items():
+                self.totals[name] = self.totals.get(name, 0.0) + value * weight
+                self.weights[name] = self.weights.get(name, 0.0) + weight
 
-    def fold_arrived(self, keep: int = 0) -> None:
+    def _fold_arrived(self, keep: int = 0) -> None:
+        while len(self._late) > keep and self._late[0][0].ready():
+            metrics, weight = self._late.popleft()
+            self._fold(metrics.read(), weight)
+
+    def missing(self) -> int:
         with self._lock:
-            while len(self._late) > keep and all(map(is_ready, self._late[0])):
-                self._fold(*map(read, self._late.popleft()))
+            self._fold_arrived()
+            return sum(max(1, metrics.missing()) for metrics, _ in self._late)
 
-    def ready(self) -> bool:
-        self.fold_arrived()
-        return not self._late
-
-    def read(self) -> float:
-        self.fold_arrived()
-        return self.total / self.weight if self.weight else math.nan
+    def read(self) -> dict[str, float]:
+        """Nothing while a part is missing, since the mean of the rest could pass for the whole."""
+        with self._lock:
+            return {} if self.missing() else {name: total / self.weights[name] for name, total in self.totals.items()}
 
     def wait(self) -> None:
-        for pair in tuple(self._late):
-            for value in pair:
-                if not isinstance(value, float):
-                    value.wait()
+        for metrics, _ in tuple(self._late):
+            metrics.wait()
 
-    def value(self) -> Value:
+    def captured(self) -> Captured:
         return self if self._late else self.read()
 
 
-class Sum(Mean):
-    def read(self) -> float:
-        self.fold_arrived()
-        return self.total
+class Sums(Means):
+    def read(self) -> dict[str, float]:
+        return {} if self.missing() else self.so_far()
 
-
-class Means(dict[str, Mean]):
-    def add(self, metrics: Mapping[str, Value], weight: Value = 1.0) -> None:
-        if weight == 0.0:
-            return
-        for name, value in metrics.items():
-            if name not in self:
-                self[name] = Mean()
-            self[name].add(value, weight)
-
-    def metrics(self, overrides: Mapping[str, Value]) -> dict[str, Value]:
-        return marked({**{name: mean.value() for name, mean in self.items()}, **overrides})
+    def so_far(self) -> dict[str, float]:
+        with self._lock:
+            self._fold_arrived()
+            return dict(self.totals)

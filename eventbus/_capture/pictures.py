@@ -1,36 +1,35 @@
 """Turns arrays into `Image` and `Matrix` events. Encoding is left to the dispatcher's thread."""
 
-import io
 import math
 from collections.abc import Iterator
 from typing import Any
 
 from eventbus import events as ev
 from eventbus._capture.arrays import as_array, snapshot
-from eventbus._capture.deferred import Deferred
-from eventbus._capture.devices import Unreadable
+from eventbus._capture.deferred import Deferred, Unreadable
+from eventbus._capture.devices import Devices
+from eventbus._view.png import LONGEST_IMAGE_SIDE, encode_png
 
 LAYOUTS = ("HW", "CHW", "HWC", "NHW", "NCHW", "NHWC")
 MOST_IMAGES = 32
-LONGEST_IMAGE_SIDE = 1024
 LONGEST_MATRIX_SIDE = 512
 _CHANNELS = (1, 3, 4)
 
 
-def capture_matrix(values: Any) -> Deferred[Any]:
+def capture_matrix(values: Any, devices: Devices) -> Deferred[Any]:
     array = as_array(values)
     if array.ndim != 2 or not min(array.shape):
         raise Unreadable(f"it needs rows and columns, and its shape is {tuple(array.shape)}")
     if max(array.shape) > LONGEST_MATRIX_SIDE:
         raise Unreadable(f"its shape is {tuple(array.shape)}, and the limit is {LONGEST_MATRIX_SIDE} a side")
-    return snapshot(array)
+    return snapshot(array, devices)
 
 
 def build_matrix(*, values: Any, **fields: Any) -> ev.Matrix:
     return ev.Matrix(values=values.tolist(), **fields)
 
 
-def capture_images(name: str, images: Any, layout: str | None) -> Iterator[dict[str, Any]]:
+def capture_images(name: str, images: Any, layout: str | None, devices: Devices) -> Iterator[dict[str, Any]]:
     """The fields that `build_image` needs, for each image."""
     if hasattr(images, "getbands"):  # Pillow's, whose values may be indices into a palette
         images, layout = images.convert("RGBA" if "A" in images.getbands() else "RGB"), "HWC"
@@ -46,7 +45,7 @@ def capture_images(name: str, images: Any, layout: str | None) -> Iterator[dict[
     thinned = tuple(slice(None, None, 1 if axis == "C" else stride) for axis in single)
     named = {name: array} if single == layout else {f"{name}/{i}": one for i, one in enumerate(array[:MOST_IMAGES])}
     for each, image in named.items():
-        yield {"name": each, "pixels": snapshot(image[thinned]), "layout": single, "is_bytes": is_bytes}
+        yield {"name": each, "pixels": snapshot(image[thinned], devices), "layout": single, "is_bytes": is_bytes}
     if single != layout and shape[0] > MOST_IMAGES:
         raise Unreadable(f"only the first {MOST_IMAGES} of a batch are kept")
 
@@ -75,14 +74,3 @@ def build_image(
 def _range_of(finite: Any) -> tuple[float, float]:
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
     return (0.0, 1.0) if low == high or 0 <= low <= high <= 1 else (low, high)
-
-
-def encode_png(pixels: Any) -> tuple[bytes, int, int]:
-    """The file, width and height of an array of bytes, whose channels come last."""
-    from PIL import Image
-
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-    image.thumbnail((LONGEST_IMAGE_SIDE, LONGEST_IMAGE_SIDE))
-    file = io.BytesIO()
-    image.save(file, "png", compress_level=3)
-    return file.getvalue(), image.width, image.height

@@ -24,7 +24,7 @@ def export(path: Path, output: Path) -> int:
         require(f"a {output.suffix} file", "export", "yaml" if write is _write_yaml else "openpyxl")
     with progress("exporting", [path], passes=2) as on_progress, replacing(output, [path]) as draft:
         table = Table(path, on_progress)
-        if not table.recording.histories:
+        if not table.recording.attempts:
             raise no_events(path)
         write(table, draft)
     return 0

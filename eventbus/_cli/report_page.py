@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from eventbus import events as ev
-from eventbus._capture.config import flatten
+from eventbus._state.runs import Attempt
 from eventbus._state.snapshot import RunState
 from eventbus._view import chart, html, phrases
 from eventbus._view import format as fmt
+from eventbus._view.format import flatten
 
 _MOST_CHARTS = 40
 _STYLE = """
@@ -25,8 +26,7 @@ pre { overflow-x: auto }
 
 class Reported(NamedTuple):
     state: RunState
-    attempts: Sequence[tuple[ev.Event, ev.Event]]
-    """The first and last event of each."""
+    attempts: Sequence[tuple[Attempt, ev.RunEnd | None]]
     alerts: Sequence[ev.Alert]
     samples: Sequence[ev.Sample]
     passes: Sequence[ev.EvalEnd | ev.PredictEnd]
@@ -50,7 +50,7 @@ def _overview(states: Sequence[RunState]) -> str:
 
 
 def _settings(state: RunState) -> dict[str, str]:
-    config = flatten(state.start.config) if state.start else {}
+    config = flatten(state.config)
     return {name: str(value) for name, value in config.items()}
 
 
@@ -97,10 +97,11 @@ def _overlaid(states: Sequence[RunState]) -> dict[str, list[chart.Curve]]:
 def _section(run: Reported) -> str:
     state = run.state
     parts = [f"<h2>{html.heading(state)}</h2>", *(html.block(_attempt(*each)) for each in run.attempts[-20:])]
+    parts.append(html.block(html.faint(" · ".join(map(html.text, phrases.identity(state))))))
     if state.start is not None and state.start.model is not None:
         parts.append(html.block(html.faint(html.text(phrases.model(state.start.model)))))
     parts.append(html.system(state))
-    parts += [html.error(last.error) for _, last in run.attempts[-20:] if isinstance(last, ev.RunEnd) and last.error]
+    parts += [html.error(end.error) for _, end in run.attempts[-20:] if end and end.error]
     parts += [*map(html.notice, run.alerts), html.results(state, len(state.results))]
     parts += [*map(html.finished_pass, run.passes), *map(html.sample, run.samples)]
     if settings := _settings(state):
@@ -109,8 +110,9 @@ def _section(run: Reported) -> str:
     return "".join(parts)
 
 
-def _attempt(first: ev.Event, last: ev.Event) -> str:
-    began = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(first.time))
-    where = f" on {html.text(first.host)}" if isinstance(first, ev.RunStart) and first.host else ""
-    ending = phrases.ENDINGS[last.status] if isinstance(last, ev.RunEnd) else "no end recorded"
-    return f"{began}{where}: {getattr(first, 'task', 'train')}, steps {first.step} to {last.step}, {ending}"
+def _attempt(attempt: Attempt, end: ev.RunEnd | None) -> str:
+    start = attempt.start
+    began = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(start.time))
+    where = f" on {html.text(start.host)}" if start.host else ""
+    ending = phrases.ENDINGS[end.status] if end else "no end recorded"
+    return f"{began}{where}: {start.task}, steps {start.step} to {attempt.step}, {ending}"

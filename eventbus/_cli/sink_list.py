@@ -5,10 +5,11 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from eventbus._delivery.builtin import BuiltinSink
+from pydantic.fields import Field, FieldInfo
+
 from eventbus._delivery.registry import find_factory, sink_names
-from eventbus._support.warn import describe
-from eventbus._view.format import one_line
+from eventbus._delivery.sink import Sink
+from eventbus._view.format import error_text, one_line
 
 
 def list_sinks() -> int:
@@ -18,26 +19,26 @@ def list_sinks() -> int:
         try:
             print(*map(one_line, _lines(name, find_factory(name))), sep="\n")
         except Exception as error:  # another package's entry point
-            print(one_line(f"{name}: cannot be loaded: {describe(error)}"))
+            print(one_line(f"{name}: cannot be loaded: {error_text(error)}"))
     return 0
 
 
 def _lines(name: str, factory: Any) -> Iterator[str]:
     yield f"{name}: {(factory.__doc__ or '').strip().partition(chr(10))[0]}"
-    if not (isinstance(factory, type) and issubclass(factory, BuiltinSink)):
+    if not (isinstance(factory, type) and issubclass(factory, Sink) and factory.fields_are_options):
         yield from (f"    {parameter}" for parameter in inspect.signature(factory).parameters.values())
         return
     yield f"  {_readiness(factory)}"
-    for field in dataclasses.fields(factory):
-        info: Any = field.default
+    for field in dataclasses.fields(factory):  # type: ignore[arg-type]
+        info: Any = field.default if isinstance(field.default, FieldInfo) else Field(field.default)
         default = info.get_default(call_default_factory=True)
-        option = field.name if default in (None, (), {}) else f"{field.name}={default}"
-        yield f"    {option:22} {info.description}"
+        option = field.name if default in (None, (), {}, dataclasses.MISSING) else f"{field.name}={default}"
+        yield f"    {option:22} {info.description or ''}"
 
 
-def _readiness(factory: type[BuiltinSink]) -> str:
+def _readiness(factory: type[Sink]) -> str:
     try:
-        factory()._check_environment()
-    except (ImportError, ValueError) as error:
+        factory().check_environment()
+    except (ImportError, TypeError, ValueError) as error:
         return f"not ready: {error}"
     return "ready"

@@ -1,45 +1,31 @@
-"""One sink's bounded queue."""
+"""One sink's queue, bounded by size."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from eventbus import events as ev
+from eventbus._capture.rows import Item, count_events
 from eventbus._state.snapshot import RunState
+from eventbus.events import Priority, RunStart
 
-# In units of a step with a few metrics, about 1 KB: five minutes at 100 steps a second.
-CAPACITY = 30_000
-BATCH_SIZE = 4096
+CAPACITY_BYTES = 30 * 2**20  # five minutes of a run with a few metrics and 100 steps a second
+BATCH_BYTES = 2 * 2**20
 MOST_UNMERGED = 256
 
-_PER_STEP = (ev.Step, ev.Log, ev.EvalStep, ev.PredictStep, ev.SystemStats)
-_OCCASIONAL = (ev.Image, ev.Matrix, ev.Sample, ev.Message, ev.Checkpoint)
-_BRACKETS = (ev.EvalStart, ev.PredictStart, ev.EpochStart, ev.EpochEnd, ev.EvalEnd, ev.PredictEnd, ev.Alert)
-_SHEDDING_ORDER = (_PER_STEP, _OCCASIONAL, _BRACKETS, (ev.Event,))
-_STATE_SIZE = 20
+
+def size_of(items: Iterable[Item]) -> int:
+    return sum(item.__queued_bytes__() for item in items)
 
 
-def size_of(events: Sequence[Any]) -> int:
-    size = len(events)
-    for event in events:
-        kind = type(event)
-        if kind is ev.Step or kind is ev.Log:
-            size += len(event.metrics) >> 4
-        elif kind is ev.Image:
-            size += len(event.png) >> 10
-        elif kind is ev.Matrix:
-            size += sum(map(len, event.values)) >> 5
-        elif kind is ev.Message:
-            size += len(event.text) >> 10
-    return size
+def _state_size(state: RunState) -> int:
+    return 20_000 + 64 * len(state.training)
 
 
 @dataclass
 class Batch:
     """The arguments of one `Sink.write`."""
 
-    events: list[ev.Event]
+    items: list[Item]
     state: RunState
     size: int
 
@@ -52,45 +38,45 @@ class Backlog:
         self.size = 0
         self._merges = merges
 
-    def put(self, events: list[ev.Event], state: RunState) -> None:
-        size = size_of(events)
-        self.size += size
+    def put(self, items: list[Item], state: RunState) -> None:
+        size = size_of(items)
         last = self.batches[-1] if self.batches else None
-        if self._merges and not events:  # runs that take turns must not queue up their states
+        if self._merges and not items:  # runs that take turns must not queue up their states
             last = next((batch for batch in reversed(self.batches) if batch.state.run == state.run), None)
-        if last is not None and last.state.run == state.run and last.state.end is None and self._joins(last, events):
-            last.events += events
+        if last is not None and last.state.run == state.run and last.state.end is None and self._joins(last, items):
+            last.items += items
             last.state, last.size = state, last.size + size
         else:
-            self.batches.append(Batch(list(events), state, size + _STATE_SIZE))
-            self.size += _STATE_SIZE
+            size += _state_size(state)
+            self.batches.append(Batch(list(items), state, size))
+        self.size += size
 
-    def _joins(self, last: Batch, events: list[ev.Event]) -> bool:
-        if events and isinstance(events[0], ev.RunStart):
+    def _joins(self, last: Batch, items: list[Item]) -> bool:
+        if items and type(items[0]) is RunStart:
             return False
         if not self._merges and len(self.batches) <= MOST_UNMERGED:
             return False
-        return not (events and last.events) or last.size < BATCH_SIZE
+        return not (items and last.items) or last.size < BATCH_BYTES
 
     def take(self) -> Batch:
         batch = self.batches.popleft()
         self.size -= batch.size
         return batch
 
-    def shed(self) -> int:
-        """Make room by dropping the oldest of the least important events. Returns how many."""
-        dropped = 0
-        for kinds in _SHEDDING_ORDER:
+    def shed(self) -> Counter[str]:
+        """Make room by dropping the oldest of the least important events. Returns how many, by run."""
+        dropped: Counter[str] = Counter()
+        for priority in Priority:
             batches, self.batches = self.batches, deque()
-            excess, self.size = self.size - CAPACITY * 3 // 4, 0
+            excess, self.size = self.size - CAPACITY_BYTES * 3 // 4, 0
             for batch in batches:
                 if excess > 0:
-                    kept = [event for event in batch.events if not isinstance(event, kinds)]
-                    dropped += len(batch.events) - len(kept)
-                    excess -= batch.size - (size_of(kept) + _STATE_SIZE if kept else 0)
-                    batch.events = kept
-                if batch.events or batch is batches[-1]:
-                    self.put(batch.events, batch.state)
-            if self.size <= CAPACITY * 3 // 4:
+                    kept = [item for item in batch.items if item.__traits__.priority > priority]
+                    dropped[batch.state.run] += count_events(batch.items) - count_events(kept)
+                    excess -= batch.size - (size_of(kept) + _state_size(batch.state) if kept else 0)
+                    batch.items = kept
+                if batch.items or batch is batches[-1]:
+                    self.put(batch.items, batch.state)
+            if self.size <= CAPACITY_BYTES * 3 // 4:
                 break
         return dropped

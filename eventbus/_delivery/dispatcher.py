@@ -1,107 +1,216 @@
-"""Builds events from what producers left in the inbox, once their values have arrived."""
+"""Turns what was left in the inbox into events and rows, once its values have arrived.
+
+What an entry holds depends on its first item:
+
+    a Layout        a packed row, or a `LateRow`
+    Event           an event that is complete
+    Request         a request
+    Command         a function to call here, since only this thread changes the state of delivery
+    anything else   a function that builds an event, and the fields to give it
+"""
 
 import math
 from collections import deque
 from collections.abc import Callable
-from functools import cache
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
-from eventbus._capture.deferred import Deferred, LateMetrics, is_ready, read
-from eventbus._delivery.inbox import Barrier, Draft, Inbox, Item
+from eventbus import events as ev
+from eventbus._capture.deferred import Deferred, LateMetrics
+from eventbus._capture.rows import Block, Layout, block_of, shared_layout
+from eventbus._delivery.arrivals import Arrivals
+from eventbus._delivery.inbox import Inbox, Request
+from eventbus._delivery.outlets import Outlets
 from eventbus._delivery.publisher import Publisher
 from eventbus._support.threads import start_thread
-from eventbus._support.warn import WarnOnce, describe
-from eventbus.events import Event, Step
+from eventbus._support.warn import WarnOnce, say_unsaid
+from eventbus._view.format import error_text
 
-_MOST_WAITING_FOR_DEVICE = 100_000
+_BLOCK_BYTES = 2**20
+_MOST_WAITING_BYTES = 128 * 2**20
+_POLL_SECONDS = 0.02
+_POLLING_OUTLASTS_SECONDS = 2.0
+_REMARKS_WAIT_SECONDS = 1.0
 
 
-@cache
-def _step_validator() -> Callable[[dict[str, Any]], Event | None]:
-    """Steps are most of the work, and this spares each the detour through `__init__`."""
-    Step.model_rebuild()
-    return Step.__pydantic_validator__.validate_python
+class Command:
+    """Marks an entry that is a function to call."""
+
+
+class LateRow(NamedTuple):
+    """A row whose names and values are known once its metrics have arrived."""
+
+    time: float
+    step: int
+    metrics: LateMetrics
 
 
 class Dispatcher:
-    def __init__(self, inbox: Inbox, publisher: Publisher) -> None:
-        self.give_up_at = math.inf
-        """When to stop waiting for a device. One that has faulted never delivers."""
-        self.unread_values = 0
+    def __init__(
+        self, inbox: Inbox, publisher: Publisher, outlets: Outlets, clock: Callable[[], float], close_seconds: float
+    ):
         self.first_error: BaseException | None = None
-        self._inbox = inbox
-        self._publisher = publisher
-        self._waiting: deque[Item] = deque()
-        self._closed = False
+        self._inbox, self._publisher, self._outlets = inbox, publisher, outlets
+        self._clock, self._close_seconds = clock, close_seconds
+        self._arrivals = Arrivals()
+        self._waiting: deque[Any] = deque()
+        self._waiting_bytes = 0
+        self._layouts: list[Layout] = []
+        self._rows: list[bytes] = []
+        self._rows_bytes = 0
+        self._saw_device_at = -math.inf
+        self._remarks_since: dict[int, float] = {}
+        self._closed_by: Request | None = None
         self._warn = WarnOnce()
         start_thread("dispatcher", self._run)
 
     def _run(self) -> None:
-        while not self._closed:
-            self._waiting += self._inbox.take(0.02 if self._waiting else self._publisher.round_seconds())
-            try:
-                self._dispatch()
-                # Events that wait for a device are no progress, whatever the training thread adds to them.
-                self._publisher.end_round(lambda: bool(self._waiting) or self._inbox.is_empty())
-            except Exception as error:
-                self._report(error)
+        round_at = monotonic() + self._outlets.round_seconds()
+        while self._closed_by is None:
+            self._inbox.is_polled = monotonic() - self._saw_device_at < _POLLING_OUTLASTS_SECONDS
+            entries, is_woken = self._inbox.take(_POLL_SECONDS if self._inbox.is_polled else round_at - monotonic())
+            self._waiting += entries
+            self._waiting_bytes += sum(entries[2::3])
+            self._dispatch()
+            if self._closed_by is None and (is_woken or monotonic() >= round_at):
+                self._guarded(self._end_round)
+                round_at = monotonic() + self._outlets.round_seconds()
+
+    def _end_round(self) -> None:
+        self._publish_rows()
+        if self._waiting:
+            self._let_remarks_overtake()
+        # Events that wait for a device are no progress, whatever the training thread adds to them.
+        self._publisher.end_round(lambda: bool(self._waiting) or self._inbox.is_empty())
+        say_unsaid()
 
     def _dispatch(self) -> None:
-        waiting, publish = self._waiting, self._publisher.add
-        build_step = _step_validator()
-        while waiting:
-            item = waiting.popleft()
+        waiting, take, lags = self._waiting, self._waiting.popleft, self._arrivals.lags
+        while waiting and self._closed_by is None:
+            how, what, size = take(), take(), take()
             try:
-                if type(item) is tuple:
-                    build, fields = item
-                    if type(fields.get("metrics")) is dict:
-                        event = build_step(fields) if build is Step else build(**fields)
-                    else:
-                        event = self._build_late(item)
-                    if event is None:
-                        waiting.appendleft(item)
-                        return
-                    publish(event)
-                elif type(item) is Barrier:
-                    self._pass(item)
-                else:
-                    publish(item)  # type: ignore[arg-type]  # `type() is` does not narrow
+                if type(what) is bytes and not lags:
+                    self._add_row(how, what, size)
+                elif not self._handle(how, what):
+                    waiting.extendleft((size, what, how))
+                    return
             except Exception as error:
                 self._report(error)
+            self._waiting_bytes -= size
 
-    def _build_late(self, draft: Draft) -> Event | None:
-        build, fields = draft
-        patient = monotonic() < self.give_up_at and len(self._waiting) < _MOST_WAITING_FOR_DEVICE
-        late = {name: value for name, value in fields.items() if isinstance(value, LateMetrics | Deferred)}
-        if patient and not all(value.ready() for value in late.values()):
-            return None
-        return build(**{**fields, **{name: self._read(value) for name, value in late.items()}})
+    def _handle(self, how: Any, what: Any) -> bool:
+        """Returns False if the entry has to wait for its device."""
+        if type(how) is Layout:
+            return self._add_late_row(how, what)
+        if how is ev.Event and type(what) in (ev.Step, ev.Log):
+            block = block_of([what])
+            self._add_row(block.layouts[0], block.data[0], block.layouts[0].row_bytes)
+            return True
+        if how is not ev.Event and how is not Request and how is not Command:
+            return self._build(how, what)
+        self._publish_rows()
+        if how is ev.Event:
+            self._publisher.add(what)
+        elif how is Request:
+            self._answer(what)
+        else:
+            what()
+        return True
 
-    def _read(self, late: LateMetrics | Deferred[Any]) -> Any:
-        if isinstance(late, Deferred):
-            if not late.ready():
-                raise TimeoutError("the device did not deliver its data")
-            return late.read()
-        arrived = {}
-        for name, value in late.items():
-            try:
-                if is_ready(value):
-                    arrived[name] = read(value)
-            except Exception as error:
-                self._warn(name, f"metric {name!r} could not be read from its device: {describe(error)}")
-        self.unread_values += len(late) - len(arrived)
-        return arrived
+    def _add_row(self, layout: Layout, row: bytes, size: int) -> None:
+        if self._rows_bytes >= _BLOCK_BYTES or (self._rows and layout.run != self._layouts[-1].run):
+            self._publish_rows()
+        self._layouts.append(layout)
+        self._rows.append(row)
+        self._rows_bytes += size
 
-    def _pass(self, barrier: Barrier) -> None:
-        self.give_up_at = math.inf
-        self._closed = self._closed or barrier.closes
+    def _publish_rows(self) -> None:
+        if self._rows:
+            block, self._layouts, self._rows, self._rows_bytes = Block(self._layouts, self._rows), [], [], 0
+            self._publisher.add(block)
+
+    def _add_late_row(self, layout: Layout, row: LateRow | bytes) -> bool:
+        time, step, *values = layout.unpack(row) if isinstance(row, bytes) else row[:2]
+        if self._arrivals.never_happened(layout.run, step, is_step=layout.kind is ev.Step):
+            return True
+        if isinstance(row, LateRow):
+            if not self._may_go_on(layout.run, step, [row.metrics]):
+                return False
+            metrics = row.metrics.read()
+            layout = shared_layout(layout.kind, layout.run, layout.epoch, layout.rank, tuple(metrics), layout.totals)
+            values = list(metrics.values())
+        self._add_row(layout, layout.pack(self._arrivals.time_of(layout.run, time), step, *values), layout.row_bytes)
+        return True
+
+    def _build(self, build: Callable[..., ev.Event], fields: dict[str, Any]) -> bool:
+        run, step = fields["run"], fields["step"]
+        if build is not ev.RunEnd and not _is_remark(build) and self._arrivals.never_happened(run, step, is_step=False):
+            return True
+        late = {name: value for name, value in fields.items() if isinstance(value, Deferred)}
+        if late and not self._may_go_on(run, step, list(late.values())):
+            return False
+        if all(isinstance(value, LateMetrics) or value.ready() for value in late.values()):  # half a picture is none
+            fields.update({name: value.read() for name, value in late.items()})
+            self._arrivals.retime(build, fields)
+            event = build(**fields)
+            self._publish_rows()
+            for each in self._arrivals.last_events(event) if type(event) is ev.RunEnd else [event]:
+                self._publisher.add(each)
+        return True
+
+    def _may_go_on(self, run: str, step: int, values: list[Deferred[Any]]) -> bool:
+        """Whether these have arrived, or are no longer waited for."""
+        now, self._saw_device_at = self._clock(), monotonic()
+        if not (missing := [value for value in values if not value.ready()]):
+            return True
+        requests = self._inbox.open_requests()
+        own = next((request for request in requests if request.abandoned_run == run), None)
+        is_overdue = any(monotonic() >= request.give_up_at for request in requests)
+        if own is None and not is_overdue and self._waiting_bytes < _MOST_WAITING_BYTES:
+            self._arrivals.note_waiting(run, now)
+            return False
+        self._arrivals.give_up_on(run, step, missing, None if own is None else own.fault)
+        return True
+
+    def _let_remarks_overtake(self) -> None:
+        """Alerts and messages keep their place for a moment. After that they get out, whatever the device does."""
+        entries, now = list(self._waiting), monotonic()
+        places = [at for at in range(0, len(entries), 3) if _is_remark(entries[at + (entries[at] is ev.Event)])]
+        since = self._remarks_since = {
+            id(entries[at + 1]): self._remarks_since.get(id(entries[at + 1]), now) for at in places
+        }
+        overdue = [at for at in places if now - since[id(entries[at + 1])] >= _REMARKS_WAIT_SECONDS]
+        if overdue:
+            leaving = {at + offset for at in overdue for offset in range(3)}
+            self._waiting.clear()
+            self._waiting += (entries[at] for at in sorted(range(len(entries)), key=lambda at: at not in leaving))
+            self._dispatch()
+
+    def _answer(self, request: Request) -> None:
         try:
-            self._publisher.end_round(lambda: not self._waiting and self._inbox.is_empty())
-            barrier.drained = self._publisher.drain(close=barrier.closes)
+            self._guarded(lambda: self._publisher.end_round(lambda: not self._waiting and self._inbox.is_empty()))
+            if request.closes:
+                self._closed_by = request
+                self._guarded(self._publisher.abandon_all)
+                self._outlets.close(request.deadline, self._close_seconds)
+            else:
+                request.drains = self._outlets.drain(only_durable=request.only_durable)
         finally:
-            barrier.reached.set()
+            for each in self._inbox.open_requests() if request.closes else ():
+                each.reached.open()
+            request.reached.open()
+            self._inbox.open_requests()
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:
+            self._report(error)
 
     def _report(self, error: Exception) -> None:
         self.first_error = self.first_error or error
-        self._warn(type(error), f"an event could not be recorded: {describe(error)}")
+        self._warn(type(error), f"an event could not be recorded: {error_text(error)}")
+
+
+def _is_remark(kind: object) -> bool:
+    return bool(getattr(kind, "__traits__", ev.Traits()).is_remark)

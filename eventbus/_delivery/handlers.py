@@ -5,44 +5,58 @@ from typing import Any
 
 from blinker import Signal
 
+from eventbus._capture.rows import Rows
 from eventbus._delivery.sink import Sink
 from eventbus._state.snapshot import RunState
-from eventbus._support.warn import WarnOnce, describe
-from eventbus.events import Event
+from eventbus._support.warn import WarnOnce
+from eventbus._view.format import error_text
+from eventbus.events import Event, Log, Step
 
 Handler = Callable[[Any], object]
 
 
 class Handlers(Sink):
+    """Each function is connected to the signal with the event classes that it wants as the senders."""
+
+    takes_rows = True
+
     def __init__(self) -> None:
         self.first_error: BaseException | None = None
         self._signal = Signal()
-        self._subscriptions: list[tuple[Handler, tuple[type[Event], ...], Handler]] = []
         self._warn = WarnOnce()
 
     def connect(self, handler: Handler, event_types: tuple[type[Event], ...]) -> None:
-        earlier = [kind for known, kinds, _ in self._subscriptions if known == handler for kind in kinds]
-        kinds = (*earlier, *(event_types or (Event,)))
+        for kind in event_types or (Event,):
+            self._signal.connect(self._as_connected(handler), sender=kind, weak=False)
 
-        # blinker stops at the first receiver that raises, so each gets a guard.
-        def receiver(event: Event) -> None:
+    def disconnect(self, handler: Handler) -> None:
+        self._signal.disconnect(self._as_connected(handler))
+
+    def _as_connected(self, handler: Handler) -> Handler:
+        """blinker goes by identity, and a method such as `events.append` is a new object each time."""
+        return next((each for each in self._in_order() if each == handler), handler)
+
+    def _in_order(self) -> list[Any]:
+        return list(self._signal.receivers.values())
+
+    def _handlers_of(self, kind: type[Event]) -> list[Handler]:
+        wanting = {id(handler) for base in kind.__mro__ for handler in self._signal.receivers_for(base)}
+        return [handler for handler in self._in_order() if id(handler) in wanting]
+
+    def write(self, events: Sequence[Event | Rows], state: RunState) -> None:
+        for item in events:
+            if not isinstance(item, Rows):
+                self._send(item)
+            elif self._handlers_of(Step) or self._handlers_of(Log):
+                for event in item.events():
+                    self._send(event)
+
+    def _send(self, event: Event) -> None:
+        # Not `Signal.send`, which calls in no fixed order and stops at the first that raises.
+        for handler in self._handlers_of(type(event)):
             try:
-                if isinstance(event, kinds):
-                    handler(event)
+                handler(event)
             except BaseException as error:
                 self.first_error = self.first_error or error
                 name = getattr(handler, "__qualname__", type(handler).__name__)
-                self._warn(id(handler), f"handler {name} raised {describe(error)}")
-
-        self.disconnect(handler)
-        self._signal.connect(receiver, weak=False)
-        self._subscriptions.append((handler, kinds, receiver))
-
-    def disconnect(self, handler: Handler) -> None:
-        for subscription in [entry for entry in self._subscriptions if entry[0] == handler]:
-            self._subscriptions.remove(subscription)
-            self._signal.disconnect(subscription[2])
-
-    def write(self, events: Sequence[Event], state: RunState) -> None:
-        for event in events:
-            self._signal.send(event)
+                self._warn(id(handler), f"handler {name} raised {error_text(error)}")

@@ -1,74 +1,113 @@
-"""The queue between the training thread and the dispatcher."""
+"""The queue between the threads that report and the dispatcher."""
 
+import math
 import queue
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
 
-from eventbus._support.threads import on_own_thread
-from eventbus.events import Event
+from eventbus._support.threads import Latch, on_own_thread
 
-_HIGH_WATER = 2048
+_WAKING_BYTES = 2**20
+_HOLDING_BYTES = 4 * 2**20
 _LONGEST_HOLD_SECONDS = 5.0
 
-Draft: TypeAlias = tuple[Callable[..., Event], dict[str, Any]]
-"""An event that is yet to be built, and its fields. Building is left to the dispatcher."""
+
+@dataclass(eq=False)
+class Request:
+    """Asks for all that came before it to be written. The deadlines, on the monotonic clock, are its own."""
+
+    closes: bool = False
+    only_durable: bool = False
+    deadline: float = math.inf
+    """When the sinks must be done, for a request that ends a run or the bus."""
+    give_up_at: float = math.inf
+    """When to stop waiting for a device that does not deliver."""
+    abandoned_run: str | None = None
+    """A run whose device has been waited for already."""
+    fault: str | None = None
+    """The error that stopped that device."""
+    reached: Latch = field(default_factory=Latch)
+    drains: list["Drain"] = field(default_factory=list)
+
+    def wait(self, deadline: float) -> bool:
+        return self.reached.wait(deadline) and all(each.wait(deadline) and each.is_written for each in self.drains)
 
 
-class Barrier:
-    """Passes through the inbox. Once `reached`, `drained` has an event for each sink."""
+class Drain(Latch):
+    """Opens when one sink has written all before a request, or has failed to."""
 
-    def __init__(self, *, closes: bool) -> None:
-        self.closes = closes
-        self.reached = threading.Event()
-        self.drained: list[threading.Event] = []
-
-
-Item: TypeAlias = Draft | Event | Barrier
+    is_written = True
 
 
 class Inbox:
-    """Producers take no shared lock, so a signal handler can use it wherever it interrupts."""
+    """Producers take no lock, so a signal handler can use it wherever it interrupts.
+
+    An entry is three items of one flat list: how to treat it, the thing itself, and its size in bytes. A tuple for
+    each would be one more object for the garbage collector to follow.
+    """
 
     def __init__(self) -> None:
         self.is_open = True
-        self._items: deque[Item] = deque()
-        self._calls: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
+        self.is_polled = False
+        """The dispatcher sets this while it looks in often, to see device values arrive."""
+        self.requests: list[Request] = []
+        """Those not yet reached. Their deadlines hold for the entries in front of them."""
+        self._entries: list[Any] = []
+        self._bytes = 0
+        self._is_woken = False
+        self._calls: queue.SimpleQueue[Latch | None] = queue.SimpleQueue()
 
-    def put(self, item: Item) -> None:
+    def put(self, how: Any, what: Any, size: int) -> None:
         if self.is_open:
-            self._items.append(item)
-            if len(self._items) >= _HIGH_WATER:
-                self._hold_back()
+            self._entries += how, what, size
+            self._bytes += size
+            if self._bytes >= _WAKING_BYTES:
+                self._make_room()
 
-    def put_all(self, items: Iterable[Item]) -> None:
-        self._items.extend(items)
-        while len(self._items) >= _HIGH_WATER:
-            self._hold_back()
-
-    def _hold_back(self) -> None:
+    def _make_room(self) -> None:
         # A worker that waited here could be the one that the dispatcher is waiting for.
-        if not on_own_thread():
-            emptied = threading.Event()
+        if self._bytes >= _HOLDING_BYTES and not on_own_thread():
+            emptied = Latch()
             self._calls.put(emptied)
-            emptied.wait(_LONGEST_HOLD_SECONDS)
+            emptied.wait(monotonic() + _LONGEST_HOLD_SECONDS)
+        else:
+            self.wake()
 
-    def put_now(self, item: Item) -> None:
-        """Add an item and wake the dispatcher, which otherwise comes round on a timer."""
-        self._items.append(item)
+    def wake(self) -> None:
+        """The dispatcher otherwise comes round on a timer."""
+        if not self._is_woken:
+            self._calls.put(None)
+            self._is_woken = True
+
+    def submit(self, request: Request, *before: tuple[Any, Any, int]) -> Request:
+        """Add a request. It goes in together with the entries `before` it, or not at all."""
+        self._entries += (*(item for entry in before for item in entry), Request, request, 0)
+        self.requests.append(request)
         self._calls.put(None)
+        return request
+
+    def open_requests(self) -> list[Request]:
+        """For the dispatcher's thread."""
+        for request in [each for each in self.requests if each.reached.is_open]:
+            self.requests.remove(request)
+        return list(self.requests)
 
     def is_empty(self) -> bool:
-        return not self._items
+        return not self._entries
 
-    def take(self, timeout: float) -> list[Item]:
+    def take(self, timeout: float) -> tuple[list[Any], bool]:
+        """The entries so far, and whether somebody asked for them to be handled now."""
+        calls = []
         try:
-            emptied = self._calls.get(timeout=timeout)
+            calls.append(self._calls.get(timeout=max(0.0, timeout)))
+            while True:
+                calls.append(self._calls.get_nowait())
         except queue.Empty:
-            emptied = None
-        pop = self._items.popleft
-        items = [pop() for _ in range(len(self._items))]
-        if emptied is not None:
-            emptied.set()
-        return items
+            pass
+        self._is_woken, self._bytes, count = False, 0, len(self._entries)
+        entries = self._entries[:count]
+        del self._entries[:count]
+        for emptied in filter(None, calls):
+            emptied.open()
+        return entries, bool(calls)

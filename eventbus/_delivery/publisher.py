@@ -1,24 +1,29 @@
-"""Folds events into their run's state, and hands both to the workers in batches."""
+"""Folds events into their attempt's state, and hands both to the workers in batches."""
 
 import math
-import threading
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from eventbus import events as ev
-from eventbus._delivery.backlog import BATCH_SIZE
-from eventbus._delivery.worker import Worker
+from eventbus._capture.rows import Block, Item
+from eventbus._delivery.backlog import BATCH_BYTES
+from eventbus._delivery.handlers import Handlers
+from eventbus._delivery.outlets import Outlets, wants_history
+from eventbus._delivery.pasts import Pasts
+from eventbus._recording.recall import Recall
+from eventbus._recording.traces import warn_of_guess
 from eventbus._state.fold import RunFold
+from eventbus._state.runs import Attempt, Runs
 from eventbus._state.snapshot import RunState
-from eventbus._support.warn import Guard
+from eventbus._support.warn import Guard, WarnOnce
 
 _TICK_SECONDS = 1.0
-_SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.1, 0.5
-_ENDED_RUNS_KEPT = 16
-_MOST_LIVE_RUNS = 256
-# A narrating sink sees the state after a result before any of these changes it.
-_AFTER_RESULT = (ev.Step, ev.EvalEnd, ev.EpochStart)
+_ENDED_KEPT = 16
+_MOST_LIVE = 2048
+# A sink with `snapshot_seconds` sees the state after a result before any of these changes it.
+_AFTER_RESULT = (ev.EvalEnd, ev.EpochStart)
 
 
 class Monitor(Protocol):
@@ -26,161 +31,206 @@ class Monitor(Protocol):
 
     wants_each_result: bool
 
-    def observe(self, events: Sequence[ev.Event], state: Callable[[], RunState]) -> list[ev.Event]: ...
+    def observe(self, items: Sequence[Item], state: Callable[[], RunState]) -> list[ev.Event]: ...
     def check_silence(self, now: float) -> list[ev.Event]: ...
+    def rest(self) -> None: ...
     def close(self, end: ev.RunEnd) -> ev.RunEnd: ...
 
 
-@dataclass
-class _Run:
+@dataclass(eq=False)
+class Owner:
+    """What a session hands over with its start. An attempt that has an owner takes nothing after its end."""
+
+    is_shown: bool
+    """False on other ranks, whose events reach handlers but no sink."""
+    monitor: Monitor
+    request_stop: Callable[[], str | None]
+
+
+@dataclass(eq=False)
+class _Live:
     fold: RunFold
-    monitor: Monitor | None
+    attempt: Attempt
+    owner: Owner | None
     heard_at: float
     published_at: float
+    is_recorded: bool = False
+    """Its attempt comes from a file, and whoever reads that keeps it up to date."""
+    recall: Recall | None = None
     heard_this_round: bool = True
-    was_muted: bool = False
+    start_is_untold: bool = False
 
 
 class Publisher:
-    """Runs on the dispatcher's thread."""
+    """Used on one thread: the dispatcher's, or that of a command that plays a file."""
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self.sink_workers: tuple[Worker, ...] = ()
-        self.handler_worker: Worker | None = None
-        self.unshown_runs: set[str] = set()
-        """Runs of other ranks, which reach handlers but no sink."""
-        self.muted: set[Worker] = set()
-        self.monitors: dict[str, Monitor] = {}
-        """For runs whose start is on its way."""
-        self._clock = clock
-        self._live: dict[str, _Run] = {}
-        self._ended: dict[str, _Run] = {}
-        self._current: _Run | None = None
-        self._batch: list[ev.Event] = []
+    def __init__(self, outlets: Outlets, clock: Callable[[], float]) -> None:
+        self.is_history = False
+        """While it is set, only the sinks that want history get events. The others learn the state that results."""
+        self._outlets, self._clock = outlets, clock
+        self._runs, self._pasts = Runs(warn_of_guess), Pasts()
+        self._live: dict[str, _Live] = {}
+        self._ended: dict[str, _Live] = {}
+        self._current: _Live | None = None
+        self._batch: list[Item] = []
+        self._batch_bytes = 0
         self._cut_time = math.inf
         self._holds_result = False
-        self._guard = Guard("alerts")
+        self._guard, self._warn = Guard("alerts"), WarnOnce()
 
-    @property
-    def workers(self) -> tuple[Worker, ...]:
-        return (*self.sink_workers, self.handler_worker) if self.handler_worker else self.sink_workers
+    def begin(self, first: Item, *, owner: Owner | None = None, recorded: Attempt | None = None) -> None:
+        """Open an attempt with its first item. A `recorded` one has been placed in its run already."""
+        self.publish()
+        attempt = Attempt.beginning_with(first) if recorded is None else recorded
+        if recorded is None:
+            self._runs.add(attempt, self._is_going)
+        opening = first.part(0, 1) if type(first) is Block else first
+        now = self._clock()
+        live = _Live(RunFold(opening, attempt.run.id), attempt, owner, now, now, is_recorded=recorded is not None)
+        self._current = self._live[first.run] = live
+        self._ended.pop(first.run, None)
+        self._add_to(live, first)
+        if not self._pasts.begin(attempt, live.fold) and owner and owner.is_shown and attempt.trains and first.step:
+            live.recall = Recall(
+                attempt, [each.sink.output_paths for each in self._outlets.workers if each.sink.is_durable]
+            )
+        if len(self._live) > _MOST_LIVE:
+            self._abandon(next(iter(self._live)))
 
-    def round_seconds(self) -> float:
-        """As long as the most eager sink allows: waking a thread costs far more than an event does."""
-        eager = min((worker.sink.min_interval for worker in self.workers), default=math.inf)
-        return min(max(eager, _SHORTEST_ROUND_SECONDS), _LONGEST_ROUND_SECONDS)
+    def _is_going(self, attempt: Attempt) -> bool:
+        live = self._live.get(attempt.start.run)
+        return live is not None and live.attempt is attempt and live.owner is not None
 
-    def add(self, event: ev.Event) -> None:
-        kind, run = type(event), self._current
-        if run is None or event.run != run.fold.run or kind is ev.RunStart:
-            run = self._turn_to(event)
-        elif self._holds_result and kind in _AFTER_RESULT:
-            self._publish()
-        if run.monitor is not None and type(event) is ev.RunEnd:
-            event = self._close_monitor(run, run.monitor, event)
+    def add(self, item: Item) -> None:
+        live = self._live.get(item.run) or self._ended.get(item.run)
+        if live is None or type(item) is ev.RunStart:
+            self.begin(item)
+        elif live.owner is not None and live.fold.end is not None:
+            if type(item) is not ev.RunEnd:
+                self._warn(item.run, "the run has ended, so later calls on it are ignored")
+        else:
+            is_step = type(item) is Block and item.newest_step_layout() is not None
+            if live is not self._current or (self._holds_result and (is_step or type(item) in _AFTER_RESULT)):
+                self.publish()
+            self._current = live
+            self._add_to(live, item)
+
+    def _add_to(self, live: _Live, item: Item) -> None:
+        while type(item) is Block and (cut := self._rows_until_cut(item)) < len(item):
+            self._append(live, item.part(0, cut))
+            item = item.part(cut)
+        if type(item) is ev.RunEnd:
+            self._end(live, item)
+        else:
+            self._append(live, item)
+
+    def _rows_until_cut(self, block: Block) -> int:
         if not self._batch:
-            self._cut_time = self._next_cut(event.time)
-        self._batch.append(run.fold.apply(event))
-        if kind is ev.RunEnd:
-            self._publish()
-            self._retire(run)
-        elif event.time >= self._cut_time or len(self._batch) >= BATCH_SIZE:
-            self._publish()
-        elif kind is ev.EvalEnd:
-            self._holds_result = self._cut_time < math.inf or bool(run.monitor and run.monitor.wants_each_result)
+            self._cut_time = self._outlets.next_snapshot_time(block.part(0, 1).time)
+        return len(block) if block.time < self._cut_time else bisect_left(block.places()[0], self._cut_time) + 1
 
-    def _close_monitor(self, run: _Run, monitor: Monitor, end: ev.RunEnd) -> ev.RunEnd:
-        run.monitor = None
-        with self._guard:
-            self._batch += map(run.fold.apply, monitor.observe(self._batch, run.fold.snapshot))
-        with self._guard:
-            end = monitor.close(end)
-            self._batch += map(run.fold.apply, monitor.observe([], run.fold.snapshot))
-        return end
+    def _append(self, live: _Live, item: Item) -> None:
+        if not self._batch and type(item) is not Block:
+            self._cut_time = self._outlets.next_snapshot_time(item.time)
+        if not live.is_recorded:
+            live.attempt.note(item)
+        self._batch.append(live.fold.apply(item))
+        self._batch_bytes += item.__queued_bytes__()
+        if item.time >= self._cut_time or self._batch_bytes >= BATCH_BYTES:
+            self.publish()
+        elif type(item) is ev.EvalEnd:
+            self._holds_result = self._cut_time < math.inf or bool(live.owner and live.owner.monitor.wants_each_result)
 
-    def _next_cut(self, time: float) -> float:
-        cut = math.inf
-        for worker in self.sink_workers:
-            if every := worker.sink._narration_seconds:
-                cut = min(cut, (time // every + 1) * every)
-        return cut
+    def _end(self, live: _Live, end: ev.RunEnd) -> None:
+        self._take_recalled(live, wait=True)
+        if live.owner is not None:
+            monitor = live.owner.monitor
+            with self._guard:
+                self._batch += map(live.fold.apply, monitor.observe(self._batch, live.fold.snapshot))
+            with self._guard:
+                end = monitor.close(end)
+                self._batch += map(live.fold.apply, monitor.observe([], live.fold.snapshot))
+        self._append(live, end)
+        self.publish()
+        self._ended[end.run] = self._live.pop(end.run, live)
+        if len(self._ended) > _ENDED_KEPT:
+            del self._ended[next(iter(self._ended))]
+        for attempt in self._pasts.trim():
+            if attempt is attempt.run.attempts[-1]:
+                self._runs.forget(attempt.run)
 
-    def _turn_to(self, event: ev.Event) -> _Run:
-        self._publish()
-        run = self._live.get(event.run) or self._ended.get(event.run)
-        if run is None or isinstance(event, ev.RunStart):
-            run = _Run(RunFold(event), self.monitors.pop(event.run, None), self._clock(), self._clock())
-            if isinstance(event, ev.RunStart):
-                self._succeed(event, run.fold)
-            self._live[event.run] = run
-            if len(self._live) > _MOST_LIVE_RUNS:
-                self._abandon(next(iter(self._live)))
-        self._current = run
-        return run
-
-    def _succeed(self, start: ev.RunStart, fold: RunFold) -> None:
-        """A run that starts above step 0 continues the previous one of its name."""
-        folds = [run.fold for run in (*self._ended.values(), *self._live.values())]
-        earlier = [other for other in folds if other.name == start.name and other.trains]
-        if earlier and start.step > 0 and start.task == "train":
-            fold.earlier = max(earlier, key=lambda other: other.first_time).scores
+    def _take_recalled(self, live: _Live, *, wait: bool) -> None:
+        if live.recall is not None and (wait or live.recall.is_done):
+            past, live.recall = live.recall.result(), None
+            if past is not None:
+                live.fold.id = past.id
+                live.fold.follow(past.scores, past.seconds)
 
     def _abandon(self, run: str) -> None:
-        if (monitor := self._live.pop(run).monitor) is not None:
-            monitor.close(ev.RunEnd(status="unknown"))
+        if (owner := self._live.pop(run).owner) is not None:
+            owner.monitor.close(ev.RunEnd(status="unknown"))
 
-    def _retire(self, run: _Run) -> None:
-        self._live.pop(run.fold.run, None)
-        self._ended[run.fold.run] = run
-        if len(self._ended) > _ENDED_RUNS_KEPT:
-            oldest = next(iter(self._ended))
-            del self._ended[oldest]
-            self.unshown_runs.discard(oldest)
+    def abandon_all(self) -> None:
+        for run in tuple(self._live):
+            self._abandon(run)
 
-    def _publish(self) -> None:
-        if self._batch and self._current is not None:
-            events, self._batch, self._holds_result = self._batch, [], False
-            self._current.heard_at, self._current.heard_this_round = self._clock(), True
-            self._send(self._current, events + self._findings(self._current, events), self._current.heard_at)
+    def request_stop(self, run: str) -> str | None:
+        """From any thread."""
+        live = self._live.get(run)
+        return "It cannot be stopped from here." if live is None or live.owner is None else live.owner.request_stop()
 
-    def _findings(self, run: _Run, events: list[ev.Event], silent_until: float | None = None) -> list[ev.Event]:
-        if run.monitor is not None:
+    def note_signal(self, run: str, name: str) -> None:
+        if (live := self._live.get(run)) is not None:
+            self.publish()
+            live.fold.signal = name
+            self._send(live, [], self._clock())
+
+    def rest(self, run: str) -> None:
+        """The run's thread has turned to other things, so its silence is no stall."""
+        if (live := self._live.get(run)) is not None and live.owner is not None:
+            self.publish()
+            live.owner.monitor.rest()
+
+    def publish(self) -> None:
+        """Hand over what has gathered."""
+        if self._batch and (live := self._current) is not None:
+            items, self._batch, self._batch_bytes, self._holds_result = self._batch, [], 0, False
+            live.heard_at, live.heard_this_round = self._clock(), True
+            self._take_recalled(live, wait=False)
+            self._send(live, items + self._findings(live, items), live.heard_at)
+
+    def _findings(self, live: _Live, items: list[Item], silent_until: float | None = None) -> list[Item]:
+        if live.owner is not None and live.fold.end is None:
             with self._guard:
-                found = run.monitor.observe(events, run.fold.snapshot)
-                found += [] if silent_until is None else run.monitor.check_silence(silent_until)
-                return list(map(run.fold.apply, found))
+                found = live.owner.monitor.observe(items, live.fold.snapshot)
+                found += [] if silent_until is None else live.owner.monitor.check_silence(silent_until)
+                return list(map(live.fold.apply, found))
         return []
 
-    def _send(self, run: _Run, events: list[ev.Event], now: float) -> None:
-        run.published_at = now
-        lost = {worker.name: count for worker in self.workers if (count := worker.shed + worker.failed)}
-        state = run.fold.snapshot(max(0.0, now - run.heard_at), lost)
-        # Sinks that missed a run's beginning are told its start.
-        start: list[ev.Event] = [state.start] if state.start and run.was_muted and not self.muted else []
-        run.was_muted = bool(self.muted)
-        for worker in self.workers:
-            if worker not in self.muted and (run.fold.run not in self.unshown_runs or worker is self.handler_worker):
-                worker.put(start + events if start and worker.sink.overflow != "wait" else events, state)
+    def _send(self, live: _Live, items: list[Item], now: float) -> None:
+        live.published_at = now
+        state = live.fold.snapshot(max(0.0, now - live.heard_at), self._outlets.lost())
+        if live.owner is not None and not live.owner.is_shown:
+            self._outlets.send(items, state, lambda sink: isinstance(sink, Handlers))
+        elif self.is_history or live.start_is_untold:
+            self._outlets.send(items, state, wants_history)
+            if not self.is_history:
+                self._outlets.send([*filter(None, [state.start]), *items], state, lambda sink: not wants_history(sink))
+        else:
+            self._outlets.send(items, state, lambda sink: True)
+        live.start_is_untold = self.is_history
 
-    def end_round(self, is_caught_up: Callable[[], bool]) -> None:
+    def end_round(self, is_caught_up: Callable[[], bool] = lambda: True) -> None:
         """Publish what has gathered, and let time pass for runs that are silent."""
         now = self._clock()
         silent_until = now if is_caught_up() else None
-        self._publish()
-        for run in self._live.values():
-            if found := self._findings(run, [], silent_until):
-                run.heard_at = now
-                self._send(run, found, now)
+        self.publish()
+        for live in self._live.values():
+            self._take_recalled(live, wait=False)
+            if found := self._findings(live, [], silent_until):
+                live.heard_at = now
+                self._send(live, found, now)
             # A run that was just heard may have more in the inbox, which a tick would overtake.
-            if not run.heard_this_round and now - run.published_at >= _TICK_SECONDS:
-                self._send(run, [], now)
-            run.heard_this_round = False
-
-    def drain(self, *, close: bool) -> list[threading.Event]:
-        if not close:
-            return [worker.when_drained() for worker in self.workers]
-        for run in tuple(self._live):
-            self._abandon(run)
-        for worker in self.workers:
-            worker.stop()
-        return [worker.done for worker in self.workers]
+            if not live.heard_this_round and not 0 <= now - live.published_at < _TICK_SECONDS:
+                self._send(live, [], now)
+            live.heard_this_round = False

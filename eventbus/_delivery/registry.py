@@ -1,5 +1,6 @@
 """Turns the `sinks=` argument into sinks."""
 
+import copy
 import difflib
 import inspect
 import os
@@ -12,9 +13,8 @@ from typing import Any, TypeAlias, TypeVar
 from pydantic import ValidationError
 
 from eventbus._delivery.sink import Sink
-from eventbus._support.optional import running_kernel
 from eventbus._support.secrets import redact
-from eventbus._view.screen import Screen
+from eventbus._view.screen import Screen, running_kernel
 from eventbus.events import Event
 
 SinkSpec: TypeAlias = str | Sink | Mapping[str, Any]
@@ -74,20 +74,27 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def make_sinks(sinks: Sinks, *, environment: bool = True) -> list[Sink]:
+class BuiltSinks(list[Sink]):
+    """What `make_sinks` gives. It can be passed as `sinks=` again, and the environment's are then not added twice."""
+
+    from_environment: tuple[str, ...] = ()
+
+
+def make_sinks(sinks: Sinks) -> BuiltSinks:
     """Build the sinks asked for, and those in EVENTBUS_SINKS. Nothing is opened yet."""
-    asked = list(_entries("auto" if sinks is None else sinks))
-    if environment:
-        asked += _entries(split_names(os.environ.get("EVENTBUS_SINKS", "")))
+    made = BuiltSinks()
+    made.from_environment = tuple(split_names(os.environ.get("EVENTBUS_SINKS", "")))
+    present = sinks.from_environment if isinstance(sinks, BuiltSinks) else ()
+    added = [name for name in made.from_environment if name not in present]
+    asked = [*_entries("auto" if sinks is None else sinks), *_entries(added)]
     # A bare name gives way to the same sink with options: "auto" plus a tuned "tqdm" is one bar.
     tuned = {entry[0] for entry in asked if isinstance(entry, tuple) and entry[1] and not _has_target(entry)}
-    made: list[Sink] = []
-    for entry in asked:
-        if isinstance(entry, tuple) and entry[0] in tuned and not entry[1]:
+    for index, entry in enumerate(asked):
+        if isinstance(entry, tuple) and ((entry[0] in tuned and not entry[1]) or entry in asked[:index]):
             continue
         sink = _checked(_build(*entry) if isinstance(entry, tuple) else entry)
-        if not any(_same(sink, other) for other in made):
-            made.append(sink)
+        if not any(sink is other or (sink.fields_are_options and sink == other) for other in made):
+            made.append(copy.copy(sink) if sink.fields_are_options else sink)
     return made
 
 
@@ -100,10 +107,6 @@ _Named: TypeAlias = tuple[str, dict[str, Any]]
 
 def _has_target(entry: _Named) -> bool:
     return "target" in entry[1] or "path" in entry[1]
-
-
-def _same(sink: Sink, other: Sink) -> bool:
-    return sink is other or (type(sink).__module__.startswith("eventbus.sinks.") and sink == other)
 
 
 def _entries(spec: object) -> Iterator[Sink | _Named]:

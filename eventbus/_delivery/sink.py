@@ -1,15 +1,23 @@
 """What a sink is."""
 
+import dataclasses
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
+
+from pydantic import SecretStr
 
 from eventbus._state.snapshot import RunState
-from eventbus.events import Event
+from eventbus.events import Event, RunStart
+
+if TYPE_CHECKING:
+    from eventbus._delivery.context import SinkContext
 
 
 class Sink(ABC):
-    """A destination for events. Each has its own thread, so it may block or raise.
+    """A destination for events. Each has its own thread, so it may block or raise. Only `write` is required.
 
     class Printer(eventbus.Sink):
         min_interval = 5.0
@@ -27,25 +35,77 @@ class Sink(ABC):
     overflow: Literal["drop", "wait"] = "drop"
     """On a full queue: shed per-step events, or hold training back while this sink makes progress."""
 
-    # For a sink that narrates: get the state as it was at each result, and at each multiple of
-    # this many seconds of run time, even when events arrive in bulk.
-    _narration_seconds: float | None = None
+    is_durable: bool = False
+    """Set it if the sink keeps the record. Results, alerts and checkpoints are then written without delay.
 
-    # Whether it shows progress on the user's screen, so that a framework's own display should step aside.
-    _is_display: bool = False
+    After an OSError that may pass, such as a full disk, `write` is called again with the same list.
+    """
+
+    wants_history: bool | None = None
+    """Whether `eventbus watch` sends it what a file holds already. By default it does if `overflow` is "wait"."""
+
+    takes_rows: bool = False
+    """Set it to get `eventbus.extending.Rows` in place of `Step` and `Log` events, which is much faster."""
+
+    snapshot_seconds: float | None = None
+    """Set it to get a `write` with the state as it was at each result, and at each multiple of this many seconds."""
+
+    replaces_progress_bar: bool = False
+    """Set it if the sink shows progress on the user's screen. A framework's own bar then steps aside."""
+
+    fields_are_options: bool = False
+    """Set it on a dataclass that has nothing but its options until `open`.
+
+    Each bus then gets a copy, two equal ones count as one, and `SecretStr` fields are left out of pickles.
+    """
+
+    bus_context: "SinkContext"
+    """What the sink may ask of its bus. The bus sets it before `open`."""
+
+    def check_environment(self) -> None:  # noqa: B027
+        """Raise a ValueError that says what is lacking, if the sink cannot work here. The commands call this."""
+
+    def output_paths(self, start: RunStart) -> Iterable[Path]:
+        """The files or folders that this run goes to. Their disks are watched, and a resume reads its past there."""
+        return ()
 
     def open(self) -> None:  # noqa: B027
         """Get ready, on the thread that makes the bus. It comes again if another bus takes the sink."""
 
-    def _prepare(self, run: str) -> None:  # noqa: B027
-        """Called on the thread that starts a run."""
+    def prepare_run(self, run: str) -> None:  # noqa: B027
+        """Called on the thread that starts an attempt, before any of its events. It must be quick."""
 
     @abstractmethod
     def write(self, events: Sequence[Event], state: RunState) -> None:
-        """Take one run's next events, in order, and its state after them.
+        """Take one attempt's next events, in order, and its state after them.
 
         `events` is empty when only the state moved. After an exception the sink is still called.
         """
 
     def close(self) -> None:  # noqa: B027
         """Finish, on the thread that called `write`. The bus waits only until its deadline."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if not (self.fields_are_options and dataclasses.is_dataclass(self)):
+            return super().__reduce_ex__(protocol)
+        options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        guarded = {name: _Secret(value) if isinstance(value, SecretStr) else value for name, value in options.items()}
+        return _from_options, (type(self), guarded)
+
+
+class _Secret:
+    """It is copied, and goes to a child process that is being spawned, but never into a checkpoint."""
+
+    def __init__(self, value: SecretStr | None = None) -> None:
+        self.value = value
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Secret":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        context = sys.modules.get("multiprocessing.context")
+        return _Secret, (self.value if context is not None and context.get_spawning_popen() is not None else None,)
+
+
+def _from_options(kind: type[Sink], options: dict[str, Any]) -> Sink:
+    return kind(**{name: value.value if isinstance(value, _Secret) else value for name, value in options.items()})

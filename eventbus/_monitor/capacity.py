@@ -4,16 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pydantic import Field
 
+from eventbus._capture.rows import Item
 from eventbus._monitor.rule import Finding, Rule
-from eventbus.events import Event, SystemStats
+from eventbus.events import SystemStats
 
 
 class _Capacity(Rule):
     only = SystemStats
     _is_open = False
 
-    def observe(self, events: Sequence[Event]) -> Iterator[Finding]:
-        for event in events:
+    def observe(self, items: Sequence[Item]) -> Iterator[Finding]:
+        for event in items:
             if type(event) is SystemStats and (verdict := self._judge(event.metrics)) and verdict[0] != self._is_open:
                 self._is_open = verdict[0]
                 yield Finding(verdict[1], "warning" if self._is_open else "info")

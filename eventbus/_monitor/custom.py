@@ -10,7 +10,8 @@ from typing import TypeAlias
 from eventbus._monitor.rule import Finding, Rule
 from eventbus._state.snapshot import RunState
 from eventbus._support.threads import start_thread
-from eventbus._support.warn import WarnOnce, describe
+from eventbus._support.warn import WarnOnce
+from eventbus._view.format import error_text
 
 Check: TypeAlias = Callable[[RunState], object]
 """Gives a text for as long as something is wrong."""
@@ -58,7 +59,7 @@ class Checks:
                 except KeyError:  # a metric that has yet to be logged
                     pass
                 except Exception as error:
-                    self._warn(name, f"alert rule {name!r} raised {describe(error)}")
+                    self._warn(name, f"alert rule {name!r} raised {error_text(error)}")
             self._idle.set()
 
     def _note(self, name: str, trouble: object) -> None:

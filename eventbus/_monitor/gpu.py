@@ -2,26 +2,44 @@
 
 import contextlib
 import os
+import re
 import sys
 from importlib import import_module
 from typing import Any
 
+from eventbus._capture.cuda import device_in_use
 from eventbus._support.optional import is_installed
 
 GIB = 2**30
+# The makers' figures for dense 16-bit arithmetic. The first name that the device's own contains counts.
+_PEAK_TFLOPS = {
+    "H100 PCIe": 756,
+    "H100 NVL": 835,
+    "H200 NVL": 835,
+    "H100": 989,
+    "H200": 989,
+    "GB200": 2500,
+    "B200": 2250,
+    "A100": 312,
+    "A10": 125,
+    "L40S": 362,
+    "L4": 121,
+    "V100": 125,
+    "T4": 65,
+    "MI300X": 1307,
+}
 
 
-def torch_device() -> int | None:
-    """The device on which torch holds the most memory. The current one is per thread, and so no guide."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if cuda is None or not cuda.is_initialized():
+def peak_tflops() -> float | None:
+    if (device := device_in_use()) is None:
         return None
-    reserved, device = max((cuda.max_memory_reserved(index), index) for index in range(cuda.device_count()))
-    return int(device) if reserved else None
+    name = sys.modules["torch"].cuda.get_device_properties(device).name
+    known = (peak for model, peak in _PEAK_TFLOPS.items() if re.search(rf"(\b|G(?=H)){model}\b", name))
+    return None if "MIG" in name else next(known, None)
 
 
 def torch_figures() -> dict[str, float]:
-    if (device := torch_device()) is None:
+    if (device := device_in_use()) is None:
         return {}
     cuda = sys.modules["torch"].cuda
     return {
@@ -38,7 +56,7 @@ class Nvml:
         self._is_absent = not is_installed("pynvml")
 
     def figures(self) -> dict[str, float]:
-        has_driver = sys.platform != "linux" or os.path.exists("/dev/nvidiactl") or torch_device() is not None
+        has_driver = sys.platform != "linux" or os.path.exists("/dev/nvidiactl") or device_in_use() is not None
         if self._library is None and has_driver and not self._is_absent:
             library = import_module("pynvml")
             try:
@@ -63,7 +81,7 @@ class Nvml:
 
     def _handle(self) -> Any:
         """By UUID, since NVML's order is not CUDA's. Without torch, by our process id."""
-        nvml, device = self._library, torch_device()
+        nvml, device = self._library, device_in_use()
         uuid = (
             None if device is None else getattr(sys.modules["torch"].cuda.get_device_properties(device), "uuid", None)
         )

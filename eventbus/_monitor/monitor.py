@@ -7,18 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from eventbus import events as ev
+from eventbus._capture.rows import Item, place_of
 from eventbus._monitor.custom import CheckOptions, Checks
+from eventbus._monitor.layers import LayerNotes
 from eventbus._monitor.options import BUILTIN
 from eventbus._monitor.relay import Relay
 from eventbus._monitor.rule import Finding, Rule
-from eventbus._monitor.system import Sampler
-from eventbus._monitor.timing import Stall
+from eventbus._monitor.system import SystemSampler
+from eventbus._monitor.timing import Jumps, Stall
 from eventbus._monitor.work import Work
 from eventbus._state.snapshot import RunState
 
 _MOST_FOLDERS = 8
 # The ranks move in step, so rank 0 speaks for all about the pace.
 _RANK_ZERO_ONLY = ("stall", "slowdown")
+_ABOUT_VALUES = ("nonfinite", "spike")
 
 
 class Monitor:
@@ -31,7 +34,8 @@ class Monitor:
         clock: Callable[[], float],
         request_stop: Callable[[], object],
     ) -> None:
-        self._newest: ev.Event = start
+        self._newest: Item = start
+        self._jumps, self._layers = Jumps(clock), LayerNotes()
         self._options, self._clock, self._request_stop = rules, clock, request_stop
         self._rules: dict[str, Rule] = {name: BUILTIN[name](rules[name]) for name in BUILTIN if name in rules}
         stall = self._rules.get("stall")
@@ -42,22 +46,24 @@ class Monitor:
         self._checks = Checks(checks) if checks else None
         self.wants_each_result = bool(checks)
         self._arrived: deque[tuple[type[ev.Event], dict[str, Any]]] = deque(maxlen=1000)
-        self._sampler: Sampler | None = None
+        self._sampler: SystemSampler | None = None
         self._relay: Relay | None = None
         if start.world_size > 1:
             stall_seconds = getattr(rules.get("stall"), "seconds", math.inf)
             self._relay = Relay(start, stall_seconds, self._position, lambda *draft: self._arrived.append(draft))
 
-    def sample_system(self, seconds: float, work: Work, folders: set[Path]) -> None:
-        self._sampler = Sampler(
-            seconds, work, folders, lambda figures: self._arrived.append((ev.SystemStats, {"metrics": figures}))
+    def sample_system(self, seconds: float, work: Work, paths: Callable[[], set[Path]]) -> None:
+        self._sampler = SystemSampler(
+            seconds, work, paths, lambda figures: self._arrived.append((ev.SystemStats, {"metrics": figures}))
         )
 
     def _position(self) -> tuple[int, str]:
         return self._newest.step, self._stall.stack() if self._stall else ""
 
-    def observe(self, events: Sequence[ev.Event], state: Callable[[], RunState]) -> list[ev.Event]:
-        self._newest = events[-1] if events else self._newest
+    def observe(self, events: Sequence[Item], state: Callable[[], RunState]) -> list[ev.Event]:
+        # A remark can overtake steps that wait for their device, and must not move the position past them.
+        self._newest = next((each for each in reversed(events) if not each.__traits__.is_remark), self._newest)
+        self._layers.observe(events)
         added = [self._event(kind, fields) for kind, fields in (self._arrived.popleft() for _ in tuple(self._arrived))]
         seen = [*events, *added] if added else events
         kinds = {None, *map(type, seen)}
@@ -76,10 +82,17 @@ class Monitor:
         """Call it only when every event up to `now` has been observed."""
         if self._stall is None or "stall" not in self._rules:
             return []
+        if self._jumps.has_jumped():
+            self._stall.count_from(self._clock())
+            return []
         if self._relay is not None:
             self._relay.wants_positions = self._stall.overdue(now) > 0.5
         about_ranks = "" if self._relay is None else self._relay.laggards
         return self._alerts(("stall", finding) for finding in self._stall.check(now, about_ranks))
+
+    def rest(self) -> None:
+        if self._stall is not None:
+            self._stall.count_from(None)
 
     def close(self, end: ev.RunEnd) -> ev.RunEnd:
         """The end as it should be told. Call `observe` once more afterwards, for the other ranks' last words."""
@@ -97,12 +110,12 @@ class Monitor:
             if level != "info" and self._options[rule].stop:
                 self._request_stop()
             step = self._newest.step if step is None else step
+            text += self._layers.about(step) if rule in _ABOUT_VALUES and level != "info" else ""
             if self._relay is None or self._relay.is_news(rule, level, step):
                 alerts.append(self._event(ev.Alert, {"rule": rule, "level": level, "text": text, "step": step}))
         return alerts
 
     def _event(self, kind: type[ev.Event], fields: dict[str, Any]) -> ev.Event:
         newest = self._newest
-        place = {"run": newest.run, "step": newest.step, "epoch": newest.epoch, "rank": newest.rank}
         time = newest.time if isinstance(newest, ev.RunEnd) else self._clock()
-        return kind(**{**place, "time": time, **fields})
+        return kind(**{**place_of(newest), "time": time, **fields})

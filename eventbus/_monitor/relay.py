@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eventbus import events as ev
+from eventbus._capture.rows import Block, Item
 from eventbus._monitor import store
 from eventbus._monitor.digest import Digest, Letter, laggards
 from eventbus._monitor.options import BUILTIN
 from eventbus._support.threads import start_thread
-from eventbus._support.warn import describe, warn
+from eventbus._support.warn import warn
+from eventbus._view.format import error_text
 
 _POLL_SECONDS = 0.5
 _LONGEST_BEAT_SECONDS = 10.0
@@ -42,8 +44,8 @@ class Relay:
         self._wake = threading.Event()
         self._thread = start_thread("relay", self._run)
 
-    def send(self, events: Sequence[ev.Event]) -> None:
-        if events and type(events[0]) is ev.Step:
+    def send(self, events: Sequence[Item]) -> None:
+        if events and type(events[0]) is Block:
             self._digest.note_progress(events[0].time)
         for event in events if self._start.rank else ():
             if type(event) is ev.Alert:
@@ -82,18 +84,20 @@ class Relay:
                 self._wake.clear()
                 is_last = self._is_closing
                 if board is None and (found := store.default_store()) is not None:  # it may be set up after us
-                    board = store.Board(found)
+                    board = store.Board(found, is_reader=not self._start.rank)
                 if board is not None:
                     self._exchange(board)
                 if is_last:
                     return
-                self._wake.wait(self._beat_seconds if board and self._start.rank else _POLL_SECONDS)
+                is_idle = board is not None and self._start.rank and not board.may_have_to_post_again
+                self._wake.wait(self._beat_seconds if is_idle else _POLL_SECONDS)
         except Exception as error:
             if not self._is_closing:
-                warn(f"the ranks can no longer report to rank 0, and training goes on: {describe(error)}")
+                warn(f"the ranks can no longer report to rank 0, and training goes on: {error_text(error)}")
 
     def _exchange(self, board: store.Board) -> None:
         rank, world_size = self._start.rank, self._start.world_size
+        board.renew()
         while self._outgoing:
             board.post(self._outgoing.popleft())
         if not rank:

@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from eventbus._capture.rows import Item
 from eventbus.events import Event, Level
 
 
@@ -27,5 +28,5 @@ class Rule:
         model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
         stop: bool = False
 
-    def observe(self, events: Sequence[Event]) -> Iterator[Finding]:
+    def observe(self, items: Sequence[Item]) -> Iterator[Finding]:
         return iter(())

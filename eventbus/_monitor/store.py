@@ -1,39 +1,67 @@
 """A mailbox and a notice board on torch.distributed's own store. No call waits for a key."""
 
+import contextlib
 import json
-import os
+import weakref
+from collections import deque
+from time import monotonic
 from typing import Any
 
 from eventbus._support.rank import process_group
 
 _MOST_READ_AT_ONCE = 256
 _READS_OF_A_GAP = 20
+_GENERATION = "eventbus/generation"
+_SECONDS_TO_SETTLE = 60.0
+_worlds_with_a_generation: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def default_store() -> Any | None:
     """A connection of our own where torch can give one, so that we never hold the lock of the trainer's."""
     if (distributed := process_group()) is None:
         return None
-    store = distributed.distributed_c10d._get_default_store()
+    store = distributed.distributed_c10d._get_default_store()  # noqa: SLF001
     return store.clone() if hasattr(store, "clone") else store
 
 
-def collectives_started() -> int:
-    """Ranks at the same step differ in this: the one that the others wait for has started fewer."""
-    try:
-        return int(process_group().group.WORLD._get_sequence_number_for_group())  # type: ignore[union-attr]
-    except (AttributeError, RuntimeError):
-        return 0
+def collectives_started() -> dict[str, int]:
+    """How many this rank has started in each of its groups. The rank that others wait for has started fewer."""
+    counts = {}
+    with contextlib.suppress(AttributeError):
+        for group, name in tuple(process_group().distributed_c10d._world.pg_names.items()):  # type: ignore[union-attr]  # noqa: SLF001
+            with contextlib.suppress(RuntimeError):  # not every backend counts
+                counts[str(name)] = int(group._get_sequence_number_for_group())  # noqa: SLF001
+    return counts
 
 
 class Board:
-    def __init__(self, store: Any) -> None:
-        self._store = store
-        # torchrun keeps its store when it restarts the workers.
-        self._prefix = f"eventbus/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}"
+    """torchrun keeps its store when it restarts the workers, and its nodes do not agree on how often it has.
+
+    So each new rank 0 begins a generation of keys. A rank that wrote before that notices it, and writes again.
+    """
+
+    def __init__(self, store: Any, *, is_reader: bool) -> None:
+        self._store, self._prefix = store, ""
         self._awaited: dict[str, int] = {}
+        self._posted: deque[dict[str, Any]] = deque(maxlen=100)
+        self._settled_at = monotonic() + _SECONDS_TO_SETTLE
+        distributed = process_group()
+        if is_reader and distributed is not None and distributed.group.WORLD not in _worlds_with_a_generation:
+            _worlds_with_a_generation.add(distributed.group.WORLD)
+            store.add(_GENERATION, 1)
+
+    @property
+    def may_have_to_post_again(self) -> bool:
+        return bool(self._posted) and monotonic() < self._settled_at
+
+    def renew(self) -> None:
+        """Call it before each exchange."""
+        prefix, self._prefix = self._prefix, f"eventbus/{max(1, self._store.add(_GENERATION, 0))}"
+        for letter in tuple(self._posted) if prefix != self._prefix else ():
+            self.post(letter)
 
     def post(self, letter: dict[str, Any]) -> None:
+        self._posted.append(letter)
         number = self._store.add(f"{self._prefix}/posted", 1)
         self._store.set(f"{self._prefix}/letter/{number}", json.dumps(letter))
 

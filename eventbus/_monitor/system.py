@@ -8,19 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from eventbus._monitor.gpu import GIB, Nvml, torch_figures
-from eventbus._monitor.work import Work, rates
+from eventbus._monitor.work import Work
 from eventbus._support.optional import is_installed
 from eventbus._support.threads import start_thread
-from eventbus._support.warn import WarnOnce, describe
+from eventbus._support.warn import WarnOnce
+from eventbus._view.format import error_text
 
 Figures = dict[str, float]
 
 
-class Sampler:
+class SystemSampler:
     """On a thread of its own, since a driver or a network disk can be slow to answer."""
 
-    def __init__(self, seconds: float, work: Work, folders: set[Path], report: Callable[[Figures], None]) -> None:
-        self.folders = folders
+    def __init__(
+        self, seconds: float, work: Work, paths: Callable[[], set[Path]], report: Callable[[Figures], None]
+    ) -> None:
+        self.folders: set[Path] = set()
+        self._paths = paths
         self._seconds, self._work, self._report = seconds, work, report
         self._mark = work.start
         self._latest: Figures = {}
@@ -44,13 +48,13 @@ class Sampler:
         fresh.update(
             {name: self._latest[name] for name in ("cpu_percent", "gpu_memory_total_gib") if name in self._latest}
         )
-        return {**self._latest, **fresh, **rates(self._work.start, self._work.mark())}
+        return {**self._latest, **fresh, **self._read(lambda: self._work.rates(self._work.start, self._work.mark()))}
 
     def _read(self, source: Callable[[], Figures]) -> Figures:
         try:
             return source()
         except Exception as error:
-            self._warn(source, f"some system figures are missing: {describe(error)}")
+            self._warn(source, f"some system figures are missing: {error_text(error)}")
             return {}
 
     def _process_figures(self) -> Figures:
@@ -59,9 +63,9 @@ class Sampler:
         return {"memory_gib": self._process.memory_info().rss / GIB, "cpu_percent": self._process.cpu_percent()}
 
     def _disk_figures(self) -> Figures:
-        existing = [next(filter(Path.exists, (path, *path.parents))) for path in tuple(self.folders)]
+        existing = [next(filter(Path.exists, (path, *path.parents))) for path in self._paths() | self.folders]
         return {"disk_free_gib": min(shutil.disk_usage(path).free for path in existing) / GIB} if existing else {}
 
     def _work_figures(self) -> Figures:
         earlier, self._mark = self._mark, self._work.mark()
-        return rates(earlier, self._mark)
+        return self._work.rates(earlier, self._mark)

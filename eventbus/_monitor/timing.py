@@ -4,19 +4,38 @@ import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from statistics import median
+from time import monotonic
 
 from pydantic import Field
 
 from eventbus import events as ev
+from eventbus._capture.rows import Block, Item
 from eventbus._monitor.rule import Finding, Rule
-from eventbus._support.optional import running_kernel
 from eventbus._view import format as fmt
 
-_NO_PROGRESS = (ev.Message, ev.Alert, ev.SystemStats)
-_PASS_STARTS = (ev.EvalStart, ev.PredictStart)
 _WARM_UP = 3
+_GAPS_KEPT = 25
+
+
+class Jumps:
+    """Notices when the wall clock is set, by comparing it with the monotonic one.
+
+    A clock that has never been seen to tick along with that one is a test's, and is taken at its word.
+    """
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._last = clock(), monotonic()
+        self._ticks = False
+
+    def has_jumped(self) -> bool:
+        last, self._last = self._last, (self._clock(), monotonic())
+        passed, truly = (now - before for now, before in zip(self._last, last, strict=True))
+        self._ticks |= abs(passed - truly) < min(truly / 10, 0.001)
+        return self._ticks and abs(passed - truly) > 0.5
 
 
 class Stall(Rule):
@@ -31,33 +50,42 @@ class Stall(Rule):
     def __init__(self, options: Options) -> None:
         self._options = options
         self._thread = threading.get_ident()
-        self._last: ev.Event | None = None
-        self._gaps: deque[float] = deque(maxlen=25)
-        self._batch_gaps: deque[float] = deque(maxlen=25)
-        self._chores: dict[type[ev.Event], float] = {}
+        self._last: Item | None = None
+        self._silent_since: float | None = None
+        """None while silence means nothing."""
+        self._gaps: deque[float] = deque(maxlen=_GAPS_KEPT)
+        self._batch_gaps: deque[float] = deque(maxlen=_GAPS_KEPT)
+        self._chores: dict[type[Item], float] = {}
         self._total: int | None = None
         self._is_open = False
 
-    def observe(self, events: Sequence[ev.Event]) -> Iterator[Finding]:
-        for event in events:
-            kind, last = type(event), self._last
-            if kind in _NO_PROGRESS:
+    def observe(self, items: Sequence[Item]) -> Iterator[Finding]:
+        for item in items:
+            if item.__traits__.is_remark:
                 continue
-            gap = 0.0 if last is None else event.time - last.time
-            if kind is ev.Step:
-                self._gaps.append(gap)
-            elif kind is ev.EvalStep or kind is ev.PredictStep:
-                self._batch_gaps.append(gap)
-            elif self._gaps:  # saving, or scoring a whole set, will take about as long next time
-                self._chores[kind] = max(self._chores.get(kind, 0.0) / 4, gap)
-            if type(event) is ev.RunStart:
-                self._total = event.total_steps
-            elif type(event) is ev.Step and event.totals is not None:
-                self._total = event.totals.steps
-            self._last = event
+            first = item.part(0, 1) if type(item) is Block else item
+            gap = 0.0 if self._silent_since is None else max(0.0, first.time - self._silent_since)
+            self._note_gaps(item, gap)
+            self._last, self._silent_since = item.part(-1) if type(item) is Block else item, item.time
             if self._is_open:
                 self._is_open = False
-                yield Finding(f"progress has resumed after {fmt.duration(gap)}", "info", event.step)
+                yield Finding(f"progress has resumed after {fmt.duration(gap)}", "info", first.step)
+
+    def _note_gaps(self, item: Item, gap: float) -> None:
+        if type(item) is Block and item.newest_step_layout() is not None:
+            times = item.updates[0]
+            self._gaps += (gap, *(later - earlier for earlier, later in pairwise(times[-_GAPS_KEPT - 1 :])))
+            self._total = totals.steps if (totals := item.newest_totals()) else self._total
+        elif type(item) is ev.EvalStep or type(item) is ev.PredictStep:
+            self._batch_gaps.append(gap)
+        elif type(item) is ev.RunStart:
+            self._total = item.total_steps
+        elif self._gaps:  # saving, or scoring a whole set, will take about as long next time
+            self._chores[type(item)] = max(self._chores.get(type(item), 0.0) / 4, gap)
+
+    def count_from(self, time: float | None) -> None:
+        """Forget the silence so far. With None, there is no stall before the next progress."""
+        self._silent_since = None if self._silent_since is None else time
 
     def _is_warm(self) -> bool:
         # An evaluation before training says nothing of how long the first steps take.
@@ -69,33 +97,27 @@ class Stall(Rule):
 
     def overdue(self, now: float) -> float:
         """The silence so far, as a share of what would be a stall."""
-        if self._last is None or not self._is_warm():
+        if self._last is None or self._silent_since is None or not self._is_warm():
             return 0.0
         chore = max(self._chores.values(), default=0.0)
         limit = max(self._options.seconds, self._options.factor * self._usual_gap(), 2 * chore)
         # A pass's first batch may compile, and after the last step come saving and uploading.
-        is_unusual = type(self._last) in _PASS_STARTS or self._last.step == self._total
-        return (now - self._last.time) / (limit * (5 if is_unusual else 1))
+        is_unusual = self._last.__traits__.marks_a_pass or self._last.step == self._total
+        return (now - self._silent_since) / (limit * (5 if is_unusual else 1))
 
     def check(self, now: float, about_ranks: str) -> Iterator[Finding]:
-        if self._is_open or self._last is None or self.overdue(now) < 1 or self._is_between_cells():
+        if self._is_open or self._last is None or self._silent_since is None or self.overdue(now) < 1:
             return
         self._is_open = True
         pace = f"a step or batch usually takes {fmt.duration(self._usual_gap())}"
-        text = f"no progress for {fmt.duration(now - self._last.time)} after step {self._last.step}; {pace}"
+        text = f"no progress for {fmt.duration(now - self._silent_since)} after step {self._last.step}; {pace}"
         headline, _, their_stack = about_ranks.partition("\n")
         parts = [f"{text}. {headline}" if headline else text, "The training thread is at:", self.stack(), their_stack]
         yield Finding("\n".join(filter(None, parts)))
 
     def stack(self) -> str:
-        frame = sys._current_frames().get(self._thread)
+        frame = sys._current_frames().get(self._thread)  # noqa: SLF001
         return "".join(traceback.format_stack(frame, limit=8)).rstrip() if frame else "  (it has ended)"
-
-    def _is_between_cells(self) -> bool:
-        frame = sys._current_frames().get(self._thread)
-        if frame is None or running_kernel() is None or self._thread != threading.main_thread().ident:
-            return False
-        return all(each.f_code.co_name != "run_code" for each, _ in traceback.walk_stack(frame))
 
 
 class Slowdown(Rule):
@@ -116,18 +138,28 @@ class Slowdown(Rule):
         self._changed: list[float] = []
         self._is_open = False
 
-    def observe(self, events: Sequence[ev.Event]) -> Iterator[Finding]:
-        for event in events:
-            if type(event) is ev.Step:
-                if self._last_time is not None:
-                    self._steps += 1
-                    self._seconds += event.time - self._last_time
-                self._last_time = event.time
-                if self._seconds >= self._STRETCH_SECONDS and self._steps >= self._STRETCH_STEPS:
-                    yield from self._judge(self._seconds / self._steps, event.step)
-                    self._steps, self._seconds = 0, 0.0
-            elif type(event) in (ev.EvalEnd, ev.PredictEnd, ev.Checkpoint):
+    def observe(self, items: Sequence[Item]) -> Iterator[Finding]:
+        for item in items:
+            if type(item) is Block:
+                yield from self._add_steps(*item.updates)
+            elif type(item) in (ev.EvalEnd, ev.PredictEnd, ev.Checkpoint):
                 self._last_time = None
+
+    def _add_steps(self, times: list[float], steps: list[int]) -> Iterator[Finding]:
+        # Quick steps rarely complete a stretch, and then they need no loop.
+        are_few = (
+            bool(times)
+            and self._last_time is not None
+            and self._seconds + times[-1] - self._last_time < self._STRETCH_SECONDS
+        )
+        for at in range(len(times) - 1 if are_few else 0, len(times)):
+            if self._last_time is not None:
+                self._steps += len(times) if are_few else 1
+                self._seconds += max(0.0, times[at] - self._last_time)
+            self._last_time = times[at]
+            if self._seconds >= self._STRETCH_SECONDS and self._steps >= self._STRETCH_STEPS:
+                yield from self._judge(self._seconds / self._steps, steps[at])
+                self._steps, self._seconds = 0, 0.0
 
     def _judge(self, pace: float, step: int) -> Iterator[Finding]:
         usual = median(self._usual) if len(self._usual) >= _WARM_UP else pace

@@ -11,9 +11,10 @@ from statistics import median
 
 from pydantic import Field
 
+from eventbus._capture.rows import Block, Item
 from eventbus._monitor.rule import Finding, Rule
+from eventbus._state.names import LAYERS
 from eventbus._view import format as fmt
-from eventbus.events import Event, Log, Step
 
 _VALUES_TO_RECOVER = 10
 
@@ -29,28 +30,29 @@ class Nonfinite(Rule):
         self._overflows: list[int] = []
         self._has_scaler: bool | None = None
 
-    def observe(self, events: Sequence[Event]) -> Iterator[Finding]:
-        for event in events:
-            if (type(event) is Step or type(event) is Log) and (
-                self._open or self._overflows or not math.isfinite(sum(event.metrics.values()))
-            ):
-                yield from self._check(event)
+    def observe(self, items: Sequence[Item]) -> Iterator[Finding]:
+        for block in items:
+            if type(block) is Block and (self._open or self._overflows or block.may_hold_nonfinite()):
+                indices = {layout: _watched_among(layout.names) for layout in block.distinct}
+                for layout, row in zip(block.layouts, block.data, strict=True):
+                    if indices[layout]:
+                        _, step, *values = layout.unpack(row)
+                        yield from self._check(step, {layout.names[at]: values[at] for at in indices[layout]})
 
-    def _check(self, event: Step | Log) -> Iterator[Finding]:
-        watched = {name: value for name, value in event.metrics.items() if _is_loss(name) or _is_norm(name)}
+    def _check(self, step: int, watched: dict[str, float]) -> Iterator[Finding]:
         bad = sorted((name for name, value in watched.items() if not math.isfinite(value)), key=_is_norm)
         if not bad:
             self._overflows = [] if any(map(_is_norm, watched)) else self._overflows
             self._finite_steps += not self._open.isdisjoint(watched)
             if self._open and self._finite_steps >= _VALUES_TO_RECOVER:
-                yield Finding(f"{', '.join(sorted(self._open))} is finite again", "info", event.step)
+                yield Finding(f"{', '.join(sorted(self._open))} is finite again", "info", step)
                 self._open = set()
             return
-        self._finite_steps, first = 0, event.step
+        self._finite_steps, first = 0, step
         if self._open:
             return
         if _is_norm(bad[0]) and self._scaler_is_in_use():
-            self._overflows.append(event.step)
+            self._overflows.append(step)
             if len(self._overflows) < self._SCALER_PATIENCE:
                 return
             first = self._overflows[0]
@@ -64,6 +66,11 @@ class Nonfinite(Rule):
             found = gc.get_referrers(*kinds) if kinds else []
             self._has_scaler = any(type(each) in kinds and each.is_enabled() for each in found)
         return self._has_scaler
+
+
+@lru_cache(maxsize=32)
+def _watched_among(names: tuple[str, ...]) -> list[int]:
+    return [at for at, name in enumerate(names) if (_is_loss(name) or _is_norm(name)) and not name.startswith(LAYERS)]
 
 
 @lru_cache(maxsize=1024)
@@ -92,23 +99,20 @@ class Spike(Rule):
         self._options = options
         self._losses: dict[str, _Loss] = {}
 
-    def observe(self, events: Sequence[Event]) -> Iterator[Finding]:
-        losses = self._losses
-        for event in events:
-            if type(event) is Step or type(event) is Log:
-                if "loss" not in losses:
-                    self._choose_from(event.metrics)
-                for name, loss in losses.items():
-                    value = event.metrics.get(name, math.nan)
-                    if -math.inf < value < math.inf and (finding := loss.add(value, event.step)):
-                        yield finding
+    def observe(self, items: Sequence[Item]) -> Iterator[Finding]:
+        for block in items:
+            for name, (steps, values) in block.columns(self._chosen_among).items() if type(block) is Block else ():
+                if (loss := self._losses.get(name)) is not None:
+                    yield from filter(None, map(loss.add, values, steps))
 
-    def _choose_from(self, metrics: dict[str, float]) -> None:
-        if "loss" in metrics:
-            self._losses.clear()
-        for name in ["loss"] if "loss" in metrics else metrics:
-            if name not in self._losses and len(self._losses) < self._MOST_NAMES and _is_loss(name):
+    def _chosen_among(self, names: tuple[str, ...]) -> list[int]:
+        losses = [at for at in _watched_among(names) if _is_loss(names[at])]
+        if "loss" not in self._losses and "loss" in names:
+            self._losses = {"loss": _Loss("loss", self._options)}
+        for name in () if "loss" in self._losses else (names[at] for at in losses):
+            if name not in self._losses and len(self._losses) < self._MOST_NAMES:
                 self._losses[name] = _Loss(name, self._options)
+        return [at for at in losses if names[at] in self._losses]
 
 
 class _Loss:
@@ -129,6 +133,8 @@ class _Loss:
         self._is_open = False
 
     def add(self, value: float, step: int) -> Finding | None:
+        if not -math.inf < value < math.inf:
+            return None
         if value > self._limit:
             return self._add_high(value, step)
         self._above = 0

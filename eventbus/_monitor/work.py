@@ -1,47 +1,122 @@
-"""Counts that the training thread keeps: time spent waiting for data, and samples or tokens."""
+"""Counts that the training thread keeps: time spent waiting for data, and samples, tokens and FLOPs."""
 
-from collections import defaultdict
+import contextlib
+import math
+from collections import deque
 from collections.abc import Callable, Mapping
+from time import monotonic
+from typing import Any
 
-from eventbus._capture.deferred import Value
-from eventbus._capture.means import Sum
+from eventbus._capture import devices
+from eventbus._capture.deferred import Captured
+from eventbus._capture.means import Sums
+from eventbus._monitor.gpu import peak_tflops
+
+_SECONDS_BETWEEN_LOOKS = 1.0
 
 
 class Work:
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        self._counts: defaultdict[str, Sum] = defaultdict(Sum)
+    def __init__(self, clock: Callable[[], float], run_devices: devices.Devices, peak_tflops: float | None) -> None:
+        self._clock, self._devices, self._peak_tflops = clock, run_devices, peak_tflops
+        self._counts = Sums()
         self._waited: float | None = None
         self._waiting_since: float | None = None
+        self._idle: _IdleTimer | None = None
+        self._look_at = -math.inf
         self.start = self.mark()
 
     def begin_wait(self) -> None:
-        self._waiting_since = self._clock()
+        if self._idle is None and (now := monotonic()) >= self._look_at:
+            self._look_at = now + _SECONDS_BETWEEN_LOOKS
+            self._idle = None if (device := self._devices.cuda()) is None else _IdleTimer(device)
+        if self._idle is None:
+            self._waiting_since = self._clock()
+        else:
+            self._idle.begin()
 
-    def cancel_wait(self) -> None:
-        """The trainer has turned to something else."""
-        self._waiting_since = None
+    def end_wait(self, *, counts: bool) -> None:
+        since, self._waiting_since = self._waiting_since, None
+        if since is not None and counts:
+            self._waited = (self._waited or 0.0) + max(0.0, self._clock() - since)
+        elif self._idle is not None:
+            self._idle.end(counts=counts)
 
-    def end_wait(self) -> None:
-        if self._waiting_since is not None:
-            self._waited = (self._waited or 0.0) + self._clock() - self._waiting_since
-            self._waiting_since = None
+    def settle(self) -> None:
+        if self._idle is not None:
+            self._idle.collect()
 
-    def count(self, counts: Mapping[str, Value]) -> None:
-        for name, count in counts.items():
-            self._counts[name].add(count, 1.0)
+    def count(self, counts: Captured) -> None:
+        self._counts.add(counts)
 
     def mark(self) -> dict[str, float]:
         """The totals so far, named for the rates that they give."""
-        totals = {f"{name}_per_second": total.read() for name, total in tuple(self._counts.items())}
-        if self._waited is not None:
-            totals["data_wait_percent"] = 100 * self._waited
+        totals = {f"{name}_per_second": total for name, total in self._counts.so_far().items()}
+        if self._waited is not None or self._idle is not None:
+            totals["data_wait_percent"] = 100 * ((self._waited or 0.0) + (self._idle.seconds if self._idle else 0.0))
         return {"time": self._clock(), **totals}
 
+    def rates(self, earlier: Mapping[str, float], later: Mapping[str, float]) -> dict[str, float]:
+        seconds = later["time"] - earlier["time"]
+        found = {
+            name: (later[name] - earlier.get(name, 0.0)) / seconds for name in later if name != "time" and seconds > 0
+        }
+        if "data_wait_percent" in found:  # a long wait is counted when it ends
+            found["data_wait_percent"] = min(found["data_wait_percent"], 100.0)
+        if "flops_per_second" in found:
+            found["tflops_per_second"] = found.pop("flops_per_second") / 1e12
+            if peak := self._peak_tflops or peak_tflops():
+                found["mfu_percent"] = 100 * found["tflops_per_second"] / peak
+        return found
 
-def rates(earlier: Mapping[str, float], later: Mapping[str, float]) -> dict[str, float]:
-    seconds = later["time"] - earlier["time"]
-    found = {name: (later[name] - earlier.get(name, 0.0)) / seconds for name in later if name != "time" and seconds > 0}
-    if "data_wait_percent" in found:  # a long wait is counted when it ends
-        found["data_wait_percent"] = min(found["data_wait_percent"], 100.0)
-    return found
+
+class _IdleTimer:
+    """Times how long a CUDA device had nothing to do while the host fetched a batch.
+
+    The host's own wait says nothing, as it may be far ahead. But the device passes an event before the fetch and one
+    after it back to back, unless it has run out of work in between.
+    """
+
+    # A measurement costs about 15 microseconds. Of steps shorter than this, only some are measured.
+    _SECONDS_BETWEEN = 0.004
+    _MOST_PENDING = 1024
+
+    def __init__(self, device: Any) -> None:
+        self.seconds = 0.0
+        self._device, self._backend = device, devices.mailboxes["cuda"].backend
+        self._open: tuple[Any, Any, Any] | None = None
+        self._pending: deque[tuple[Any, Any, int]] = deque()
+        self._spare: list[tuple[Any, Any]] = []
+        self._waits = 0
+        self._due_at = -math.inf
+
+    def begin(self) -> None:
+        self._waits += 1
+        if (now := monotonic()) < self._due_at and self._open is None:
+            return
+        self._due_at = now + self._SECONDS_BETWEEN
+        self.collect()
+        with contextlib.suppress(RuntimeError):  # a fault of the device is reported with the end
+            if len(self._pending) < self._MOST_PENDING and not self._backend.is_capturing():
+                events = self._spare.pop() if self._spare else (self._backend.new_event(), self._backend.new_event())
+                self._open = (*events, self._backend.stream(self._device))
+                events[0].record(self._open[2])
+
+    def end(self, *, counts: bool) -> None:
+        if self._open is None:
+            return
+        (before, after, stream), self._open = self._open, None
+        with contextlib.suppress(RuntimeError):
+            if counts and not self._backend.is_capturing():
+                after.record(stream)
+                self._pending.append((before, after, self._waits))  # it stands for those that were not measured
+                self._waits = 0
+                return
+        self._waits -= 1
+        self._spare.append((before, after))
+
+    def collect(self) -> None:
+        with contextlib.suppress(RuntimeError):
+            while self._pending and not self._backend.is_capturing() and self._pending[0][1].query():
+                before, after, waits = self._pending.popleft()
+                self.seconds += waits * before.elapsed_time(after) / 1000
+                self._spare.append((before, after))

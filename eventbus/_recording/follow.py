@@ -1,114 +1,140 @@
-"""Follows an event file as it grows, and tells when its writer has died."""
+"""Follows all the runs in an event file as it grows, and tells when a writer has died."""
 
 import contextlib
-import os
-import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 from eventbus import events as ev
-from eventbus._recording.lines import Lines
-from eventbus._recording.playback import Playback
-from eventbus._recording.reading import Decoder
+from eventbus._recording.outline import Outline, without_middles
+from eventbus._recording.reading import Record
+from eventbus._recording.tail import Tail
+from eventbus._recording.traces import process_lives
 from eventbus._recording.writing import HEARTBEAT_SECONDS
-from eventbus._support.warn import WarnOnce, describe
+from eventbus._state.runs import Attempt, RunRecord, Runs, last_side_by_side
+from eventbus._support.warn import WarnOnce
 from eventbus._view import format as fmt
 
-_TAIL = 256
 _SECONDS_FOR_A_NEXT_RUN = 2.0
+_SECONDS_FOR_A_FIRST_STEP = 3.0
 _TWO_BEATS = 2 * HEARTBEAT_SECONDS + 2
 _LONGEST_SILENCE_OF_A_LIVE_PROCESS = 6 * 3600.0  # after that, its id may well be another's
 
 
-class Follower:
-    def __init__(self, path: Path, playback: Playback, timeout: float, clock: Callable[[], float]) -> None:
-        self._last_growth = self._started = self._written_at = clock()
-        self._path, self._playback, self._timeout, self._clock = path, playback, timeout, clock
-        self._heard: dict[str, float] = {}
-        self._warn = WarnOnce()
-        self._start_over()
+class Player(Protocol):
+    open: dict[Attempt, None]
 
-    def _start_over(self) -> None:
-        self._offset, self._tail = 0, b""
-        self._lines, self._decoder = Lines(), Decoder(str(self._path))
+    def play(self, attempt: Attempt, events: list[ev.Event]) -> None: ...
+    def end_without_word(self, attempt: Attempt, cause: str) -> None: ...
+    def as_history(self) -> contextlib.AbstractContextManager[None]: ...
+
+
+class Follower:
+    def __init__(self, path: Path, player: Player, timeout: float, clock: Callable[[], float]) -> None:
+        self._path, self._player, self._timeout, self._clock = path, player, timeout, clock
+        self._last_growth = self._started = clock()
+        self._warn = WarnOnce()
+        self._tail, self._outline, self._runs = Tail(path), Outline(str(path)), Runs(self._warn)
+        self._heard: dict[Attempt, float] = {}
+        self._held: dict[Attempt, tuple[float, list[ev.Event]]] = {}
+        """Attempts whose run is not yet known: since when, and their events."""
+        self._met = 0
 
     def catch_up(self, on_progress: Callable[[int], object]) -> None:
-        """Take in what the file holds already. Of its ends, only one that nothing follows is news."""
-        held: list[ev.Event] = []
-        with self._playback.catching_up():
-            for events in self._new_events(on_progress):
-                if events:
-                    events, held = held + events, []
-                    held = [events.pop()] if isinstance(events[-1], ev.RunEnd) else []
-                    self._playback.play(events)
-            self._playback.end_superseded_runs()
-        self._playback.play(held)
-        self._last_growth = min(self._clock(), self._written_at)
-        self._heard = dict.fromkeys(self._heard, self._last_growth)
+        """Take in what the file holds already. Of its ends, only those of the last runs are news."""
+        ahead = Tail(self._path, quiet=True)
+        for records in ahead.new_records(on_progress, without_middles):
+            self._outline.take(records)
+        attempts, self._last_growth = self._outline.attempts, min(self._clock(), ahead.written_at)
+        newest = max((each.time for each in attempts), default=0.0)
+        self._heard = {each: self._last_growth - (newest - each.time) for each in attempts}
+        self._place_new_attempts()
+        latest = self._latest_runs()
+        is_going = bool(self._held) or any(run.main.status is None and self._may_speak(run.main) for run in latest)
+        news = set() if is_going else {run.main for run in latest}
+        ends: list[tuple[Attempt, list[ev.Event]]] = []
+        with self._player.as_history():
+            for records in self._tail.new_records(on_progress, until=ahead.offset):
+                for attempt, events in self._outline.sorted_out(records):
+                    if attempt in news:
+                        ends.append((attempt, [each for each in events if type(each) is ev.RunEnd]))
+                        events = [each for each in events if type(each) is not ev.RunEnd]
+                    self._pass_on(attempt, events)
+            for attempt in [each for each in self._player.open if each.run not in latest]:
+                self._end_if_dead(attempt, newest - attempt.time)
+        for attempt, events in ends:
+            self._pass_on(attempt, events)
 
     def poll(self) -> None:
         try:
-            for events in self._new_events(lambda count: None):
-                self._playback.play(events)
+            for records in self._tail.new_records():
+                self._take(records)
         except OSError as error:  # a network file system may come back, and its silence is not the run's
-            self._warn(error.errno, f"{self._path} cannot be read just now: {describe(error)}")
+            self._warn(error.errno, f"{self._path} cannot be read just now: {fmt.error_text(error)}")
             self._heard = dict.fromkeys(self._heard, self._clock())
-        self._heard = {run: self._heard.get(run, self._last_growth) for run in self._playback.open_runs}
-        for run, heard in self._heard.items():
-            if self._is_dead(self._playback.starts.get(run), self._clock() - heard):
-                cause = (
-                    f"no sign of life for {fmt.duration(self._clock() - heard)}: it was killed, or its node was lost"
-                )
-                self._playback.end_without_word(run, cause)
+        self._place_new_attempts()
+        if self._clock() - self._started >= min(self._timeout, _TWO_BEATS):  # the file's clock may not be ours
+            for attempt in list(self._player.open):
+                self._end_if_dead(attempt, self._clock() - self._heard[attempt])
 
-    def outcome(self) -> ev.RunEnd | None:
-        """The end that counts, once there is nothing more to wait for."""
-        playback, quiet = self._playback, self._clock() - self._last_growth
-        # Training is likely to follow an evaluation that nothing came before.
-        awaited = playback.last_training_end is None and getattr(playback.last_end, "status", None) == "finished"
-        if playback.open_runs or quiet <= (self._timeout if awaited else _SECONDS_FOR_A_NEXT_RUN):
+    def outcome(self) -> bool | None:
+        """Whether the last runs ended well, once there is nothing more to wait for."""
+        if self._player.open or self._held or not self._runs.all:
             return None
-        return playback.last_training_end or playback.last_end
+        latest, quiet = self._latest_runs(), self._clock() - self._last_growth
+        went_well = all(run.main.status in ("finished", "stopped") for run in latest)
+        # Training is likely to follow an evaluation that nothing came before.
+        awaits_training = went_well and not any(run.trains for run in latest)
+        return went_well if quiet > (self._timeout if awaits_training else _SECONDS_FOR_A_NEXT_RUN) else None
 
-    def _is_dead(self, start: ev.RunStart | None, silence: float) -> bool:
-        if self._clock() - self._started < min(self._timeout, _TWO_BEATS):  # the file's clock may not be ours
+    def _latest_runs(self) -> set[RunRecord]:
+        runs = self._runs.all
+        return last_side_by_side([run for run in runs if run.trains] or runs)
+
+    def _take(self, records: list[Record]) -> None:
+        self._last_growth = self._clock()
+        self._heard.update(dict.fromkeys(self._outline.take(records), self._last_growth))
+        self._place_new_attempts()
+        for attempt, events in self._outline.sorted_out(records):
+            self._pass_on(attempt, events)
+
+    def _pass_on(self, attempt: Attempt, events: list[ev.Event]) -> None:
+        if attempt in self._held:
+            self._held[attempt][1].extend(events)
+        elif events:
+            self._player.play(attempt, events)
+
+    def _place_new_attempts(self) -> None:
+        for attempt in self._outline.attempts[self._met :]:
+            self._held[attempt] = (self._heard.get(attempt, self._clock()) - (attempt.time - attempt.start.time), [])
+        self._met, waiting_names = len(self._outline.attempts), set()
+        for attempt, (began, events) in list(self._held.items()):
+            name = attempt.start.name
+            if attempt.may_continue and (name in waiting_names or self._is_in_doubt(attempt, self._clock() - began)):
+                waiting_names.add(name)
+            else:
+                del self._held[attempt]
+                self._runs.add(attempt)
+                self._pass_on(attempt, events)
+
+    def _is_in_doubt(self, attempt: Attempt, age: float) -> bool:
+        """Whether the next few lines could change which run it continues."""
+        if not attempt.trains or age >= _TWO_BEATS:
             return False
-        if start is None or start.pid is None or start.host != socket.gethostname() or os.name != "posix":
-            return silence > self._timeout
+        candidates = self._runs.candidates_for(attempt)
+        may_yet_choose = len(candidates) > 1 or (not attempt.start.step and attempt.given_id is not None)
+        if may_yet_choose and not attempt.has_steps and attempt.status is None and age < _SECONDS_FOR_A_FIRST_STEP:
+            return True
+        silent = (each for run in candidates for each in run.attempts if each.status is None and each.trains)
+        return any(not each.was_alive_at(attempt) and self._may_speak(each) for each in silent)
+
+    def _may_speak(self, attempt: Attempt) -> bool:
+        return process_lives(attempt.start) is not False and self._clock() - self._heard[attempt] < self._timeout
+
+    def _end_if_dead(self, attempt: Attempt, silence: float) -> None:
         # A call that holds the GIL stops the heartbeat, so a process that we can see counts as alive.
-        if _is_alive(start.pid):
-            return silence > max(self._timeout, _LONGEST_SILENCE_OF_A_LIVE_PROCESS)
-        return silence > min(self._timeout, _TWO_BEATS)
-
-    def _new_events(self, on_progress: Callable[[int], object]) -> Iterator[list[ev.Event]]:
-        for lines in self._new_lines():
-            events = self._decoder.decode(lines)
-            self._last_growth = self._clock()
-            self._heard.update(dict.fromkeys({*self._decoder.heartbeats, *(e.run for e in events)}, self._last_growth))
-            self._decoder.heartbeats.clear()
-            on_progress(sum(map(len, lines)) + len(lines))
-            yield events
-        self._decoder.check_recognised(bytes(self._lines.unfinished[:100]))
-
-    def _new_lines(self) -> Iterator[list[bytes]]:
-        """The file is opened each time: it may have been replaced, and a network file system then looks again."""
-        with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
-            file.seek(self._offset - len(self._tail))
-            if file.read(len(self._tail)) != self._tail:  # not the file that we read, nor a longer copy of it
-                self._start_over()
-                file.seek(0)
-            self._written_at = os.fstat(file.fileno()).st_mtime
-            yield from self._lines.chunks(file)
-            self._offset = file.tell()
-            file.seek(max(0, self._offset - _TAIL))
-            self._tail = file.read(min(self._offset, _TAIL))
-
-
-def _is_alive(pid: int) -> bool:
-    with contextlib.suppress(OSError):  # a zombie still takes signals
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return True
+        limits = {None: self._timeout, False: min(self._timeout, _TWO_BEATS)}
+        limit = limits.get(process_lives(attempt.start), max(self._timeout, _LONGEST_SILENCE_OF_A_LIVE_PROCESS))
+        if attempt.status is None and silence > limit:
+            cause = f"no sign of life for {fmt.duration(silence)}: it was killed, or its node was lost"
+            self._player.end_without_word(attempt, cause)

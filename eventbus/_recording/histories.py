@@ -1,90 +1,103 @@
-"""Joins each run in a file to the runs that resume it, leaving out the steps that they repeat."""
+"""Reads finished or growing files as whole runs: each joined to its resumes, without the steps that they repeat."""
 
-import math
+import dataclasses
+import heapq
 import os
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Sequence
 
 from eventbus import events as ev
-from eventbus._recording.reading import read_chunks
-
-_MEASUREMENTS = (ev.Step, ev.Log, ev.EvalEnd, ev.PredictEnd, ev.EpochEnd, ev.Sample)
-
-
-@dataclass
-class Attempt:
-    history: "History"
-    first: ev.Event
-    last: ev.Event
-    kept_until: float = math.inf
-
-    @property
-    def trains(self) -> bool:
-        return _trains(self.first)
+from eventbus._capture.rows import packed
+from eventbus._recording.outline import Outline, without_middles
+from eventbus._recording.reading import Heartbeat, read_chunks
+from eventbus._state.fold import RunFold
+from eventbus._state.runs import Attempt, Key, RunRecord, Runs
+from eventbus._state.snapshot import RunState
+from eventbus._support.warn import WarnOnce
 
 
-@dataclass(eq=False)
-class History:
-    name: str
-    label: str
-    """The name, with a number if an earlier history has it too."""
-    attempts: list[Attempt] = field(default_factory=list)
-
-
-class Recording:
-    """Reads the file twice, since only a later run tells which of an earlier one's steps count."""
+class Files:
+    """Reads each file twice, since only a later attempt tells which of an earlier one's steps count."""
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
-        on_progress: Callable[[int], object] | None = None,
+        paths: Sequence[str | os.PathLike[str]],
+        on_progress: Callable[[int], object] = lambda count: None,
+        on_event: Callable[[ev.Event], None] | None = None,
+        *,
+        quiet: bool = False,
+    ) -> None:
+        """With `on_event`, the first pass decodes every line, and shows it each event."""
+        self._on_progress, self._quiet = on_progress, quiet
+        self._line_counts: dict[str | os.PathLike[str], int] = dict.fromkeys(paths, 0)
+        self._outlines = {path: self._first_pass(path, on_event) for path in self._line_counts}
+        in_order = heapq.merge(*(each.attempts for each in self._outlines.values()), key=lambda each: each.start.time)
+        first_copies: dict[Key, Attempt] = {}
+        for attempt in in_order:
+            first_copies.setdefault(attempt.key, attempt)
+        self.attempts = list(first_copies.values())
+
+    def _first_pass(self, path: str | os.PathLike[str], on_event: Callable[[ev.Event], None] | None) -> Outline:
+        def thin(lines: list[bytes]) -> list[bytes]:
+            self._line_counts[path] += len(lines)
+            return lines if on_event else without_middles(lines)
+
+        outline = Outline(os.fspath(path))
+        for records in read_chunks(path, self._on_progress, quiet=True, thin=thin):
+            outline.take(records)
+            for record in records if on_event else ():
+                if on_event and not isinstance(record, Heartbeat):
+                    on_event(record)
+        return outline
+
+    def empty_files(self) -> list[str | os.PathLike[str]]:
+        return [path for path, outline in self._outlines.items() if not outline.attempts]
+
+    def events(self) -> Iterator[tuple[Attempt, list[ev.Event]]]:
+        """The second pass, which can be made once. It leaves out what the files have grown by since the first."""
+        wanted = set(self.attempts)
+        for path, outline in self._outlines.items():
+            for records in read_chunks(path, self._on_progress, quiet=self._quiet, most_lines=self._line_counts[path]):
+                yield from (stretch for stretch in outline.sorted_out(records) if stretch[0] in wanted)
+
+    def kept_events(self) -> Iterator[tuple[Attempt, list[ev.Event]]]:
+        """The same without the measurements that a resume has repeated. The attempts must be in runs by now."""
+        limits = {attempt: attempt.run.kept_until(attempt) for attempt in self.attempts}
+        for attempt, events in self.events():
+            if attempt.step > (limit := limits[attempt]):
+                events = [each for each in events if each.step <= limit or not each.__traits__.measures]
+            yield attempt, events
+
+
+class Recording(Files):
+    """Files whose attempts have been sorted into runs."""
+
+    def __init__(
+        self,
+        paths: Sequence[str | os.PathLike[str]],
+        on_progress: Callable[[int], object] = lambda count: None,
         on_event: Callable[[ev.Event], None] | None = None,
     ) -> None:
-        self.histories: list[History] = []
-        self._path, self._on_progress = path, on_progress
-        self._attempts: list[Attempt] = []
-        self._newest: dict[str, History] = {}
-        self._names: Counter[str] = Counter()
-        self._count = 0
-        for attempt, event in _by_attempt(chain.from_iterable(read_chunks(path, on_progress)), self._begin):
-            attempt.last = attempt.last if type(attempt.last) is ev.RunEnd else event
-            self._count += 1
-            if on_event is not None:
-                on_event(event)
-
-    def _begin(self, first: ev.Event) -> Attempt:
-        name, trains = first.name if isinstance(first, ev.RunStart) else first.run, _trains(first)
-        history = self._newest.get(name)
-        if history is None or not (first.step or (trains and not any(each.last.step for each in history.attempts))):
-            self._names[name] += 1
-            number = self._names[name]
-            history = self._newest[name] = History(name, name if number == 1 else f"{name} ({number})")
-            self.histories.append(history)
-        for earlier in history.attempts if trains else ():
-            earlier.kept_until = min(earlier.kept_until, first.step)
-        history.attempts.append(attempt := Attempt(history, first, first))
-        self._attempts.append(attempt)
-        return attempt
-
-    def __iter__(self) -> Iterator[tuple[Attempt, ev.Event]]:
-        events = chain.from_iterable(read_chunks(self._path, self._on_progress, quiet=True))
-        attempts = iter(self._attempts)
-        # The file may have grown in the meantime.
-        for attempt, event in _by_attempt(islice(events, self._count), lambda _: next(attempts)):
-            if event.step <= attempt.kept_until or type(event) not in _MEASUREMENTS:
-                yield attempt, event
+        super().__init__(paths, on_progress, on_event)
+        self.runs = Runs(WarnOnce())
+        for attempt in self.attempts:
+            self.runs.add(attempt)
 
 
-def _trains(first: ev.Event) -> bool:
-    return not isinstance(first, ev.RunStart) or first.task == "train"
+class WholeRun:
+    """One fold for all the attempts that trained a run. The main one gives the settings and the status."""
 
+    def __init__(self, run: RunRecord, main: Attempt) -> None:
+        self._run, self._main = run, main
+        self.fold = RunFold(main.start, run.id)
+        self.fold.apply(main.start)
 
-def _by_attempt(events: Iterator[ev.Event], begin: Callable[[ev.Event], Attempt]) -> Iterator[tuple[Attempt, ev.Event]]:
-    current: dict[str, Attempt] = {}
-    for event in events:
-        attempt = current.get(event.run)
-        if attempt is None or (type(event) is ev.RunStart and event != attempt.first):
-            attempt = current[event.run] = begin(event)
-        yield attempt, event
+    def add(self, attempt: Attempt, events: list[ev.Event]) -> None:
+        if attempt is not self._main:
+            events = [each for each in events if type(each) not in (ev.RunEnd, ev.ConfigUpdate)]
+        for item in packed(each for each in events if type(each) is not ev.RunStart):
+            self.fold.apply(item)
+
+    def state(self, label: str) -> RunState:
+        seconds = self._run.seconds()
+        whole = {"elapsed": seconds, "total_elapsed": seconds, "knows_past": not self._run.attempts[0].start.step}
+        return dataclasses.replace(self.fold.snapshot(), name=label, **whole)  # type: ignore[arg-type]

@@ -17,9 +17,9 @@ class Lines:
         self._head: bytes | None = b""
         self.unfinished = bytearray()
 
-    def chunks(self, file: BinaryIO) -> Iterator[list[bytes]]:
+    def chunks(self, file: BinaryIO, until: int | None = None) -> Iterator[list[bytes]]:
         """The lines that are complete so far. One past the limit comes at once, unfinished."""
-        while data := file.read(_CHUNK):
+        while data := file.read(_CHUNK if until is None else max(0, min(_CHUNK, until - file.tell()))):
             data = self._as_utf8(data)
             # A last "\r" may be half of a line end.
             end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
@@ -29,6 +29,11 @@ class Lines:
             self.unfinished += data[end:]
             if len(self.unfinished) > LONGEST_LINE + 1:
                 yield self.rest()
+
+    def all_chunks(self, file: BinaryIO) -> Iterator[list[bytes]]:
+        """For a file that is read once: its last line counts even if it has no line end."""
+        yield from self.chunks(file)
+        yield self.rest()
 
     def rest(self) -> list[bytes]:
         """What follows the last line end."""

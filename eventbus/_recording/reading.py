@@ -4,9 +4,11 @@ import codecs
 import contextlib
 import json
 import os
+import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,7 +18,21 @@ from eventbus.events import AnyEvent, Event, RunStart
 
 FORMAT = 1
 _LINES_TO_TELL = 5
+_LONG_LINE = 2**20
+_MOST_CONTAINERS, _MOST_VALUES, _MOST_PROBLEMS = 200_000, 4_000_000, 1000
+_STRING = re.compile(rb'"[^"]*"')
 _OPENING = b'{"kind":'
+
+
+class Heartbeat(NamedTuple):
+    """A line that is no event, only a sign that its writer lives."""
+
+    run: str
+    time: float
+    signal: str | None
+
+
+Record: TypeAlias = Event | Heartbeat
 
 
 def read_events(path: str | os.PathLike[str]) -> Iterator[Event]:
@@ -25,22 +41,27 @@ def read_events(path: str | os.PathLike[str]) -> Iterator[Event]:
     A torn line, and a kind or field that this version does not know, is skipped with a warning.
     A file that is no event file, a newer format, or a line over 64 MiB raises a ValueError.
     """
-    for events in read_chunks(path):
-        yield from events
+    for records in read_chunks(path):
+        yield from (each for each in records if not isinstance(each, Heartbeat))
 
 
 def read_chunks(
-    path: str | os.PathLike[str], on_progress: Callable[[int], object] | None = None, *, quiet: bool = False
-) -> Iterator[list[Event]]:
-    """`on_progress` is told how many more bytes of lines have been read."""
+    path: str | os.PathLike[str],
+    on_progress: Callable[[int], object] = lambda count: None,
+    *,
+    quiet: bool = False,
+    thin: Callable[[list[bytes]], list[bytes]] = list,
+    most_lines: int = sys.maxsize,
+) -> Iterator[list[Record]]:
+    """`on_progress` is told how many more bytes of lines have been read. `thin` picks the lines to decode."""
     decoder = Decoder(os.fspath(path), quiet=quiet)
     with open(path, "rb") as file:
-        lines = Lines()
-        for chunk in lines.chunks(file):
-            if on_progress is not None:
-                on_progress(sum(map(len, chunk)) + len(chunk))
-            yield decoder.decode(chunk)
-        yield decoder.decode(lines.rest())
+        for chunk in Lines().all_chunks(file):
+            chunk, most_lines = chunk[:most_lines], most_lines - len(chunk)
+            on_progress(sum(map(len, chunk)) + len(chunk))
+            yield decoder.decode(thin(chunk), len(chunk))
+            if most_lines <= 0:
+                break
     decoder.check_recognised()
 
 
@@ -53,8 +74,6 @@ class Decoder:
     """For one file, from its first line."""
 
     def __init__(self, name: str, *, quiet: bool = False) -> None:
-        self.heartbeats: set[str] = set()
-        """The runs that have had one."""
         self._name, self._quiet = name, quiet
         self._line_number = 0
         self._validate = _adapter().validator.validate_json
@@ -62,25 +81,34 @@ class Decoder:
         self._doubts: list[tuple[object, str]] | None = []
         """Warnings held back until a line shows that this is an event file."""
 
-    def decode(self, lines: list[bytes]) -> list[Event]:
-        if self._doubts is None and lines and len(lines[0]) <= LONGEST_LINE:  # only a first line spans chunks
+    def decode(self, lines: list[bytes], stand_for: int | None = None) -> list[Record]:
+        """`stand_for` is the number of lines in the file, if some have been left out."""
+        line_number = self._line_number + (len(lines) if stand_for is None else stand_for)
+        records = self._decode_all(lines)
+        self._line_number = line_number
+        return records
+
+    def _decode_all(self, lines: list[bytes]) -> list[Record]:
+        if self._doubts is None and lines and len(lines[0]) <= _LONG_LINE:  # only a first line spans chunks
             with contextlib.suppress(ValidationError):
-                events: list[Event] = list(map(self._validate, lines))
+                events: list[Record] = list(map(self._validate, lines))
                 if RunStart not in set(map(type, events)):
-                    self._line_number += len(lines)
                     return events
-        return [event for line in lines if (event := self._decode_one(line)) is not None]
+        return [record for line in lines if (record := self._decode_one(line)) is not None]
 
     def check_recognised(self, unfinished: bytes = b"") -> None:
         """Raise if the lines so far, or the start of the next, show that this is no event file."""
         if self._doubts or (self._doubts is not None and unfinished.lstrip()[:1] not in (b"", b"{")):
             raise ValueError(f"{self._name} is not an event file: it does not begin with events in JSON Lines")
 
-    def _decode_one(self, line: bytes) -> Event | None:
+    def _decode_one(self, line: bytes) -> Record | None:
         self._line_number += 1
         if len(line) > LONGEST_LINE:
             kind = "" if self._doubts is None else ", so this may not be an event file"
             raise ValueError(f"{self._name}, line {self._line_number}: it is over {LONGEST_LINE >> 20} MiB long{kind}")
+        if len(line) > _LONG_LINE and _has_too_many_parts(line):
+            self._skip(self._line_number, "a line that is no valid event (it has too many parts)")
+            return None
         try:
             event: Event = self._validate(line)
         except ValidationError:
@@ -90,7 +118,7 @@ class Decoder:
             self._check_format(event.format)
         return event
 
-    def _salvage(self, line: bytes) -> Event | None:
+    def _salvage(self, line: bytes) -> Record | None:
         record = _parsed(line)
         if not isinstance(record, dict) or "kind" not in record:
             if record is None and line.startswith(_OPENING[: len(line)]) and len(line) > 2:
@@ -102,19 +130,24 @@ class Decoder:
         if record["kind"] == "run_start":
             self._check_format(record.get("format"))
         if record["kind"] == "heartbeat":
-            self.heartbeats.add(str(record.get("run")))
-            return None
+            time, signal = record.get("time"), record.get("signal")
+            time = time if isinstance(time, int | float) and 0 <= time < 2.5e11 else 0.0
+            return Heartbeat(str(record.get("run")), time, signal and str(signal)[:20])
         return self._from_record(record)
 
     def _from_record(self, record: dict[str, Any]) -> Event | None:
         try:
             event: Event = self._validate(json.dumps(record))
         except ValidationError as error:
-            problems = error.errors()
+            problems = (
+                error.errors(include_input=False, include_url=False) if error.error_count() < _MOST_PROBLEMS else []
+            )
         else:
             self._recognise()
             return event
-        if problems[0]["type"] == "union_tag_invalid":
+        if not problems:
+            self._skip(self._line_number, "a line that is no valid event")
+        elif problems[0]["type"] == "union_tag_invalid":
             self._skip(str(record["kind"]), f"events of the unknown kind {record['kind']!r:.60}")
         elif all(problem["type"] == "extra_forbidden" for problem in problems):
             for problem in problems:
@@ -146,6 +179,17 @@ class Decoder:
                 self.check_recognised()
         elif not self._quiet:
             self._warn(key, text)
+
+
+def _has_too_many_parts(line: bytes) -> bool:
+    """A parser makes an object of each part, so `[[],[],...]` would take fifty times the memory of its text."""
+    if line.count(b"[") + line.count(b"{") <= _MOST_CONTAINERS and line.count(b",") <= _MOST_VALUES:
+        return False
+    unescaped = line.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 2 * _MOST_VALUES:
+        return True
+    bare = _STRING.sub(b"", unescaped)
+    return bare.count(b"[") + bare.count(b"{") > _MOST_CONTAINERS or bare.count(b",") > _MOST_VALUES
 
 
 def _parsed(line: bytes) -> Any:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._recording.histories import History, Recording
+from eventbus._recording.histories import Recording
+from eventbus._state.runs import RunRecord
 from eventbus._view.phrases import series_of
 
 Row = dict[str, Any]
@@ -23,31 +24,32 @@ def read_metrics(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
 
 
 class Table:
-    def __init__(self, path: str | os.PathLike[str], on_progress: Callable[[int], object] | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str], on_progress: Callable[[int], object] = lambda count: None) -> None:
         self.columns: Row = dict.fromkeys(_PLACE)
-        self.recording = Recording(path, on_progress, lambda event: self.columns.update(_cells(event)))
+        self.recording = Recording([path], on_progress, lambda event: self.columns.update(_cells(event)))
 
     def __iter__(self) -> Iterator[Row]:
-        unfinished: dict[History, Row] = {}
-        for attempt, event in self.recording:
-            history, cells = attempt.history, _cells(event)
-            row = unfinished.get(history)
-            if not cells and type(event) is not ev.Step:
-                continue
-            # A later evaluation on its own may be of other weights, such as the best checkpoint's.
-            if row is None or row["step"] != event.step or not (attempt.trains or row.keys().isdisjoint(cells)):
-                yield from self._finished(unfinished, history)
-                row = unfinished[history] = dict(
-                    zip(_PLACE, (history.label, event.step, event.epoch, event.time), strict=True)
-                )
-            row.update(cells)
+        labels = self.recording.runs.labels()
+        unfinished: dict[RunRecord, Row] = {}
+        for attempt, events in self.recording.kept_events():
+            run, only_looked = attempt.run, attempt.only_looked
+            for event in events:
+                cells, row = _cells(event), unfinished.get(run)
+                if not cells and type(event) is not ev.Step:
+                    continue
+                # A later evaluation on its own may be of other weights, such as the best checkpoint's.
+                if row is None or row["step"] != event.step or (only_looked and not row.keys().isdisjoint(cells)):
+                    yield from self._finished(unfinished, run)
+                    place = (labels[run], event.step, event.epoch, event.time)
+                    row = unfinished[run] = dict(zip(_PLACE, place, strict=True))
+                row.update(cells)
         yield from unfinished.values()
 
     @staticmethod
-    def _finished(unfinished: dict[History, Row], history: History) -> Iterator[Row]:
+    def _finished(unfinished: dict[RunRecord, Row], run: RunRecord) -> Iterator[Row]:
         """Its row, and those of runs that were over before it began, so that rows keep the file's order."""
-        began = history.attempts[0].first.time
-        for other in [each for each in unfinished if each is history or each.attempts[-1].last.time <= began]:
+        began = run.attempts[0].began_at
+        for other in [each for each in unfinished if each is run or each.attempts[-1].spoke_at <= began]:
             yield unfinished.pop(other)
 
 

@@ -1,36 +1,73 @@
-"""Turns events into lines."""
+"""Turns events and rows into lines."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
 
+from pydantic_core import to_json
+
+from eventbus._capture.rows import Block, Layout, Rows, place_of
 from eventbus._recording.lines import LONGEST_LINE
 from eventbus.events import Event, Message, RunStart
 
 HEARTBEAT_SECONDS = 5.0
 SILENCE_SECONDS = 120.0
 """After this long with no line, a writer is taken for dead."""
-_NO_TOTALS = {"totals"}
+
+# Left out while they are empty: steps stay short, and a file of the first release is copied unchanged.
+_OPTIONAL = ("totals", "id", "continues", "group", "tags", "show", "origin")
+_BYTES_AT_ONCE = 2**16  # one call of a builtin holds the GIL, and with it the training
 
 
-def encode(events: Iterable[Event]) -> bytes:
-    lines = list(map(_line, events))
-    return b"\n".join(lines) + b"\n" if lines else b""
+def encode(items: Iterable[Event | Rows]) -> bytes:
+    return b"".join(chain.from_iterable(_row_lines(each) if type(each) is Block else (_line(each),) for each in items))  # type: ignore[arg-type]
 
 
-def heartbeat(run: str, time: float) -> bytes:
+def heartbeat(run: str, time: float, signal: str | None = None) -> bytes:
     """No event, only a sign that the process lives."""
-    return json.dumps({"kind": "heartbeat", "run": run, "time": time}, separators=(",", ":")).encode() + b"\n"
+    fields = {"kind": "heartbeat", "run": run, "time": time, **({} if signal is None else {"signal": signal})}
+    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
 def _line(event: Event) -> bytes:
-    lacks_totals = event.__dict__.get("totals", True) is None
-    line = event.__pydantic_serializer__.to_json(event, exclude=_NO_TOTALS if lacks_totals else None)
-    return line if len(line) <= LONGEST_LINE else _line(_stand_in(event))
+    empty = {name for name in _OPTIONAL if event.__dict__.get(name, True) in (None, ())}
+    line = event.__pydantic_serializer__.to_json(event, exclude=empty or None)
+    return line + b"\n" if len(line) <= LONGEST_LINE else _line(_stand_in(event))
 
 
 def _stand_in(event: Event) -> Event:
     """No reader would take the line, and so neither the rest of the file."""
-    if isinstance(event, RunStart):
-        return event.model_copy(update={"config": {"...": "too large to record"}})
-    place = event.model_dump(include={"run", "time", "step", "epoch", "rank"})
-    return Message(**place, level="warning", text=f"a {event.kind} event was too large to record")
+    if isinstance(event, RunStart) and event.config.keys() != {"..."}:
+        return event.model_copy(update={"config": {"...": "too large to record"}, "origin": None})
+    return Message(**place_of(event), level="warning", text=f"a {event.kind} event was too large to record")
+
+
+def _row_lines(block: Block) -> Iterator[bytes]:
+    """The same lines as for the events, made for many rows at once by filling in templates."""
+    templates = {layout: _template(layout) for layout in block.distinct}
+    if any(len(template) + 24 * len(layout.names) > LONGEST_LINE for layout, template in templates.items()):
+        yield from map(_line, block.events())
+        return
+    count = max(1, _BYTES_AT_ONCE // max(map(len, block.data)))
+    for at in range(0, len(block), count):
+        layouts, rows = block.layouts[at : at + count], block.data[at : at + count]
+        unpacked = map(layouts[0].unpack, rows) if len(templates) == 1 else map(_unpacked, layouts, rows)
+        numbers = to_json(list(chain.from_iterable(unpacked)), inf_nan_mode="strings")[1:-1].split(b",")
+        yield b"".join(map(templates.__getitem__, layouts)) % tuple(numbers)
+
+
+def _unpacked(layout: Layout, row: bytes) -> tuple[float, ...]:
+    return layout.unpack(row)
+
+
+@lru_cache(maxsize=32)
+def _template(layout: Layout) -> bytes:
+    def literal(value: object) -> bytes:
+        return to_json(value).replace(b"%", b"%%")
+
+    kind = layout.kind.model_fields["kind"].default
+    head = b'{"kind":%b,"run":%b,"time":%%b,"step":%%b' % (literal(kind), literal(layout.run))
+    metrics = b",".join([literal(name) + b":%b" for name in layout.names])
+    totals = b"" if layout.totals is None else b',"totals":' + layout.totals.model_dump_json().encode()
+    return b'%b,"epoch":%b,"rank":%d,"metrics":{%b}%b}\n' % (head, literal(layout.epoch), layout.rank, metrics, totals)

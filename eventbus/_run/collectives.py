@@ -4,6 +4,7 @@ import sys
 import weakref
 from typing import Any
 
+from eventbus._capture.deferred import awaited
 from eventbus._capture.means import Means
 from eventbus._support.rank import process_group
 
@@ -34,13 +35,11 @@ def on_any_rank(flag: bool) -> bool:
 def over_all_ranks(means: Means) -> Means:
     """Sums and weights are exchanged, so ranks may differ in their batches and in their metrics."""
     distributed = require_group("reduce=True")
-    for mean in means.values():
-        mean.wait()
     gathered: list[Any] = [None] * distributed.get_world_size()
-    own = {name: (mean.read(), mean.weight) for name, mean in means.items()}
+    own = {name: (mean, means.weights[name]) for name, mean in awaited(means).items()}
     distributed.all_gather_object(gathered, own, group=_cpu_group(distributed))
     reduced = Means()
     for theirs in gathered:
-        for name, (value, weight) in theirs.items():
-            reduced.add({name: value}, weight)
+        for name, (mean, weight) in theirs.items():
+            reduced.add({name: mean}, weight)
     return reduced

@@ -1,43 +1,163 @@
-"""Decides how a run ended."""
+"""Sees to it that an attempt has one end, which is true and comes last."""
 
-import contextlib
-import traceback
-from typing import NamedTuple
+import signal
+import sys
+import threading
+from typing import Any, NamedTuple
 
 from eventbus import events as ev
+from eventbus._delivery.channel import Channel
+from eventbus._delivery.inbox import Request
+from eventbus._recording.traces import own_attempts
+from eventbus._run import exits
+from eventbus._run.sender import Sender
+from eventbus._run.status import Circumstances, describe_error, status_after
+from eventbus._run.stop import Stop
+from eventbus._view.format import error_text
+
+_STEPS_TO_ANSWER = 10
+_SECONDS_TO_ANSWER = 600.0
+_STEP_TIMES_OF_PATIENCE = 3
 
 
-class Circumstances(NamedTuple):
-    complete: bool | None
-    """Whether all steps were made. None if their number is unknown."""
-    total_is_guessed: bool
-    got_sigterm: bool
-    was_stopped: bool
+class _Signal(NamedTuple):
+    number: int
+    step: int
+    epoch: int | None
+    time: float
 
 
-def status_after(error: BaseException | None, seen: Circumstances) -> ev.Status:
-    if isinstance(error, KeyboardInterrupt):
-        return "interrupted"
-    if error is not None and not isinstance(error, SystemExit | GeneratorExit):
-        return "failed"
-    if seen.got_sigterm and (error is not None or not seen.complete or seen.total_is_guessed):
-        return "interrupted"
-    if error is not None and not _is_clean_exit(error):
-        return "failed"
-    left_early = error is not None and seen.complete is False
-    return "stopped" if left_early or seen.was_stopped else "finished"
+class Ending:
+    """Any of its methods may be interrupted and called again. The bus drops all that follows the first end."""
 
+    def __init__(self, sender: Sender, channel: Channel, stop: Stop, *, owns_channel: bool) -> None:
+        self.total_is_guessed = self.stopped_early = False
+        self._sender, self._channel, self._stop, self._owns_channel = sender, channel, stop, owns_channel
+        self._began = sender.step, sender.clock()
+        self._is_queued = False
+        self._request: Request | None = None
+        self._signal: _Signal | None = None
+        self._earlier_error = exits.uncaught_error()
+        self._cell_error: tuple[BaseException, int] | None = None
+        self._cell_mark: tuple[int, float] | None = None
+        self._shell: Any = None
 
-def _is_clean_exit(error: BaseException) -> bool:
-    return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and error.code in (None, 0))
+    def watch(self) -> None:
+        own_attempts.add(self._sender.run)
+        exits.watch(self)
+        ipython = sys.modules.get("IPython")
+        self._shell = (
+            ipython.get_ipython() if ipython and threading.current_thread() is threading.main_thread() else None
+        )
+        if self._shell is not None:
+            self._shell.events.register("post_run_cell", self._after_cell)
 
+    def finish(self, status: ev.Status | None, error: BaseException | None) -> None:
+        if self._channel.is_forked:
+            return
+        try:
+            self._end_on_own_thread(status, error)
+        except KeyboardInterrupt as interrupt:
+            self._queue_end(status or self._status_after(error or interrupt), error or interrupt)
+            raise
+        if self._owns_channel:
+            self._channel.close()
+        elif self._request is not None:
+            self._request.wait(self._request.deadline)
+        self._let_go()
+        if error is None:  # a strict bus must not replace the user's exception
+            self._channel.raise_if_strict()
 
-def describe_error(error: BaseException | None) -> ev.ErrorInfo | None:
-    if error is None or _is_clean_exit(error):
-        return None
-    message = "<unprintable>"
-    with contextlib.suppress(Exception):
-        message = str(error)
-    return ev.ErrorInfo(
-        type=type(error).__name__, message=message, traceback="".join(traceback.format_exception(error))
-    )
+    def _end_on_own_thread(self, status: ev.Status | None, error: BaseException | None) -> None:
+        if self._is_queued:
+            return
+        error = self._unreported_error() if status is None and error is None else error
+        status = status or self._status_after(error)
+        self._sender.log_leftovers()
+        if status in ("finished", "stopped"):
+            self._sender.end_epoch()
+        fault = self._sender.devices.wait_for_all(self._patience(went_well=status in ("finished", "stopped")))
+        if fault is not None:
+            status, error = "failed", error or fault
+        self._queue_end(status, error, has_waited=True, fault=None if fault is None else str(fault))
+
+    def _patience(self, *, went_well: bool) -> float:
+        """How long the device may go without delivering. In a run of slow steps, it may be in the middle of one."""
+        steps, seconds = self._sender.step - self._began[0], self._sender.clock() - self._began[1]
+        step_seconds = min(seconds / steps, 100.0) if steps and went_well else 0.0
+        return max(self._channel.close_seconds / 2, _STEP_TIMES_OF_PATIENCE * step_seconds)
+
+    def _queue_end(
+        self, status: ev.Status, error: BaseException | None, *, has_waited: bool = False, fault: str | None = None
+    ) -> None:
+        if not self._is_queued:
+            fields = {"status": status, "error": describe_error(error), **self._sender.place()}
+            self._sender.close()
+            self._request = self._channel.end(fields, has_waited=has_waited, fault=fault)
+            self._is_queued = True
+
+    def _let_go(self) -> None:
+        own_attempts.discard(self._sender.run)
+        shell, self._shell = self._shell, None
+        if shell is not None:
+            shell.events.unregister("post_run_cell", self._after_cell)
+        exits.forget(self)
+
+    def _unreported_error(self) -> BaseException | None:
+        """The exception that is ending the process, or that ended the last cell that made a step."""
+        if self._cell_error is not None and self._cell_error[1] == self._sender.step:
+            return self._cell_error[0]
+        error = exits.uncaught_error() if exits.is_exiting() else None
+        return None if error is self._earlier_error else error
+
+    def _status_after(self, error: BaseException | None) -> ev.Status:
+        exits.signals.catch_up()
+        total = self._sender.totals.steps
+        complete = None if total is None else self._sender.step >= total
+        was_stopped = self.stopped_early or self._stop.was_heeded or (self._stop.is_due and not complete)
+        answers_signal = self._answers_signal(is_short=complete is False)
+        return status_after(
+            error, Circumstances(complete, self.total_is_guessed, answers_signal, was_stopped, exits.is_exiting())
+        )
+
+    def _answers_signal(self, *, is_short: bool) -> bool:
+        """Any signal but SIGTERM may only ask for a checkpoint, so an end long afterwards has other reasons."""
+        if (got := self._signal) is None:
+            return False
+        sender = self._sender
+        is_soon = sender.step - got.step <= _STEPS_TO_ANSWER or (got.epoch is not None and got.epoch == sender.epoch)
+        is_recent = is_short and not self.stopped_early and sender.clock() - got.time < _SECONDS_TO_ANSWER
+        return got.number == signal.SIGTERM or is_soon or is_recent
+
+    def note_signal(self, number: int) -> None:
+        sender = self._sender
+        if self._signal is None or self._signal.number != signal.SIGTERM:
+            self._signal = _Signal(number, sender.step, sender.epoch, sender.clock())
+        self._channel.note_signal(sender.run, signal.Signals(number).name)
+
+    def end_by_signal(self) -> None:
+        self._sender.devices.ripen()
+        self._queue_end("interrupted", None)
+
+    def end_with_process(self, error: BaseException | None) -> None:
+        error = self._unreported_error() if error is None or error is self._earlier_error else error
+        status = self._status_after(error)
+        self._end_on_own_thread(status if error is not None or status == "interrupted" else "unknown", error)
+
+    def abandon(self) -> None:
+        self._sender.close()
+
+    def _after_cell(self, result: Any) -> None:
+        """The run stays open, since the next cell may go on with it."""
+        sender, error = self._sender, getattr(result, "error_in_exec", None)
+        mark, self._cell_mark = self._cell_mark, (sender.step, sender.last_time)
+        if not sender.is_open:
+            return
+        if error is not None:
+            exits.signals.catch_up()
+            self._signal = None
+        if error is not None and mark != self._cell_mark:  # otherwise the cell had nothing to do with this run
+            self._cell_error = error, sender.step
+            what = "was interrupted" if isinstance(error, KeyboardInterrupt) else f"failed with {error_text(error)}"
+            sender.emit(ev.Alert, rule="cell", level="error", text=f"the cell {what}; the run is still open")
+        self._channel.rest(sender.run)

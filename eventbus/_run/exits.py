@@ -4,32 +4,31 @@ import atexit
 import contextlib
 import os
 import sys
+import threading
+from time import monotonic
 from typing import Protocol
 
-from eventbus._run.signals import SigtermGuard
+from eventbus._delivery.channel import open_channels
+from eventbus._recording.traces import own_attempts
+from eventbus._run.signals import SignalGuard
+
+_UNINTERRUPTED_SECONDS = 2.0
 
 
 class OpenRun(Protocol):
     def end_with_process(self, error: BaseException | None) -> None: ...
-    def note_sigterm(self, *, fatal: bool) -> None: ...
+    def note_signal(self, number: int) -> None: ...
+    def end_by_signal(self) -> None: ...
     def abandon(self) -> None: ...
 
 
-class OpenBus(Protocol):
-    def flush(self, timeout: float | None = ...) -> bool: ...
-    def close(self) -> None: ...
-    def _abandon(self) -> None: ...
-
-
-runs: list[OpenRun] = []
-buses: list[OpenBus] = []
+_runs: list[OpenRun] = []
 _finalizer_pid: int | None = None
 
 
 def watch(run: OpenRun) -> None:
     global _finalizer_pid
-    runs.append(run)
-    _guard.install()
+    _runs.append(run)
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process() and _finalizer_pid != os.getpid():
         from multiprocessing.util import Finalize
@@ -40,10 +39,14 @@ def watch(run: OpenRun) -> None:
 
 
 def forget(run: OpenRun) -> None:
-    if run in runs:
-        runs.remove(run)
-    if not runs:
-        _guard.uninstall()
+    with contextlib.suppress(ValueError):
+        _runs.remove(run)
+    if not _runs:
+        signals.uninstall()
+
+
+def is_exiting() -> bool:
+    return not threading.main_thread().is_alive()
 
 
 def uncaught_error() -> BaseException | None:
@@ -52,43 +55,56 @@ def uncaught_error() -> BaseException | None:
     return None if interactive else getattr(sys, "last_value", None)
 
 
-def _close_buses() -> None:
-    for bus in tuple(buses):
-        with contextlib.suppress(Exception):  # a strict bus has nobody left to tell
-            bus.close()
+def _close_channels() -> None:
+    for channel in tuple(open_channels):  # all at once, so that their deadlines do not add up
+        channel.start_closing()
+    for channel in tuple(open_channels):
+        channel.close()
 
 
 def _at_exit() -> None:
     error = sys.exc_info()[1] or uncaught_error()
     if isinstance(error, SystemExit) and error.code and error.__context__ is not None:
         error = error.__context__  # torch's spawn catches a child's exception, and then exits
-    for run in tuple(runs):
-        run.end_with_process(error)
-    _close_buses()
+    began = monotonic()
+    while True:
+        try:
+            for run in tuple(_runs):
+                run.end_with_process(error)
+            return _close_channels()
+        except KeyboardInterrupt:  # a launcher passes on the terminal's Ctrl-C, so it comes twice
+            if monotonic() - began > _UNINTERRUPTED_SECONDS:
+                raise
 
 
-def _on_sigterm(fatal: bool) -> None:
-    for run in tuple(runs):
-        run.note_sigterm(fatal=fatal)
-    if fatal:
-        _close_buses()
-        return
-    for bus in tuple(buses):  # the user's handler may exit without unwinding
-        with contextlib.suppress(Exception):
-            bus.flush(0.5)
+def _note_signal(number: int) -> None:
+    for run in tuple(_runs):
+        run.note_signal(number)
 
 
-def _after_fork() -> None:
-    for bus in buses:
-        bus._abandon()
-    for run in runs:
-        run.abandon()
-    buses.clear()
-    runs.clear()
-    _guard.uninstall(forked=True)
+def _flush() -> None:
+    for channel in tuple(open_channels):
+        channel.flush(0.5, only_durable=True)
 
 
-_guard = SigtermGuard(_on_sigterm)
+def _end_by_signal() -> None:
+    for run in tuple(_runs):
+        run.end_by_signal()
+    _close_channels()
+
+
+def _in_forked_child() -> None:
+    for each in (*open_channels, *_runs):
+        each.abandon()  # type: ignore[attr-defined]
+    for known in (open_channels, _runs, own_attempts):
+        known.clear()
+    signals.uninstall(forked=True)
+    signals.after_fork()
+
+
+signals = SignalGuard(_note_signal, _flush, _end_by_signal)
+# Twice, because a Ctrl-C can end one call before it gets to its `try`.
+atexit.register(_at_exit)
 atexit.register(_at_exit)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=signals.before_fork, after_in_parent=signals.after_fork, after_in_child=_in_forked_child)

@@ -1,53 +1,119 @@
 """What the user chooses for a run, whichever adapter they use."""
 
 import dataclasses
+import math
 import os
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from eventbus._delivery.bus import Bus
-from eventbus._delivery.registry import Sinks
+from eventbus._capture.config import plain_config
+from eventbus._delivery.bus import Bus, channels
+from eventbus._delivery.registry import Sinks, make_sinks
 from eventbus._monitor.options import Alerts, rule_options
 
 _SYSTEM_SECONDS = 10.0
+_LAYER_STEPS = 100
 _HIGHER_IS_BETTER = re.compile(r"(^|[_/])(acc|accuracy|f1|auc|auroc|bleu|precision|recall)$", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunOptions:
+    """The arguments that `track` and `attach` share, checked. An adapter passes them on to each `Session`.
+
+    It can be pickled. A bus cannot leave its process, so the copy has that bus's sinks in its place.
+    """
+
     name: str | None = None
     sinks: Sinks = None
     bus: Bus | None = None
+    id: str | int | None = None
+    group: str | None = None
+    tags: str | Iterable[str] = ()
+    show: str | Iterable[str] = ()
+    config: object = None
     monitor: str | None = None
     mode: Literal["min", "max"] = "min"
     rank: int | None = None
     alerts: Alerts = True
     system: bool | float = True
     sync_stop: bool = False
+    layers: bool | int = False
+    peak_tflops: float | None = None
 
     def __post_init__(self) -> None:
         if self.bus is not None and self.sinks is not None:
             raise ValueError("pass sinks or bus, not both: a bus already has its sinks")
         if self.bus is not None and not isinstance(self.bus, Bus):
             raise TypeError(f"bus must be an eventbus.Bus, not {type(self.bus).__name__}")
+        if self.id is not None and (not isinstance(self.id, str | int) or not 0 < len(str(self.id)) <= 200):
+            raise ValueError(f"id must be a text of 1 to 200 characters, not {self.id!r:.80}")
         if self.mode not in ("min", "max"):
             raise ValueError(f"mode must be 'min' or 'max', not {self.mode!r}")
         if not isinstance(self.system, int | float) or not (self.system is False or 0 < self.system < 1e6):
             raise ValueError(f"system must be True, False or the seconds between samples, not {self.system!r}")
+        if not isinstance(self.layers, int) or self.layers < 0:
+            raise ValueError(f"layers must be True, False or the steps between measurements, not {self.layers!r}")
+        if self.peak_tflops is not None and not (
+            isinstance(self.peak_tflops, int | float) and 0 < self.peak_tflops < math.inf
+        ):
+            raise ValueError(f"peak_tflops must be a number above 0, not {self.peak_tflops!r}")
         rule_options(self.alerts)
+        ready = {
+            "tags": _texts("tags", self.tags),
+            "show": _texts("show", self.show),
+            "config": plain_config(self.config),
+        }
+        vars(self).update(ready, sinks=None if self.bus else make_sinks(self.sinks))
 
     @property
-    def system_seconds(self) -> float:
-        return _SYSTEM_SECONDS if self.system is True else self.system
+    def replaces_progress_bar(self) -> bool:
+        """Whether a sink shows progress on the screen, so that the framework's own bar should step aside."""
+        return any(sink.replaces_progress_bar for sink in self._all_sinks())
 
     @property
-    def has_doubtful_mode(self) -> bool:
-        return self.mode == "min" and _HIGHER_IS_BETTER.search(self.monitor or "") is not None
+    def is_strict(self) -> bool:
+        """Whether the bus is a test's, so that an adapter should raise its own errors and not only warn."""
+        return self.bus is not None and channels[self.bus].strict
+
+    def _all_sinks(self) -> Any:
+        return self.sinks if self.bus is None else channels[self.bus].sinks
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "bus": None, "sinks": self._all_sinks()}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "RunOptions":
+        return self
+
+
+def _texts(name: str, given: object) -> tuple[str, ...]:
+    if isinstance(given, str | None):
+        return (given,) if given else ()
+    if not isinstance(given, Iterable) or isinstance(given, bytes | dict):
+        raise TypeError(f"{name} must be a list of texts, not {given!r:.80}")
+    return tuple(dict.fromkeys(map(str, sorted(given, key=str) if isinstance(given, set | frozenset) else given)))
+
+
+def system_seconds(options: RunOptions) -> float:
+    return _SYSTEM_SECONDS if options.system is True else options.system
+
+
+def layer_steps(options: RunOptions) -> int:
+    return _LAYER_STEPS if options.layers is True else options.layers
+
+
+def has_doubtful_mode(options: RunOptions) -> bool:
+    return options.mode == "min" and _HIGHER_IS_BETTER.search(options.monitor or "") is not None
+
+
+def given_id(options: RunOptions) -> str | None:
+    return (os.environ.get("EVENTBUS_ID", "").strip() or None) if options.id is None else str(options.id)
 
 
 def script_name() -> str:
+    """The name of a run that has not been given one."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     if script is None or "ipykernel" in sys.modules:
         return "run"

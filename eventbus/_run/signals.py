@@ -1,91 +1,197 @@
-"""Lets runs report a SIGTERM, and then has the signal do what it would have done."""
+"""Sees the signals that ask a process to end, whoever handles them, and then lets each do what it would have done.
+
+Python writes the number of every signal that has a handler to its wakeup descriptor. A thread of ours listens there.
+That works whenever the handler was set, and also while the main thread is stuck in a collective, where it would never
+run a handler and so would outlive a signal that used to kill it.
+"""
 
 import contextlib
 import ctypes
 import os
 import signal
+import socket
+import struct
+import sys
 import threading
+import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from eventbus._support.threads import start_thread
 
+_GUARDED = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2") if os.name == "posix"]
 _LONGEST_DELAY_SECONDS = 60.0
 
 
-class SigtermGuard:
-    """Python runs signal handlers only between bytecodes of the main thread. A main thread stuck
-    in a collective would never get there, and would outlive a signal that used to kill it. So the
-    signal also wakes a thread of ours, through a pipe, and that thread does the reporting.
-
-    `report(fatal)` is told whether the process is about to die, or the user's handler decides.
+class SignalGuard:
+    """`note` is told each signal's number, on any thread. `flush` comes before a handler of the user's that was there
+    before us, as that may exit without unwinding. `end_all` comes when a signal is about to kill the process.
     """
 
-    def __init__(self, report: Callable[[bool], None]) -> None:
-        self._report = report
-        self._previous: Any = signal.SIG_DFL
-        self._pipe: tuple[int, int] | None = None
-        self._dying = False
+    def __init__(self, note: Callable[[int], None], flush: Callable[[], None], end_all: Callable[[], None]) -> None:
+        self._note, self._flush, self._end_all = note, flush, end_all
+        self._previous: dict[int, Any] = {}
+        self._wakeup: _Wakeup | None = None
+        self._fatal: int | None = None
+        self._masks = threading.local()
 
     def install(self) -> None:
-        current = signal.getsignal(signal.SIGTERM)
-        usable = os.name == "posix" and threading.current_thread() is threading.main_thread()
-        # None is a handler installed from C, which we could neither call nor put back.
-        if not usable or self._pipe is not None or current in (signal.SIG_IGN, None):
+        if not _GUARDED or not _on_main_thread() or self._wakeup is not None:
             return
-        if current != self._handle:
-            self._previous = current
-        reader, writer = self._pipe = os.pipe()
-        os.set_blocking(writer, False)
-        other = signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        if other != -1:  # asyncio's
-            signal.set_wakeup_fd(other)
-        start_thread("sigterm", lambda: self._listen(reader))
-        signal.signal(signal.SIGTERM, self._handle)
+        wakeup = self._wakeup = _Wakeup(self._on_signal)
+        start_thread("signals", lambda: self._listen(wakeup))
+        for number in filter(_may_handle, _GUARDED):
+            if (current := signal.signal(number, self._handle)) != self._handle:
+                self._previous[number] = current
+
+    def renew(self) -> None:
+        """Take the wakeup descriptor back, if an event loop has taken it since."""
+        if self._wakeup is not None and _on_main_thread():
+            self._wakeup.take_over()
+
+    def catch_up(self) -> None:
+        """Note any signal that the listener has not got to yet."""
+        if (wakeup := self._wakeup) is not None:
+            wakeup.read()
 
     def uninstall(self, *, forked: bool = False) -> None:
-        if self._pipe is None or threading.current_thread() is not threading.main_thread():
+        if self._wakeup is None or not _on_main_thread() or (self._fatal and not forked):
             return
-        if self._dying and not forked:
-            return
-        (reader, writer), self._pipe = self._pipe, None
-        if signal.getsignal(signal.SIGTERM) == self._handle:
-            signal.signal(signal.SIGTERM, self._previous)
-        other = signal.set_wakeup_fd(-1)
-        if other not in (writer, -1):
-            signal.set_wakeup_fd(other)
-        os.close(writer)
-        if forked:
-            os.close(reader)
+        wakeup, self._wakeup, self._fatal = self._wakeup, None, None
+        for number, previous in self._previous.items():
+            if signal.getsignal(number) == self._handle:
+                signal.signal(number, previous)
+        wakeup.close(forked=forked)
 
-    def _is_fatal(self) -> bool:
+    def before_fork(self) -> None:
+        """A signal sent to the child has to wait until the child has its own handlers back, or it would be lost."""
+        self._masks.before = None if self._wakeup is None else signal.pthread_sigmask(signal.SIG_BLOCK, _GUARDED)
+
+    def after_fork(self) -> None:
+        if (mask := getattr(self._masks, "before", None)) is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _is_fatal(self, number: int) -> bool:
         # If a later handler has replaced ours and chains to it, the process's fate is that one's.
-        return bool(self._previous == signal.SIG_DFL and signal.getsignal(signal.SIGTERM) == self._handle)
+        return bool(self._previous.get(number) == signal.SIG_DFL and signal.getsignal(number) == self._handle)
+
+    def _on_signal(self, number: int) -> None:
+        if number in (*_GUARDED, signal.SIGINT):
+            self._note(number)
+        if self._is_fatal(number) and not self._fatal and self._wakeup is not None:
+            self._fatal = number
+            self._wakeup.nudge()
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if not self._is_fatal():
-            self._report(False)
-            if callable(self._previous):
-                self._previous(number, frame)
-            return
-        if self._pipe is not None:
-            os.write(self._pipe[1], bytes([number]))
-            threading.Event().wait(_LONGEST_DELAY_SECONDS)  # the listener ends the process
-        _die()
+        self._on_signal(number)
+        if self._is_fatal(number):
+            time.sleep(_LONGEST_DELAY_SECONDS if self._fatal else 0)  # the listener ends the process
+            _die(number)
+        elif callable(previous := self._previous.get(number)):
+            self._flush()
+            previous(number, frame)
 
-    def _listen(self, reader: int) -> None:
-        while numbers := os.read(reader, 64):
-            if signal.SIGTERM in numbers and self._is_fatal():
-                self._dying = True
+    def _listen(self, wakeup: "_Wakeup") -> None:
+        while wakeup.wait():
+            wakeup.read()
+            if number := self._fatal:
                 with contextlib.suppress(Exception):
-                    self._report(True)
-                _die()
-        os.close(reader)
+                    self._end_all()
+                _die(number)
 
 
-def _die() -> None:
+class _Wakeup:
+    """Our wakeup descriptor. What arrives is passed on to the one that it replaced, such as asyncio's."""
+
+    def __init__(self, on_signal: Callable[[int], None]) -> None:
+        self._on_signal = on_signal
+        self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(True)
+        self._writer.setblocking(False)
+        # A child shares the socket until it lets go of it. Linux tells us who wrote, so its signals are not ours.
+        with contextlib.suppress(AttributeError, OSError):
+            self._reader.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        self._replaced: tuple[int, int] | None = None
+        """The other's number, and a copy, since the number may be closed and used again."""
+        self._reading = threading.RLock()
+        self.take_over()
+
+    def take_over(self) -> None:
+        other = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+        if other != self._writer.fileno():
+            with self._reading, contextlib.suppress(OSError):
+                self._let_go()
+                self._replaced = None if other == -1 else (other, os.dup(other))
+
+    def _let_go(self) -> None:
+        replaced, self._replaced = self._replaced, None
+        if replaced is not None:
+            os.close(replaced[1])
+
+    def nudge(self) -> None:
+        with contextlib.suppress(OSError):
+            self._writer.send(b"\0")
+
+    def wait(self) -> bool:
+        """Block until there is something to read. False once it is closed."""
+        if self._reader.recv(1, socket.MSG_PEEK):
+            return True
+        self._reader.close()
+        return False
+
+    def read(self) -> None:
+        with self._reading, contextlib.suppress(OSError):
+            while (message := self._reader.recvmsg(256, socket.CMSG_SPACE(12), socket.MSG_DONTWAIT))[0]:
+                numbers, credentials = message[0].replace(b"\0", b""), message[1]
+                if credentials and struct.unpack_from("i", credentials[0][2])[0] not in (0, os.getpid()):
+                    continue
+                for number in numbers:
+                    self._on_signal(number)
+                if self._replaced is not None and numbers:
+                    with contextlib.suppress(OSError):
+                        os.write(self._replaced[1], numbers)
+
+    def close(self, *, forked: bool) -> None:
+        current = signal.set_wakeup_fd(-1)
+        with contextlib.suppress(OSError, ValueError):
+            if current != self._writer.fileno():
+                signal.set_wakeup_fd(current)
+            elif self._replaced is not None and os.path.sameopenfile(*self._replaced):
+                signal.set_wakeup_fd(self._replaced[0])
+        if forked:
+            self._reader.close()
+        else:
+            self.read()
+            self._writer.shutdown(socket.SHUT_WR)
+        self._writer.close()
+        self._let_go()
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _may_handle(number: int) -> bool:
+    current = signal.getsignal(number)
+    if current != signal.SIG_DFL:
+        return callable(current)
+    # Lightning sets its requeue handler only on a signal that has none.
+    if (
+        number != signal.SIGTERM
+        and "SLURM_JOB_ID" in os.environ
+        and {"lightning", "pytorch_lightning"} & sys.modules.keys()
+    ):
+        return False
+    # Python does not know of a handler that was set from C, as by `faulthandler.register`.
+    action = (ctypes.c_void_p * 32)()
+    ctypes.CDLL(None).sigaction(number, None, action)
+    return not action[0]
+
+
+def _die(number: int) -> None:
     # Through libc, because Python lets only the main thread change a handler.
-    ctypes.CDLL(None).signal(signal.SIGTERM, ctypes.c_void_p(0))
-    os.kill(os.getpid(), signal.SIGTERM)
-    os._exit(128 + signal.SIGTERM)  # process 1 of a container ignores the default action
+    ctypes.CDLL(None).signal(number, ctypes.c_void_p(0))
+    os.kill(os.getpid(), number)
+    time.sleep(0.1)
+    os._exit(128 + number)  # process 1 of a container ignores the default action

@@ -1,7 +1,8 @@
 """Requests to stop, and whether they may be heeded."""
 
 from eventbus._run.collectives import on_any_rank
-from eventbus._support.warn import WarnOnce, describe
+from eventbus._support.warn import WarnOnce
+from eventbus._view.format import error_text
 
 
 class Stop:
@@ -27,7 +28,7 @@ class Stop:
             self._is_agreed = on_any_rank(self._is_requested)
         except RuntimeError as error:  # if a rank has died, the trainer's own collective will say so
             self.needs_votes = False
-            self._warn("vote", f"the ranks can no longer agree on a stop: {describe(error)}")
+            self._warn("vote", f"the ranks can no longer agree on a stop: {error_text(error)}")
 
     @property
     def is_due(self) -> bool:

@@ -3,27 +3,29 @@
 from collections import deque
 from collections.abc import Mapping
 from types import MappingProxyType
+from typing import Any
 
 from eventbus import events as ev
+from eventbus._capture.rows import Block, Item, block_of
 from eventbus._state.history import Bucket
 from eventbus._state.pace import Pace
 from eventbus._state.scores import Scores, Series
 from eventbus._state.snapshot import Activity, RunState
 
-_MOST_UNSETTLED = 4096
-
 
 class RunFold:
-    """Takes events in any order, with any of them missing, and gives snapshots."""
+    """Takes one attempt's events in any order, with any of them missing, and gives snapshots."""
 
-    def __init__(self, first: ev.Event) -> None:
+    def __init__(self, first: Item, run_id: str | None = None) -> None:
         self.run = first.run
+        self.id = run_id or first.run
         self.start: ev.RunStart | None = None
         self.end: ev.RunEnd | None = None
         self.scores = Scores()
-        self.earlier: Scores | None = None
-        """The scores of the attempt that this run resumes, to be taken over at its start."""
-        self.first_time = self._time = self._epoch_start_time = first.time
+        self.signal: str | None = None
+        self._first_time = self._time = self._epoch_start_time = first.time
+        self._earlier_seconds, self._knows_past = 0.0, False
+        self._config: Mapping[str, Any] = MappingProxyType({})
         self._step = first.step
         self._epoch = first.epoch
         self._totals = ev.Totals()
@@ -33,43 +35,33 @@ class RunFold:
         self._epoch_seconds: deque[float] = deque(maxlen=10)
         self._alerts: deque[ev.Alert] = deque(maxlen=20)
         self._sample: ev.Sample | None = None
-        self._unsettled: list[ev.Step | ev.Log] = []
 
-    @property
-    def name(self) -> str:
-        return self.start.name if self.start else self.run
+    def apply(self, item: Item) -> Item:
+        """Fold an item in. Returns it, or a copy that has what only the fold can fill in."""
+        self._time = max(self._time, item.time)
+        if type(item) is ev.Step or type(item) is ev.Log:
+            self._apply_rows(block_of([item]))
+        elif isinstance(item, Block):
+            self._apply_rows(item)
+        else:
+            return self._apply_other(item)
+        return item
 
-    @property
-    def trains(self) -> bool:
-        return self.start is None or self.start.task == "train"
+    def follow(self, earlier: Scores | None, seconds: float) -> None:
+        """Take over what the earlier attempts at this run recorded before its start. This may come late."""
+        self._earlier_seconds = seconds
+        if earlier is not None and self.start is not None:
+            self.scores.prepend(earlier, self.start.step)
+            self._knows_past = True
 
-    def apply(self, event: ev.Event) -> ev.Event:
-        """Fold an event in. Returns it, or a copy that has what only the fold can fill in."""
-        # `type() is` on the hot path: pydantic's metaclass makes a failing `isinstance` slow.
-        if type(event) is ev.Step:
-            if event.time >= self._pace.next_mark_time:
-                self._pace.mark(event.step, event.time)
-            if event.totals is not None:
-                self._totals = event.totals
-        elif type(event) is not ev.Log:
-            self._settle()
-            self._time = max(self._time, event.time)
-            return self._apply_other(event)
-        self._unsettled.append(event)
-        if len(self._unsettled) >= _MOST_UNSETTLED:
-            self._settle()
-        return event
-
-    def _settle(self) -> None:
-        if not self._unsettled:
-            return
-        events, self._unsettled = self._unsettled, []
-        self.scores.add_training(events)
-        self._time = max(self._time, events[-1].time)
-        last = next((event for event in reversed(events) if type(event) is ev.Step), None)
-        if last is not None:
-            self._step, self._epoch, self._activity = last.step, last.epoch, None
-            self._pace.stepped(last.step, last.time)
+    def _apply_rows(self, block: Block) -> None:
+        self.scores.keeps_means = block.epoch is not None
+        self.scores.add_training(block)
+        if (layout := block.newest_step_layout()) is not None:
+            times, steps = block.updates
+            self._pace.stepped(times, steps)
+            self._step, self._epoch, self._activity = steps[-1], layout.epoch, None
+            self._totals = block.newest_totals() or self._totals
 
     def _apply_other(self, event: ev.Event) -> ev.Event:
         match event:
@@ -93,17 +85,19 @@ class RunFold:
                 self._alerts.append(event)
             case ev.Sample():
                 self._sample = event
+            case ev.Checkpoint():
+                self.scores.records.mark_landmark()
+            case ev.ConfigUpdate():
+                self._config = MappingProxyType({**self._config, **event.config})
         return event
 
     def _start_run(self, event: ev.RunStart) -> None:
         self.start, self._step = event, event.step
         self._totals = ev.Totals(steps=event.total_steps)
         self._pace = Pace(event.step, event.time)
-        self.scores.monitor = event.monitor
-        self.scores.sign = 1.0 if event.mode == "min" else -1.0
-        if self.earlier is not None:
-            self.scores.continue_from(self.earlier, event.step)
-            self.earlier = None
+        self._config = MappingProxyType(event.config)
+        self.scores.monitor, self.scores.shown = event.monitor, event.show
+        self.scores.records.sign = 1.0 if event.mode == "min" else -1.0
 
     def _start_epoch(self, event: ev.EpochStart) -> None:
         self._epoch, self._epoch_start_time, self._steps_before_epoch = event.epoch, event.time, event.step
@@ -130,7 +124,6 @@ class RunFold:
 
     def snapshot(self, idle_seconds: float = 0.0, lost: Mapping[str, int] | None = None) -> RunState:
         """The state `idle_seconds` after the newest event."""
-        self._settle()
         totals, scores = self._totals, self.scores
         now = self._time if self.end else self._time + idle_seconds
         before = self._steps_before_epoch if totals.steps_before_epoch is None else totals.steps_before_epoch
@@ -138,12 +131,17 @@ class RunFold:
         evaluating = self._activity is not None and self._activity.kind == "evaluation"
         return RunState(
             run=self.run,
-            name=self.name,
+            id=self.id,
+            name=self.start.name if self.start else self.run,
+            config=self._config,
+            signal=self.signal,
             status=self.end.status if self.end else "running",
             start=self.start,
             end=self.end,
             time=now,
-            elapsed=now - self.first_time,
+            elapsed=now - self._first_time,
+            total_elapsed=self._earlier_seconds + now - self._first_time,
+            knows_past=self._knows_past,
             step=self._step,
             total_steps=_at_least(totals.steps, self._step),
             epoch=self._epoch,
@@ -155,7 +153,7 @@ class RunFold:
             activity=self._activity,
             training=MappingProxyType(dict(scores.training.latest)),
             evaluated=MappingProxyType(dict(scores.evaluated.latest)),
-            best=scores.best,
+            best=scores.records.best,
             results=tuple(scores.results),
             training_history=_history(scores.training),
             evaluated_history=_history(scores.evaluated),

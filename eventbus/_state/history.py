@@ -63,8 +63,11 @@ class Curve:
         self._frozen: tuple[Bucket, ...] | None = None
 
     def extend(self, steps: Sequence[int], values: Sequence[float]) -> None:
-        """Add points, whose steps must not decrease."""
         self._frozen = None
+        if len(steps) > 1 and list(steps) != sorted(steps):
+            for step, value in zip(steps, values, strict=True):
+                self.extend([step], [value])
+            return
         start = 0
         while start < len(steps):
             end = bisect_left(steps, (steps[start] // self._width + 1) * self._width, start)
@@ -89,6 +92,14 @@ class Curve:
 
     def until(self, step: int) -> "Curve":
         return Curve(bucket for bucket in self._buckets if bucket.step <= step)
+
+    def followed_by(self, later: "Curve") -> "Curve":
+        joined = Curve()
+        for bucket in (*self.frozen(), *later.frozen()):
+            joined._append(bucket)
+        while len(joined._buckets) > MOST_BUCKETS:
+            joined._widen()
+        return joined
 
     def frozen(self) -> tuple[Bucket, ...]:
         if self._frozen is None:

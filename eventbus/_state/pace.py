@@ -1,7 +1,9 @@
 """The rate of a run, and the time that it has left."""
 
 import math
+from bisect import bisect_left
 from collections import deque
+from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean, median_low
 
@@ -17,20 +19,20 @@ class Pace:
     """
 
     def __init__(self, step: int, time: float) -> None:
-        self.next_mark_time = -math.inf
+        self._next_mark_time = -math.inf
         self._first_step = self._step = step
         self._start_time = self._busy_time = self._accounted_until = time
         self._paused = 0.0
         self._marks: deque[tuple[int, float]] = deque(maxlen=_WINDOW_MARKS)
         self._evaluations: dict[int, float] = {}  # seconds spent evaluating after each recent step
 
-    def mark(self, step: int, time: float) -> None:
-        """Note a step at or after `next_mark_time`, as a start for the rate's window."""
-        self._marks.append((step, time - self._paused))
-        self.next_mark_time = time + _SECONDS_BETWEEN_MARKS
-
-    def stepped(self, step: int, time: float) -> None:
-        self._step, self._busy_time, self._accounted_until = step, time - self._paused, time
+    def stepped(self, times: Sequence[float], steps: Sequence[int]) -> None:
+        """Note some steps. About one a second is marked as a start for the rate's window."""
+        at = 0
+        while (at := bisect_left(times, self._next_mark_time, at)) < len(times):
+            self._marks.append((steps[at], times[at] - self._paused))
+            self._next_mark_time, at = times[at] + _SECONDS_BETWEEN_MARKS, at + 1
+        self._step, self._busy_time, self._accounted_until = steps[-1], times[-1] - self._paused, times[-1]
 
     def paused(self, until: float, *, recurs: bool) -> None:
         """Count the time since the last step or pause as not spent on training."""

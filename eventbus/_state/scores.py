@@ -1,17 +1,21 @@
 """The metrics of a run: latest, best, means, results and curves."""
 
-import math
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from itertools import islice
 from types import MappingProxyType
 
+from eventbus._capture.rows import Block
+from eventbus._state.best import Records
 from eventbus._state.history import Curve
-from eventbus._state.snapshot import Best, Result
-from eventbus.events import EvalEnd, Log, Step
+from eventbus._state.names import bulk_among
+from eventbus._state.snapshot import Result
+from eventbus.events import EvalEnd
 
 # A name made from the step number must not grow the state for ever. Events are not limited.
-_MOST_NAMES = 2000
-_MOST_CURVES = 64
+MOST_NAMES = 20_000
+MOST_MEANS = 2000
+MOST_CURVES, MOST_BULK_CURVES = 64, 16
 MOST_RESULTS = 200
 
 
@@ -21,14 +25,44 @@ class Series:
     def __init__(self) -> None:
         self.latest: dict[str, float] = {}
         self.curves: dict[str, Curve] = {}
+        self._bulk_curves = 0
 
-    def extend(self, name: str, steps: Sequence[int], values: Sequence[float], *, favoured: bool) -> None:
-        if name in self.latest or len(self.latest) < _MOST_NAMES or favoured:
-            self.latest[name] = values[-1]
-        if name not in self.curves and (len(self.curves) < _MOST_CURVES or favoured):
-            self.curves[name] = Curve()
-        if name in self.curves:
-            self.curves[name].extend(steps, values)
+    def update(self, values: Mapping[str, float]) -> None:
+        self.latest.update(values)
+        if len(self.latest) > MOST_NAMES + len(values):  # names that have not come again make room, the oldest first
+            stale = [name for name in self.latest if name not in values and name not in self.curves]
+            for name in stale[: len(self.latest) - MOST_NAMES // 2]:
+                del self.latest[name]
+
+    def start_curves(self, names: tuple[str, ...], favoured: Iterable[str | None]) -> None:
+        """Metrics that come by the hundred have a share of their own, so that they never take the others' places."""
+        own, bulk = _split(names)
+        for name in own[:MOST_CURVES]:
+            if name not in self.curves and len(self.curves) - self._bulk_curves < MOST_CURVES:
+                self.curves[name] = Curve()
+        for name in bulk[: MOST_BULK_CURVES - self._bulk_curves]:
+            self._bulk_curves += name not in self.curves
+            self.curves.setdefault(name, Curve())
+        for wanted in favoured:
+            if wanted not in self.curves and wanted in _indices(names):
+                self.curves[str(wanted)] = Curve()
+
+    def prepend(self, earlier: "Series", step: int) -> None:
+        kept = {name: curve.until(step) for name, curve in earlier.curves.items()}
+        for name, curve in self.curves.items():
+            kept[name] = kept[name].followed_by(curve) if name in kept else curve
+        self.curves = {name: curve for name, curve in kept.items() if curve.frozen()}
+
+
+@lru_cache(maxsize=32)
+def _split(names: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    bulk = bulk_among(names)
+    return [name for name in names if name not in bulk], [name for name in names if name in bulk]
+
+
+@lru_cache(maxsize=32)
+def _indices(names: tuple[str, ...]) -> dict[str, int]:
+    return {name: index for index, name in enumerate(names)}
 
 
 class Scores:
@@ -36,63 +70,64 @@ class Scores:
         self.training = Series()
         self.evaluated = Series()
         self.results: list[Result] = []
-        self.best: Best | None = None
+        self.records = Records()
         self.monitor: str | None = None
-        self.sign = 1.0  # -1 when higher is better
+        self.shown: tuple[str, ...] = ()
+        self.keeps_means = False
         self._epoch_sums: dict[str, tuple[float, int]] = {}
         self._loss_since_result = (0.0, 0)
 
-    def add_training(self, events: Sequence[Step | Log]) -> None:
-        """Take many events at once: column by column, builtins do the work of a Python loop."""
-        all_steps = [event.step for event in events]
-        if all_steps != sorted(all_steps):
-            for event in events:
-                self.add_training([event])
-            return
-        rows = [event.metrics for event in events]
-        names = dict.fromkeys(chain.from_iterable(rows))
-        if len(names) * len(rows) == sum(map(len, rows)):
-            for name in names:
-                self._add_column(name, all_steps, [row[name] for row in rows], events[-1].epoch)
-            return
-        columns: dict[str, tuple[list[int], list[float]]] = {name: ([], []) for name in names}
-        for step, row in zip(all_steps, rows, strict=True):
-            for name, value in row.items():
-                columns[name][0].append(step)
-                columns[name][1].append(value)
-        for name, (steps, values) in columns.items():
-            self._add_column(name, steps, values, events[-1].epoch)
+    def add_training(self, block: Block) -> None:
+        """Column by column, so that builtins do the work of a Python loop."""
+        self.training.update(block.newest_values())
+        for name, (steps, values) in block.columns(self._followed).items():
+            added = sum(values)
+            if name in self.training.curves:
+                self.training.curves[name].extend(steps, values)
+            if name in self._epoch_sums or len(self._epoch_sums) < MOST_MEANS:
+                total, count = self._epoch_sums.get(name, (0.0, 0))
+                self._epoch_sums[name] = (total + added, count + len(values))
+            if name == "loss":
+                total, count = self._loss_since_result
+                self._loss_since_result = (total + added, count + len(values))
+            if name == self.monitor:
+                self.records.compete(name, steps, values, block.epoch)
 
-    def _add_column(self, name: str, steps: list[int], values: list[float], epoch: int | None) -> None:
-        self.training.extend(name, steps, values, favoured=name in ("loss", self.monitor))
-        added = sum(values)
-        if name in self.training.latest:
-            total, count = self._epoch_sums.get(name, (0.0, 0))
-            self._epoch_sums[name] = (total + added, count + len(values))
-        if name == "loss":
-            total, count = self._loss_since_result
-            self._loss_since_result = (total + added, count + len(values))
-        if name == self.monitor:
-            for step, value in zip(steps, values, strict=True):
-                self._compete(name, value, step, epoch)
+    def _followed(self, names: tuple[str, ...]) -> list[int]:
+        """The metrics that need more than their latest value."""
+        self.training.start_curves(names, ("loss", self.monitor, *self.shown))
+        indices, (own, bulk) = _indices(names), _split(names)
+        followed = {indices[name] for name in self.training.curves if name in indices}
+        if self.keeps_means or len(names) <= MOST_CURVES:
+            followed.update(indices[name] for name in islice([*own, *bulk[: MOST_MEANS // 2]], MOST_MEANS))
+        return sorted(followed)
 
     def add_result(self, event: EvalEnd) -> None:
         if self.monitor is None and "loss" in event.metrics:
             self.monitor = f"{event.split}/loss"
-        if self.monitor is not None and (short := self.monitor.removeprefix(f"{event.split}_")) != self.monitor:
-            self.monitor = (
-                f"{event.split}/{short}" if short in event.metrics else self.monitor
-            )  # a framework's spelling
+        self._respell_monitor(event.split, event.metrics)
         metrics = {f"{event.split}/{name}": value for name, value in event.metrics.items()}
-        for name, value in metrics.items():
-            self.evaluated.extend(name, [event.step], [value], favoured=name == self.monitor)
-            if name == self.monitor:
-                self._compete(name, value, event.step, event.epoch)
+        self.evaluated.update(metrics)
+        self.evaluated.start_curves(tuple(metrics), (self.monitor, *self.shown))
+        for name in metrics.keys() & self.evaluated.curves.keys():
+            self.evaluated.curves[name].extend([event.step], [metrics[name]])
+        if self.monitor is not None and self.monitor in metrics:
+            self.records.compete(self.monitor, [event.step], [metrics[self.monitor]], event.epoch)
         if metrics:
+            self.records.mark_landmark()
             self._add_row(event, metrics)
 
+    def _respell_monitor(self, split: str, names: Iterable[str]) -> None:
+        """A framework's `val_loss` is our `val/loss`."""
+        if (
+            self.monitor is not None
+            and self.monitor.startswith(f"{split}_")
+            and self.monitor[len(split) + 1 :] in names
+        ):
+            self.monitor = f"{split}/{self.monitor[len(split) + 1 :]}"
+
     def _add_row(self, event: EvalEnd, metrics: Mapping[str, float]) -> None:
-        if self.results and self.results[-1].step == event.step and len(self.results[-1].metrics) < _MOST_NAMES:
+        if self.results and self.results[-1].step == event.step and len(self.results[-1].metrics) < MOST_MEANS:
             row = self.results[-1]
             self.results[-1] = row._replace(metrics=MappingProxyType({**row.metrics, **metrics}))
             return
@@ -100,25 +135,35 @@ class Scores:
         self._loss_since_result = (0.0, 0)
         loss = total / count if count else None
         self.results.append(Result(event.step, event.epoch, loss, MappingProxyType(metrics)))
-        if len(self.results) > MOST_RESULTS:
-            oldest_is_best = self.best is not None and self.results[0].step == self.best.step
-            del self.results[1 if oldest_is_best else 0]
+        self._trim_results()
 
-    def _compete(self, name: str, value: float, step: int, epoch: int | None) -> None:
-        if math.isfinite(value) and (self.best is None or value * self.sign < self.best.value * self.sign):
-            self.best = Best(name, value, step, epoch)
+    def _trim_results(self) -> None:
+        best = self.records.best
+        while len(self.results) > MOST_RESULTS:
+            del self.results[1 if best is not None and self.results[0].step == best.step else 0]
 
     def take_epoch_means(self) -> dict[str, float]:
         sums, self._epoch_sums = self._epoch_sums, {}
         return {name: total / count for name, (total, count) in sums.items()}
 
-    def continue_from(self, earlier: "Scores", step: int) -> None:
-        """Take over what an earlier attempt at this run recorded up to `step`."""
-        for mine, theirs in ((self.training, earlier.training), (self.evaluated, earlier.evaluated)):
-            mine.curves = {name: curve.until(step) for name, curve in theirs.curves.items()}
-        self.results = [row for row in earlier.results if row.step <= step]
-        self.monitor = self.monitor or earlier.monitor
-        for row in self.results:
-            self.evaluated.latest.update(row.metrics)
-            if self.monitor is not None and self.monitor in row.metrics:
-                self._compete(self.monitor, row.metrics[self.monitor], row.step, row.epoch)
+    def prepend(self, earlier: "Scores", step: int) -> None:
+        """Put in front what the earlier attempts at this run recorded up to `step`."""
+        self.training.prepend(earlier.training, step)
+        self.evaluated.prepend(earlier.evaluated, step)
+        if self.monitor is None or self.monitor == (earlier.monitor or "").replace("/", "_", 1):
+            self.monitor = earlier.monitor
+        rows = [row for row in earlier.results if row.step <= step]
+        latest = {name: value for row in rows for name, value in row.metrics.items()}
+        self.evaluated.latest = {**latest, **self.evaluated.latest}
+        if (self.monitor, self.records.sign) == (earlier.monitor, earlier.records.sign):
+            self.records.prepend(earlier.records, step)
+        elif self.monitor is not None:  # the criterion has changed, and only the results can be judged by it
+            judged = Records(self.records.sign)
+            for row in (row for row in rows if self.monitor in row.metrics):
+                judged.compete(self.monitor, [row.step], [row.metrics[self.monitor]], row.epoch)
+            self.records.prepend(judged, step)
+        self.results = rows + self.results
+        self._trim_results()
+
+    def drop_curves(self) -> None:
+        self.training, self.evaluated = Series(), Series()

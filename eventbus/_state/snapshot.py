@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from eventbus._state.history import Bucket
 from eventbus.events import Alert, RunEnd, RunStart, Sample, Status
@@ -41,12 +41,24 @@ class RunState:
     """An unchanging snapshot of a run, made by the bus. Times are in seconds, and None is unknown."""
 
     run: str
+    """The id of this attempt, as in its events."""
+    id: str
+    """The id of the run, which its attempts share."""
     name: str
+    config: Mapping[str, Any]
+    """The start's, with any later updates."""
+    signal: str | None
+    """The name of the last signal that may have asked the process to end."""
     status: Status | Literal["running"]
     start: RunStart | None
     end: RunEnd | None
     time: float
     elapsed: float
+    """Since this attempt began."""
+    total_elapsed: float
+    """The same plus the run's earlier attempts, if they are known. Waits between attempts do not count."""
+    knows_past: bool
+    """Whether the results, curves and best include those of the run's earlier attempts."""
 
     step: int
     total_steps: int | None

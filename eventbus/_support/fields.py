@@ -1,12 +1,14 @@
 """Field types that keep every event plain, unchangeable and free of secrets."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, NoReturn
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from eventbus._capture.config import plain_config
 from eventbus._support.secrets import encodable, redact
 
+EVENT_BYTES = 1000
 _LONGEST_TEXT = 1_000_000
 
 
@@ -36,11 +38,29 @@ def _safe_text(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n...\n{text[-half:]}"
 
 
+def _safe_config(config: object, info: ValidationInfo) -> object:
+    # In an event file only an object is a config. A text there must never be taken for a path to open.
+    return config if info.mode == "json" and not isinstance(config, dict) else plain_config(config)
+
+
+def bytes_of(fields: Mapping[str, object]) -> int:
+    """About how much memory an event with these fields takes."""
+    return EVENT_BYTES + sum(map(_extra_bytes, fields.values()))
+
+
+def _extra_bytes(value: object) -> int:
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, tuple) and value:
+        return len(value) * (32 + _extra_bytes(value[0]))
+    return 64 * len(value) if isinstance(value, dict) else 0
+
+
 NO_METRICS = _FrozenMetrics()
 
 Metrics = Annotated[dict[str, float], AfterValidator(_freeze)]
 Text = Annotated[str, AfterValidator(_safe_text)]
-Config = Annotated[dict[str, Any], BeforeValidator(plain_config)]
+Config = Annotated[dict[str, Any], BeforeValidator(_safe_config)]
 Count = Annotated[int, Field(ge=0, lt=2**63 - 1)]
 # The bound is the year 9999, past which no date can be shown.
 Seconds = Annotated[float, Field(ge=0, lt=2.5e11)]

@@ -1,6 +1,5 @@
 """Checks for optional packages without importing them."""
 
-import sys
 from importlib.util import find_spec
 
 
@@ -19,9 +18,3 @@ def is_installed(module: str) -> bool:
         return find_spec(module) is not None
     except (ImportError, ValueError):
         return False
-
-
-def running_kernel() -> object | None:
-    """The notebook kernel that this code runs in, if it does."""
-    ipython = sys.modules.get("IPython")
-    return getattr(ipython and ipython.get_ipython(), "kernel", None)

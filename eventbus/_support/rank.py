@@ -12,11 +12,15 @@ _LAUNCHERS = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("PMI_RANK", "PMI_SIZE"),
 )
+_LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "MPI_LOCALRANKID")
 
 
-class Place(NamedTuple):
+class Ranks(NamedTuple):
+    """This process's global rank, the number of processes, and its rank on this machine."""
+
     rank: int
     world_size: int
+    local_rank: int
 
 
 def process_group() -> Any | None:
@@ -27,30 +31,22 @@ def process_group() -> Any | None:
     return None
 
 
-def find_place(rank: int | None = None) -> Place:
-    """The global rank and world size: from `rank`, else torch.distributed, else the launcher."""
+def find_ranks(rank: int | None = None) -> Ranks:
+    """Where this process is in its job: from `rank`, else torch.distributed, else the launcher's variables."""
     distributed = process_group()
-    found = Place(distributed.get_rank(), distributed.get_world_size()) if distributed else _from_launcher()
-    if rank is None:
-        return found
-    if not isinstance(rank, int) or rank < 0:
+    found, size = (distributed.get_rank(), distributed.get_world_size()) if distributed else _from_launcher()
+    if rank is not None and (not isinstance(rank, int) or rank < 0):
         raise ValueError(f"rank must be a whole number from 0 up, not {rank!r}")
-    return Place(rank, max(found.world_size, rank + 1))
+    rank = found if rank is None else rank
+    local = next((number for number in map(_number, _LOCAL_RANKS) if number is not None), rank)
+    return Ranks(rank, max(size, rank + 1), local)
 
 
-def find_local_rank() -> int:
-    for variable in ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "MPI_LOCALRANKID"):
-        if (rank := _number(variable)) is not None:
-            return rank
-    return find_place().rank  # as under `mp.spawn`, on one machine
-
-
-def _from_launcher() -> Place:
+def _from_launcher() -> tuple[int, int]:
     for rank_variable, size_variable in _LAUNCHERS:
-        rank = _number(rank_variable)
-        if rank is not None:
-            return Place(rank, max(_number(size_variable) or 1, rank + 1))
-    return Place(0, 1)
+        if (rank := _number(rank_variable)) is not None:
+            return rank, _number(size_variable) or 1
+    return 0, 1
 
 
 def _number(variable: str) -> int | None:

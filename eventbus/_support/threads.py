@@ -1,7 +1,9 @@
-"""Our background threads."""
+"""Our background threads, and a way to wait for them that a signal cannot break."""
 
+import math
 import threading
 from collections.abc import Callable
+from time import monotonic
 
 
 class _OwnThread(threading.Thread):
@@ -9,7 +11,7 @@ class _OwnThread(threading.Thread):
 
 
 def start_thread(name: str, target: Callable[[], None]) -> threading.Thread:
-    """Start a daemon, so that a stuck one cannot hold up the exit."""
+    """Start a background thread. It cannot hold up the exit, and what it logs does not come back as messages."""
     thread = _OwnThread(target=target, name=f"eventbus-{name}", daemon=True)
     thread.start()
     return thread
@@ -17,3 +19,24 @@ def start_thread(name: str, target: Callable[[], None]) -> threading.Thread:
 
 def on_own_thread() -> bool:
     return isinstance(threading.current_thread(), _OwnThread)
+
+
+class Latch:
+    """Opens once, for good. A Ctrl-C during `threading.Event.wait` can leave that class locked, and not this one."""
+
+    def __init__(self) -> None:
+        self.is_open = False
+        self._closed = threading.Lock()
+        self._closed.acquire()
+
+    def open(self) -> None:
+        if not self.is_open:
+            self.is_open = True
+            self._closed.release()
+
+    def wait(self, deadline: float = math.inf) -> bool:
+        """Whether it opened by `deadline`, a time on the monotonic clock."""
+        while not self.is_open and (seconds := deadline - monotonic()) > 0:
+            if self._closed.acquire(timeout=min(seconds, 1.0)):
+                self._closed.release()
+        return self.is_open

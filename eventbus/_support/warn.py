@@ -3,26 +3,45 @@
 This goes through `logging`: under `-W error`, `warnings.warn` would raise into the training loop.
 """
 
+import contextlib
 import logging
+import sys
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
 
 from eventbus._support.secrets import redact
-from eventbus._view.format import one_line
+from eventbus._view.format import clip, error_text, one_line
 from eventbus._view.screen import bars_lifted
+from eventbus._view.streams import has_room
 
 logger = logging.getLogger("eventbus")
+_unsaid: deque[str] = deque(maxlen=100)
 
 
 def warn(text: str) -> None:
-    with bars_lifted():
-        logger.warning("eventbus: %s", one_line(redact(text)))
+    """Log a warning, with secrets masked. If nobody is reading the terminal, it is kept until somebody does."""
+    _unsaid.append(clip(one_line(redact(text)), 2000))
+    say_unsaid()
 
 
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+def say_unsaid() -> None:
+    # A thread that blocked in `logging` would hold a handler's lock, which the program needs to log and to exit.
+    while _unsaid and all(map(has_room, _streams())):
+        with bars_lifted(), contextlib.suppress(IndexError):  # another thread may have said it
+            logger.warning("eventbus: %s", _unsaid.popleft())
+
+
+def _streams() -> Iterator[Any]:
+    """Where a record of ours would be written."""
+    if not logger.hasHandlers():
+        yield sys.stderr
+    for each in (logger, logging.root) if logger.propagate else (logger,):
+        yield from (getattr(handler, "stream", sys.stderr) for handler in each.handlers)
 
 
 class WarnOnce:
-    """Warns once for each key, and falls silent if the keys never stop coming."""
+    """Call it with a key and a text. It warns once for each key, and falls silent after 1,000 keys."""
 
     _MOST_KEYS = 1000
 
@@ -47,5 +66,5 @@ class Guard:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, Exception):
-            self._warn(type(error), f"{self._what} failed: {describe(error)}")
+            self._warn(type(error), f"{self._what} failed: {error_text(error)}")
         return isinstance(error, Exception)

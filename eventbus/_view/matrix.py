@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from eventbus._capture.pictures import encode_png
+from eventbus._view.png import encode_png
 from eventbus.events import Matrix
 
 _SMALLEST_SIDE = 256

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from eventbus._state.snapshot import Activity, Best, RunState
+from eventbus._state.snapshot import Activity as Activity
+from eventbus._state.snapshot import Best, RunState
 from eventbus._view import format as fmt
 from eventbus.events import Event, ModelInfo, Status
 
@@ -17,6 +18,8 @@ ENDINGS: dict[Status, str] = {
 _SYSTEM = {
     "samples_per_second": "{:,.1f} samples/s",
     "tokens_per_second": "{:,.0f} tokens/s",
+    "tflops_per_second": "{:,.3g} TFLOP/s",
+    "mfu_percent": "MFU {:.1f}%",
     "data_wait_percent": "data wait {:.0f}%",
     "memory_gib": "memory {:.2f} GiB",
     "cpu_percent": "CPU {:.0f}%",
@@ -60,10 +63,23 @@ def source(event: Event, label: str) -> str:
 
 def best(found: Best, state: RunState) -> str:
     resumed_at = state.start.step if state.start and state.trains else 0
-    knows_the_past = not resumed_at or any(result.step <= resumed_at for result in state.results)
+    knows_the_past = not resumed_at or state.knows_past
     epoch = "" if found.epoch is None else f", epoch {found.epoch}"
     since = "" if knows_the_past else f" (since the resume at {resumed_at})"
     return f"{fmt.one_line(found.name)} {fmt.number(found.value)} at step {found.step}{epoch}{since}"
+
+
+def identity(state: RunState) -> list[str]:
+    """The run's id and, as far as they are known, its group, tags, scheduler job and commit."""
+    start, origin = state.start, state.start.origin if state.start else None
+    parts = [f"id {state.id}"]
+    if start is not None:
+        parts += [f"group {start.group}"] * bool(start.group) + [f"tags {', '.join(start.tags)}"] * bool(start.tags)
+    if origin is not None and origin.job_id:
+        parts.append(f"job {origin.job_id}")
+    if origin is not None and origin.git_commit:
+        parts.append(f"commit {origin.git_commit[:10]}{' with changes' if origin.git_dirty else ''}")
+    return [fmt.clip(fmt.one_line(part), 100) for part in parts]
 
 
 def model(info: ModelInfo) -> str:

@@ -1,12 +1,14 @@
 """Writes to a terminal or log stream that bars, other sinks and the user's own prints share."""
 
 import contextlib
-import io
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any, TextIO
+
+from eventbus._view.streams import descriptor_of, has_room, write_what_fits
 
 _LOCK_SECONDS = 1.0
 screens_with_bars: list["Screen"] = []
@@ -17,7 +19,8 @@ class Screen:
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
-        self._descriptor = _descriptor_of(stream)
+        self._descriptor = descriptor_of(stream)
+        self._unwritten = b""
         self._closed = stream is None
         self.encoding = getattr(stream, "encoding", None) or "utf-8"
 
@@ -47,21 +50,37 @@ class Screen:
         return 80 if self.is_terminal else None
 
     def write(self, text: str) -> None:
+        """Never blocks. What the reader has no room for is kept, and goes first the next time."""
         if self._closed or self._stream is None:
             return
         data = text.encode(self.encoding, "backslashreplace")
         try:
-            self._stream.flush()
+            if has_room(self._stream):
+                self._stream.flush()
             if self._descriptor is None:
                 self._stream.write(data.decode(self.encoding))
                 self._stream.flush()
-                return
-            # Past the stream's buffer: a daemon thread that blocks while holding the buffer's lock
-            # aborts the interpreter at exit, and bytes left in it for a closed pipe change the exit code.
-            while data:
-                data = data[os.write(self._descriptor, data) :]
+            else:
+                # Past the stream's buffer: a daemon thread that holds the buffer's lock at exit aborts
+                # the interpreter, and bytes left in it for a closed pipe change the exit code.
+                self._unwritten = write_what_fits(self._descriptor, self._unwritten + data)
         except (BrokenPipeError, ValueError):
             self._closed = True
+
+    def wait_until_read(self) -> None:
+        """Block until all has been written. Hold no lock while calling this, least of all tqdm's."""
+        pause = 0.001
+        while self._unwritten and not self._closed:
+            time.sleep(pause)
+            before = len(self._unwritten)
+            self.write("")
+            pause = 0.001 if len(self._unwritten) < before else min(2 * pause, 0.25)
+
+    def print(self, text: str) -> None:
+        """Write whole lines above any bars, and wait for the reader to take them."""
+        with bars_lifted():
+            self.write(text)
+        self.wait_until_read()
 
     def flush(self) -> None:
         """Nothing is ever held back."""
@@ -74,11 +93,10 @@ class Screen:
         return id(self._stream)
 
 
-def _descriptor_of(stream: TextIO | None) -> int | None:
-    if os.name == "posix" and isinstance(stream, io.TextIOWrapper):
-        with contextlib.suppress(OSError, ValueError):
-            return stream.fileno()
-    return None
+def running_kernel() -> object | None:
+    """The notebook kernel that this code runs in, if it does."""
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython and ipython.get_ipython(), "kernel", None)
 
 
 def bar_lock() -> Any:
@@ -95,7 +113,7 @@ def bars_lifted() -> Iterator[None]:
         yield
         return
     try:
-        instances = sys.modules["tqdm.std"].tqdm._instances if lock is not _lock_without_tqdm else ()
+        instances = () if lock is _lock_without_tqdm else sys.modules["tqdm.std"].tqdm._instances  # noqa: SLF001
         bars = [bar for bar in tuple(instances) if hasattr(bar, "start_t") and _is_on_screen(bar.fp)]
         for bar in bars:
             bar.clear(nolock=True)
@@ -108,7 +126,7 @@ def bars_lifted() -> Iterator[None]:
 
 def _is_on_screen(stream: Any) -> bool:
     stream = getattr(stream, "_wrapped", stream)  # tqdm wraps the file that it is given
-    return isinstance(stream, Screen) or Screen(stream).is_terminal
+    return isinstance(stream, Screen) or (Screen(stream).is_terminal and has_room(stream))
 
 
 def _before_fork() -> None:

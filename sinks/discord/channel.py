@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import discord
 
-from eventbus._support.secrets import redact
+from eventbus.extending import redact
 from eventbus.sinks.discord.embeds import Embed
 from eventbus.sinks.discord.settings import Destination, Unusable
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import discord
 
+from eventbus import RunState
 from eventbus import events as ev
-from eventbus._state.snapshot import RunState
-from eventbus._support.threads import start_thread
-from eventbus._support.warn import WarnOnce, describe, warn
+from eventbus._view.format import error_text
+from eventbus.extending import WarnOnce, start_thread, warn
 from eventbus.sinks.discord.channel import CannotEdit, Channel, RateLimited
 from eventbus.sinks.discord.outbox import Job, Outbox, Wanted
 from eventbus.sinks.discord.settings import Unusable
@@ -170,7 +170,7 @@ class Courier:
     def _refused(self, error: Exception) -> None:
         if isinstance(error, discord.HTTPException) and (error.status in (401, 403) or error.code in _CHANNEL_IS_GONE):
             raise Unusable(str(error)) from None
-        self._warn("refused", f"Discord refused a message, which is dropped: {describe(error)}")
+        self._warn("refused", f"Discord refused a message, which is dropped: {error_text(error)}")
 
     async def _read_reactions(self, outbox: Outbox) -> None:
         try:
@@ -186,7 +186,7 @@ class Courier:
 
     def _note_failure(self, error: Exception) -> None:
         if not self._failures:
-            warn(f"Discord cannot be reached; training goes on, and we keep trying: {describe(error)}")
+            warn(f"Discord cannot be reached; training goes on, and we keep trying: {error_text(error)}")
         self._failures += 1
         is_ending = any(outbox.state.end is not None for outbox in self._outboxes.values()) and self._failures < 60
         pause = min(self._wanted.edit_seconds / 10 * 2 ** min(self._failures, 12), _LONGEST_RETRY_SECONDS)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from eventbus import RunState
 from eventbus import events as ev
-from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
 from eventbus._view import phrases, words
 from eventbus.sinks.discord.text import code, escaped, plain, timestamp
@@ -42,7 +42,7 @@ def live(state: RunState) -> Embed:
 
 def ending(state: RunState) -> Embed:
     position = f"At step {fmt.out_of(state.step, state.total_steps)}, after" if state.trains else "After"
-    description = f"{position} {fmt.duration(state.elapsed)}."
+    description = f"{position} {fmt.duration(state.total_elapsed)}."
     if state.end is not None and (error := state.end.error) is not None:
         description += f"\n**{escaped(error.type, 80)}** {escaped(error.message, 400)}"
         if error.traceback:

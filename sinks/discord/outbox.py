@@ -6,8 +6,8 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from eventbus import RunState
 from eventbus import events as ev
-from eventbus._state.snapshot import RunState
 from eventbus._view.chart import LiveChart
 from eventbus.sinks.discord import embeds
 from eventbus.sinks.discord.channel import Place, Post

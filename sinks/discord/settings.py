@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qs, urlsplit
 
-from eventbus._support.secrets import remember
+from eventbus.extending import keep_secret
 
 _WEBHOOK_PATH = re.compile(r"/api(?:/v\d+)?/webhooks/(\d+)/([\w-]+)/?")
 _MENTION = re.compile(r"<@([!&]?)(\d{1,20})>|(\d{1,20})")
@@ -34,7 +34,7 @@ def find_destination(url: str, token: str, channel: str, thread: int | None, *, 
         return _webhook(url.strip(), thread)
     token = (token or os.environ.get("DISCORD_TOKEN", "")).strip()
     channel = str(thread or channel or os.environ.get("DISCORD_CHANNEL", "")).strip()
-    remember(token)
+    keep_secret(token)
     if not token:
         raise Unusable("set DISCORD_WEBHOOK_URL, or DISCORD_TOKEN and DISCORD_CHANNEL")
     if not channel:
@@ -48,7 +48,7 @@ def _webhook(url: str, thread: int | None) -> Destination:
     match = _WEBHOOK_PATH.fullmatch(parts.path)
     if match is None:
         raise Unusable("the webhook URL should look like https://discord.com/api/webhooks/<id>/<token>")
-    remember(match[2])
+    keep_secret(match[2])
     in_url = parse_qs(parts.query).get("thread_id", [""])[0]
     return Destination(match[2], int(match[1]), "", thread or (int(in_url) if in_url.isdecimal() else None))
 

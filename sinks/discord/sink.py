@@ -7,20 +7,18 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from time import monotonic
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import ConfigDict, Field, SecretStr, field_validator
 from pydantic.dataclasses import dataclass
 
+from eventbus import RunState, Sink
 from eventbus import events as ev
-from eventbus._delivery.builtin import OPTIONS, BuiltinSink
-from eventbus._state.snapshot import RunState
-from eventbus._support.optional import require
-from eventbus._support.warn import warn
+from eventbus.extending import require, warn
 from eventbus.sinks.discord.embeds import is_worth_a_ping
 from eventbus.sinks.discord.settings import find_destination, parse_mentions
 
 
-@dataclass(config=OPTIONS)
-class DiscordSink(BuiltinSink):
+@dataclass(config=ConfigDict(extra="forbid", hide_input_in_errors=True))
+class DiscordSink(Sink):
     """A live message in a Discord channel, with results, alerts and the end."""
 
     webhook_url: SecretStr | None = Field(None, description="instead of DISCORD_WEBHOOK_URL")
@@ -36,6 +34,7 @@ class DiscordSink(BuiltinSink):
     stop_users: tuple[int, ...] = Field((), description="ids of the users whose reaction stops the run; needs a bot")
 
     event_types = (ev.EvalEnd, ev.PredictEnd, ev.Alert, ev.Sample)
+    fields_are_options = True
 
     @field_validator("mention")
     @classmethod
@@ -46,7 +45,7 @@ class DiscordSink(BuiltinSink):
     def __post_init__(self) -> None:
         require("the discord sink", "discord", "discord", "matplotlib")
 
-    def _check_environment(self) -> None:
+    def check_environment(self) -> None:
         self._destination = find_destination(
             self.webhook_url.get_secret_value() if self.webhook_url else "",
             self.token.get_secret_value() if self.token else "",
@@ -56,7 +55,7 @@ class DiscordSink(BuiltinSink):
         )
 
     def open(self) -> None:
-        self._check_environment()
+        self.check_environment()
         from eventbus.sinks.discord.channel import Channel
         from eventbus.sinks.discord.courier import Courier
         from eventbus.sinks.discord.outbox import Wanted
@@ -78,13 +77,13 @@ class DiscordSink(BuiltinSink):
         self._unsettled = {run: each for run, each in self._unsettled.items() if not each.is_set()}
         if state.end is not None:
             # Long enough for a healthy server. On a shared bus, the courier carries on afterwards.
-            settled.wait(self._link.close_seconds * 0.2)
+            settled.wait(self.bus_context.close_seconds * 0.2)
             self._ends.append(state.end)
             if is_worth_a_ping(state):
                 self._unsettled[state.run] = settled
 
     def close(self) -> None:
-        deadline = monotonic() + self._link.close_seconds * 0.65  # with the wait in `write`, inside the bus's own
+        deadline = monotonic() + self.bus_context.close_seconds * 0.65  # with the wait in `write`, inside the bus's own
         for settled in self._unsettled.values():
             settled.wait(max(0.0, deadline - monotonic()))
         if missed := self._courier.close():
@@ -94,5 +93,5 @@ class DiscordSink(BuiltinSink):
         allowed = next((user for user in users if user in self.stop_users), None)
         if allowed is None:
             return None
-        refusal = self._link.request_stop(state.run)
+        refusal = self.bus_context.request_stop(state.run)
         return f"User {allowed} asked the run to stop. {refusal or 'It stops after its current step.'}"

@@ -5,7 +5,7 @@ from typing import Any
 
 import ipywidgets
 
-from eventbus._state.snapshot import RunState
+from eventbus import RunState
 from eventbus._view import chart
 from eventbus._view import format as fmt
 from eventbus.sinks.notebook.page import CHART_INCHES

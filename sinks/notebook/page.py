@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from eventbus import RunState
 from eventbus import events as ev
-from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
 from eventbus._view import html, phrases
 
@@ -42,7 +42,7 @@ def render(state: RunState, chart: bytes | None, notes: Sequence[Note]) -> dict[
 
 
 def _progress(state: RunState) -> list[str]:
-    return [*(phrases.progress(state) if state.trains else []), f"{fmt.duration(state.elapsed)} elapsed"]
+    return [*(phrases.progress(state) if state.trains else []), f"{fmt.duration(state.total_elapsed)} elapsed"]
 
 
 def _bar(fraction: float | None, colour: str) -> str:

@@ -8,21 +8,21 @@ from importlib import import_module
 from time import monotonic
 from typing import Any
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
+from eventbus import RunState, Sink
 from eventbus import events as ev
-from eventbus._delivery.builtin import OPTIONS, BuiltinSink
-from eventbus._state.snapshot import RunState
-from eventbus._support.optional import is_installed, require, running_kernel
+from eventbus._view.screen import running_kernel
+from eventbus.extending import is_installed, require
 from eventbus.sinks.notebook import page
 
 _SHORTEST_REFRESH_SECONDS = 0.25
 _LONGEST_REFRESH_SECONDS = 2.0
 
 
-@dataclass(config=OPTIONS)
-class NotebookSink(BuiltinSink):
+@dataclass(config=ConfigDict(extra="forbid"))
+class NotebookSink(Sink):
     """Progress, results and curves in a notebook's output."""
 
     _: KW_ONLY
@@ -30,17 +30,17 @@ class NotebookSink(BuiltinSink):
     controls: bool | None = Field(None, description="offer widgets after the run; by default if a person is there")
 
     event_types = (ev.Message, ev.PredictEnd)
-    _is_display = True
+    replaces_progress_bar = fields_are_options = True
 
     def __post_init__(self) -> None:
         require("the notebook sink", "notebook", "IPython")
 
-    def _check_environment(self) -> None:
+    def check_environment(self) -> None:
         if running_kernel() is None:
             raise ValueError("this is not a notebook's kernel")
 
     def open(self) -> None:
-        self._check_environment()
+        self.check_environment()
         self.min_interval = self.refresh_seconds
         self._outputs: dict[str, _Output] = {}
         self._charts = import_module("eventbus._view.chart") if is_installed("matplotlib") else None
@@ -49,13 +49,13 @@ class NotebookSink(BuiltinSink):
         possible = self._charts is not None and is_installed("ipywidgets")
         self._controls = import_module("eventbus.sinks.notebook.controls") if wanted and possible else None
 
-    def _prepare(self, run: str) -> None:
+    def prepare_run(self, run: str) -> None:
         # From another thread, a new output would land in whichever cell is then running.
         self._outputs[run] = _Output(self._charts, self._controls)
 
     def write(self, events: Sequence[ev.Event], state: RunState) -> None:
         if state.run not in self._outputs:
-            self._prepare(state.run)
+            self.prepare_run(state.run)
         output = self._outputs[state.run] if state.end is None else self._outputs.pop(state.run)
         output.notes.extend(each for each in events if isinstance(each, page.Note) and _is_shown(each))
         output.update(state)

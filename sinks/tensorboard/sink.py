@@ -1,26 +1,28 @@
 """Writes each run to a TensorBoard folder."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
+from eventbus import RunState, Sink
 from eventbus import events as ev
-from eventbus._delivery.builtin import OPTIONS, BuiltinSink
-from eventbus._recording.files import safe_name
-from eventbus._state.snapshot import RunState
-from eventbus._support.optional import require
+from eventbus.extending import Rows, require
 
 if TYPE_CHECKING:
     from eventbus.sinks.tensorboard.run import RunWriter
 
+_SECONDS_TO_SHOW_ITS_KIND = 60.0
+_MOST_HELD = 1000
 
-@dataclass(config=OPTIONS)
-class TensorBoardSink(BuiltinSink):
+
+@dataclass(config=ConfigDict(extra="forbid"))
+class TensorBoardSink(Sink):
     """Event files for TensorBoard."""
 
     path: Path | None = Field(None, description="the run's folder; runs/<name> by default")
@@ -29,37 +31,63 @@ class TensorBoardSink(BuiltinSink):
 
     overflow = "wait"
     min_interval = 2.0
+    is_durable = takes_rows = fields_are_options = True
 
     def __post_init__(self) -> None:
-        require("the tensorboard sink", "tensorboard", "tensorboardX", "crc32c")
-
-    def _file_for(self, name: str) -> Path:
-        return (self.path or Path("runs", safe_name(name))).expanduser()
+        require("the tensorboard sink", "tensorboard", "tensorboardX", "crc32c", "numpy")
 
     def open(self) -> None:
         # Imported now: a fork during an import on another thread can hang the child.
-        self._new_writer: type[RunWriter] = import_module("eventbus.sinks.tensorboard.run").RunWriter
-        self._base = Path.cwd()
-        self._runs: dict[str, RunWriter] = {}
+        import_module("eventbus.sinks.tensorboard.run")
+        self._target = (self.path or Path("runs")).expanduser().absolute()
+        self._writers: dict[str, RunWriter] = {}
+        self._held: dict[str, tuple[list[ev.Event | Rows], RunState]] = {}
+        """The first events of attempts whose folder is not yet known."""
 
-    def write(self, events: Sequence[ev.Event], state: RunState) -> None:
-        if not events:
-            return
-        if events[0] is state.start:
+    def output_paths(self, start: ev.RunStart) -> list[Path]:
+        return [self._target]
+
+    def write(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
+        if events and events[0] is state.start:
             self._close(state.run)
-        if state.run not in self._runs:
-            root = self._base / self._file_for(state.name)
-            self._runs[state.run] = self._new_writer(root, state.start or events[0], keras=self.layout == "keras")
-        try:
-            self._runs[state.run].write(events, state)
-        finally:
-            if state.end is not None:
-                self._close(state.run)
+        if state.run not in self._writers and (events or state.run in self._held):
+            held = self._held.get(state.run, ([], state))[0]
+            if _may_still_change_run(state) and len(held) < _MOST_HELD:
+                self._held[state.run] = [*held, *events], state
+                return
+            self._begin(held, state)
+        if state.run in self._writers:
+            self._writers[state.run].write(events, state)
+        if state.end is not None:
+            self._close(state.run)
 
-    def close(self) -> None:
-        for run in list(self._runs):
-            self._close(run)
+    def _begin(self, held: list[ev.Event | Rows], state: RunState) -> None:
+        from eventbus.sinks.tensorboard.folders import claimed_folder, default_root
+        from eventbus.sinks.tensorboard.run import RunWriter
+
+        start = state.start or ev.RunStart(run=state.run, name=state.name, time=state.time - state.elapsed)
+        root = contextlib.nullcontext(self._target) if self.path else default_root(self._target, state.name)
+        with root as path, claimed_folder(path, state, self.bus_context) as folder:
+            writer = RunWriter(folder, start, keras=self.layout == "keras")
+            writer.write(held, state)
+        self._writers[state.run] = writer
+        self._held.pop(state.run, None)
 
     def _close(self, run: str) -> None:
-        if run in self._runs:
-            self._runs.pop(run).close()
+        if run in self._held:
+            self._begin(*self._held[run])
+        if run in self._writers:
+            self._writers.pop(run).close()
+
+    def close(self) -> None:
+        for run in [*self._held, *self._writers]:
+            self._close(run)
+
+
+def _may_still_change_run(state: RunState) -> bool:
+    """Until its first step, an attempt that goes on from another may yet update its settings, or only evaluate."""
+    start = state.start
+    if start is None or state.end is not None or state.step > start.step:
+        return False
+    goes_on = bool(start.step or start.continues) or start.id not in (None, start.run)
+    return goes_on and not (state.latest and state.elapsed > _SECONDS_TO_SHOW_ITS_KIND)

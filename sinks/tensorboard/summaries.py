@@ -1,16 +1,15 @@
 """TensorBoard's records for all that is not a scalar."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
-from tensorboardX.proto import api_pb2, layout_pb2, plugin_hparams_pb2
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.proto.types_pb2 import DT_STRING
-
-from eventbus._capture.config import flatten
 from eventbus._view import format as fmt
-from eventbus.events import RunEnd, RunStart
+from eventbus._view.format import flatten
+from eventbus.events import Histogram, RunEnd, RunStart, Status
+from eventbus.sinks.tensorboard import messages
 
+# No tab shows these two. They tell a later job which attempt wrote the file, and how it ended.
+START_TAG, _END_TAG = "_eventbus_/start", "_eventbus_/end"
 _COMPONENT = r"(loss/|(.*_)?supp_data_).+"
 _CHARTS = {
     "training and evaluation": r"^(.+/)?loss$",
@@ -26,16 +25,59 @@ def text(tag: str, content: str) -> Any:
 
 
 def image(tag: str, png: bytes, width: int, height: int) -> Any:
-    return Summary.Value(tag=tag, image=Summary.Image(encoded_image_string=png, width=width, height=height))
+    return messages.summary.Summary.Value(
+        tag=tag, image=messages.summary.Summary.Image(encoded_image_string=png, width=width, height=height)
+    )
+
+
+def histogram(event: Histogram) -> Any:
+    width = (event.high / 2 - event.low / 2) / len(event.counts) * 2
+    edges = [event.low + width * number for number in range(len(event.counts) + 1)]
+    middles = [edge + width / 2 for edge in edges[:-1]]
+    value = messages.summary.Summary.Value(tag=event.name)
+    value.histo.min, value.histo.max, value.histo.num = event.low, event.high, sum(event.counts)
+    value.histo.sum = sum(count * middle for count, middle in zip(event.counts, middles, strict=True))
+    value.histo.sum_squares = sum(count * middle * middle for count, middle in zip(event.counts, middles, strict=True))
+    value.histo.bucket_limit.extend(edges[1:] if width else [event.high])
+    value.histo.bucket.extend(event.counts if width else [sum(event.counts)])
+    return value
+
+
+def start(event: RunStart) -> Any:
+    return _string(START_TAG, "eventbus", event.model_dump_json().encode())
+
+
+def end(event: RunEnd) -> Any:
+    return _string(_END_TAG, "eventbus", event.status.encode())
+
+
+def status_in(value: Any) -> Status | None:
+    if value.tag == _END_TAG:
+        return next((each for each in get_args(Status) if each.encode() in value.tensor.string_val), "unknown")
+    if value.tag == "_hparams_/session_end_info":  # all that a file of the first release has
+        status = messages.hparams.HParamsPluginData.FromString(
+            value.metadata.plugin_data.content
+        ).session_end_info.status
+        return "finished" if status == messages.api.Status.Value("STATUS_SUCCESS") else "failed"
+    return None
+
+
+def settings_in(value: Any) -> dict[str, Any] | None:
+    if value.tag != "_hparams_/session_start_info":
+        return None
+    settings = messages.hparams.HParamsPluginData.FromString(
+        value.metadata.plugin_data.content
+    ).session_start_info.hparams
+    return {name: getattr(each, each.WhichOneof("kind") or "string_value") for name, each in settings.items()}
 
 
 def loss_charts() -> Any:
     """Charts of several tags for the Custom Scalars tab. They need no folder per metric."""
     charts = [
-        layout_pb2.Chart(title=title, multiline=layout_pb2.MultilineChartContent(tag=[pattern]))
+        messages.layout.Chart(title=title, multiline=messages.layout.MultilineChartContent(tag=[pattern]))
         for title, pattern in _CHARTS.items()
     ]
-    layout = layout_pb2.Layout(category=[layout_pb2.Category(title="Loss", chart=charts)])
+    layout = messages.layout.Layout(category=[messages.layout.Category(title="Loss", chart=charts)])
     return _string("custom_scalars__config__", "custom_scalars", layout.SerializeToString())
 
 
@@ -45,7 +87,7 @@ def settings_text(config: Mapping[str, Any]) -> str:
 
 def session_start(start: RunStart) -> Any:
     """With no list of columns, TensorBoard shows every run's settings and the last value of every scalar."""
-    data = plugin_hparams_pb2.HParamsPluginData()
+    data = messages.hparams.HParamsPluginData()
     data.session_start_info.start_time_secs = start.time
     for name, value in flatten(start.config).items():
         setting = data.session_start_info.hparams[name]
@@ -59,8 +101,8 @@ def session_start(start: RunStart) -> Any:
 
 
 def session_end(end: RunEnd) -> Any:
-    data = plugin_hparams_pb2.HParamsPluginData()
-    data.session_end_info.status = api_pb2.Status.Value(f"STATUS_{_STATUSES.get(end.status, 'FAILURE')}")
+    data = messages.hparams.HParamsPluginData()
+    data.session_end_info.status = messages.api.Status.Value(f"STATUS_{_STATUSES.get(end.status, 'FAILURE')}")
     data.session_end_info.end_time_secs = end.time
     return _hparams("session_end_info", data)
 
@@ -72,8 +114,8 @@ def _hparams(name: str, data: Any) -> Any:
 
 
 def _string(tag: str, plugin: str, content: bytes) -> Any:
-    value = Summary.Value(tag=tag)
+    value = messages.summary.Summary.Value(tag=tag)
     value.metadata.plugin_data.plugin_name = plugin
-    value.tensor.dtype = DT_STRING
+    value.tensor.dtype = messages.types.DT_STRING
     value.tensor.string_val.append(content)
     return value

@@ -3,16 +3,15 @@
 import math
 import textwrap
 import time
-from collections.abc import Sequence
 
 from rich.text import Text
 
+from eventbus import RunState
 from eventbus import events as ev
-from eventbus._capture.config import flatten
-from eventbus._state.history import Bucket, regroup
-from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
 from eventbus._view import phrases, words
+from eventbus._view.format import flatten
+from eventbus._view.sparkline import sparkline
 
 _LEVEL_STYLES = {"debug": "dim", "info": "blue", "warning": "yellow", "error": "bold red"}
 _STATUS_STYLES = {"finished": "bold green", "failed": "bold red"}
@@ -20,7 +19,7 @@ _LABEL_WIDTH = 9
 _MOST_SETTINGS = 20
 
 
-def header(start: ev.RunStart, width: int) -> list[Text]:
+def header(start: ev.RunStart, state: RunState, width: int) -> list[Text]:
     verb = {"train": "started", "evaluate": "evaluating", "predict": "predicting"}[start.task]
     if start.step and start.task == "train":
         verb = f"resumed at step {start.step},"
@@ -29,10 +28,11 @@ def header(start: ev.RunStart, width: int) -> list[Text]:
     lines = [Text.assemble((fmt.one_line(start.name), "bold cyan"), f" {verb} {_date(start.time)}{where}{ranks}")]
     if start.task != "train":  # these come many times in a row, from one trainer
         return lines
+    lines += _wrapped("run", phrases.identity(state), width)
     if start.model is not None:
         name = f"{fmt.one_line(start.model.name)}: " if start.model.name else ""
         lines.append(_labelled("model", name + phrases.model(start.model)))
-    settings = [fmt.clip(fmt.one_line(f"{name}={value}"), 60) for name, value in flatten(start.config).items()]
+    settings = [fmt.clip(fmt.one_line(f"{name}={value}"), 60) for name, value in flatten(state.config).items()]
     if len(settings) > _MOST_SETTINGS:
         settings[_MOST_SETTINGS:] = [f"and {len(settings) - _MOST_SETTINGS} more"]
     return lines + _wrapped("config", settings, width)
@@ -73,13 +73,13 @@ def _word(word: words.Word) -> Text:
 
 def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> list[Text]:
     ending = (phrases.ENDINGS[end.status], _STATUS_STYLES.get(end.status, "bold yellow"))
-    position = f" at step {fmt.out_of(state.step, state.total_steps)} after {fmt.duration(state.elapsed)}"
+    position = f" at step {fmt.out_of(state.step, state.total_steps)} after {fmt.duration(state.total_elapsed)}"
     pace = f" ({fmt.rate(state.rate)})" if state.rate else ""
     lines = [Text.assemble((fmt.one_line(state.name), "bold cyan"), " ", ending, position, pace)]
     if (name := phrases.loss_name(state)) and (curve := state.training_history[name]):
         first = curve[0].mean if curve[0].size else math.nan
         last = state.training.get(name, curve[-1].mean)
-        spark = _sparkline(curve, max(8, min(40, width - 40)), unicode)
+        spark = sparkline(curve, max(8, min(40, width - 40)), unicode)
         lines.append(_labelled(fmt.one_line(name), f"{fmt.number(first)} {spark} {fmt.number(last)}"))
     if state.best is not None and state.trains:
         lines.append(_labelled("best", phrases.best(state.best, state)))
@@ -98,18 +98,6 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
 
 def traceback(error: ev.ErrorInfo) -> list[Text]:
     return [Text(f"    {line}") for line in fmt.lines(error.traceback) if line]
-
-
-def _sparkline(curve: Sequence[Bucket], width: int, unicode: bool) -> str:
-    """A stretch that held NaN or an infinity shows as `!`."""
-    ramp = "▁▂▃▄▅▆▇█" if unicode else "_.-=+*#"
-    buckets = regroup(curve, width)
-    means = [bucket.mean / 4 for bucket in buckets if bucket.size]  # a quarter, so that spans cannot overflow
-    low, span = min(means, default=0.0), (max(means) - min(means) if means else 0.0) or 1.0
-    return "".join(
-        "!" if bucket.nonfinite is not None else ramp[round((bucket.mean / 4 - low) / span * (len(ramp) - 1))]
-        for bucket in buckets
-    )
 
 
 def _labelled(label: str, text: str | Text, style: str = "dim") -> Text:

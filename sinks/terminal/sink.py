@@ -6,18 +6,18 @@ import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 from rich.console import Console
 from rich.text import Text
 
+from eventbus import RunState, Sink
 from eventbus import events as ev
-from eventbus._delivery.builtin import OPTIONS, BuiltinSink
-from eventbus._recording.files import AppendFile
-from eventbus._state.snapshot import RunState
-from eventbus._view.screen import Screen, bars_lifted
+from eventbus._view.paths import file_stem, target_path
+from eventbus._view.screen import Screen
+from eventbus.extending import AppendFile
 from eventbus.sinks.terminal import lines
 from eventbus.sinks.terminal.table import ResultsTable
 
@@ -25,11 +25,13 @@ _LOG_WIDTH = 120
 _LEVELS = get_args(ev.Level)
 
 
-@dataclass(config=OPTIONS)
-class TerminalSink(BuiltinSink):
+@dataclass(config=ConfigDict(extra="forbid"))
+class TerminalSink(Sink):
     """The scrolling record, on standard output or in a file."""
 
-    path: Path | None = Field(None, description="a file to append to, instead of standard output")
+    path: Path | str | None = Field(
+        None, description="a file, or a folder/ for a file per run, instead of standard output"
+    )
     _: KW_ONLY
     progress_seconds: float = Field(30.0, gt=0, description="time between progress lines when there is no bar")
     level: ev.Level = Field("info", description="the lowest level of message to show")
@@ -40,15 +42,24 @@ class TerminalSink(BuiltinSink):
         *(ev.Message, ev.Alert, ev.Sample, ev.Checkpoint),
     )
 
-    def __post_init__(self) -> None:
-        self._is_display = self.path is None
+    fields_are_options = True
 
-    def _file_for(self, name: str) -> Path | None:
-        return self.path and self.path.expanduser()
+    @field_validator("path", mode="plain")
+    @classmethod
+    def _keep_slash(cls, target: Any) -> Path | str | None:
+        return target_path(target)
+
+    def __post_init__(self) -> None:
+        self.replaces_progress_bar, self.is_durable = self.path is None, self.path is not None
+        self.snapshot_seconds = min(self.progress_seconds, 1e9)
+
+    def output_paths(self, start: ev.RunStart) -> list[Path]:
+        return [] if self._target is None else [self._target]
 
     def open(self) -> None:
-        self._narration_seconds = min(self.progress_seconds, 1e9)
-        self._file = AppendFile(self.path.expanduser().absolute(), whole_lines=True) if self.path else None
+        self._target = Path(self.path).expanduser().absolute() if self.path else None
+        self._files: dict[str, AppendFile] = {}
+        self._unwritten: tuple[object, str] = (None, "")
         self._screen = Screen(None if self.path else sys.stdout)
         self._tables: dict[str, ResultsTable] = {}
         self._progress_shown: dict[str, float] = {}
@@ -61,6 +72,28 @@ class TerminalSink(BuiltinSink):
         )
 
     def write(self, events: Sequence[ev.Event], state: RunState) -> None:
+        if events is not self._unwritten[0]:  # otherwise it is a second try, and the tables have moved on
+            self._unwritten = events, self._text_for(events, state)
+        if (text := self._unwritten[1]) and self._target is None:
+            self._screen.print(text)
+        elif text and self._target is not None:
+            self._file_for(self._target, state).append(text.encode())
+        self._unwritten = None, ""
+        if state.end is not None and state.run in self._files:
+            self._files.pop(state.run).close()
+
+    def _file_for(self, target: Path, state: RunState) -> AppendFile:
+        if state.run not in self._files:
+            is_per_run = isinstance(self.path, str) or target.is_dir()
+            path = target / f"{file_stem(state.name)}-{file_stem(state.id)[:60]}.log" if is_per_run else target
+            self._files[state.run] = AppendFile(path, whole_lines=True)
+        return self._files[state.run]
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
+
+    def _text_for(self, events: Sequence[ev.Event], state: RunState) -> str:
         table = self._tables.setdefault(state.run, ResultsTable())
         printed = [line for event in events for line in self._lines_for(event, state, table)]
         if state.end is not None:
@@ -68,18 +101,16 @@ class TerminalSink(BuiltinSink):
             self._progress_shown.pop(state.run, None)
         elif self._is_progress_due(state):
             printed.append(lines.progress(state))
-        if printed:
-            self._print(printed)
-
-    def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
+        with self._console.capture() as captured:
+            for line in printed:
+                self._console.print(line)
+        return captured.get()
 
     def _lines_for(self, event: ev.Event, state: RunState, table: ResultsTable) -> list[Text]:
         width = self._screen.width or _LOG_WIDTH
         match event:
             case ev.RunStart():
-                return lines.header(event, width)
+                return lines.header(event, state, width)
             case ev.EvalEnd() | ev.PredictEnd():
                 return table.result(event, state, width)
             case ev.EpochEnd():
@@ -109,13 +140,3 @@ class TerminalSink(BuiltinSink):
             return False
         self._progress_shown[state.run] = interval
         return True
-
-    def _print(self, printed: list[Text]) -> None:
-        with self._console.capture() as captured:
-            for line in printed:
-                self._console.print(line)
-        if self._file is not None:
-            self._file.append(captured.get().encode())
-        else:
-            with bars_lifted():
-                self._screen.write(captured.get())

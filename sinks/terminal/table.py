@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from rich.cells import cell_len
 from rich.text import Text
 
-from eventbus._state.snapshot import RunState
+from eventbus import RunState
 from eventbus._view import format as fmt
 from eventbus._view import phrases
 from eventbus.events import EpochEnd, EvalEnd, PredictEnd

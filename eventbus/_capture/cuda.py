@@ -1,0 +1,234 @@
+"""Brings values from a CUDA device to the host without waiting for it.
+
+The values of one call are copied into pinned host memory, on the stream that the caller is using. The copy is queued
+behind the work that makes them and ahead of whatever overwrites them. One more copy, the receipt, then sets a flag,
+so another thread can see them arrive by reading memory. It must not use a CUDA event for that: a query from another
+thread can abort a graph capture. So only the training thread ever calls CUDA.
+"""
+
+import ctypes
+import struct
+import sys
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from eventbus._capture.deferred import Deferred, Unreadable
+
+_ARENA_BYTES = 2**18
+_MOST_SEPARATE_COPIES = 3  # from four values on, one stack and one copy cost less
+_CODES = {
+    "float64": "d",
+    "float32": "f",
+    "float16": "e",
+    "bfloat16": "H",
+    "bool": "?",
+    "int64": "q",
+    "int32": "i",
+    "int16": "h",
+    "int8": "b",
+    "uint8": "B",
+}
+
+_Contents: TypeAlias = tuple[tuple[Any, int], ...]
+"""Each dtype in a parcel, and how many values have it."""
+
+
+class Cuda:
+    """Every device operation that we use. Tests put a slow stand-in in its place."""
+
+    def allocate(self, count: int, dtype: str) -> Any:
+        torch = sys.modules["torch"]
+        # The memory outlives the block that it is made in, and inference tensors are read-only outside it.
+        with torch.inference_mode(False):
+            return torch.empty(count, dtype=getattr(torch, dtype), device="cpu", pin_memory=True)
+
+    def is_capturing(self) -> bool:
+        return bool(sys.modules["torch"].cuda.is_current_stream_capturing())
+
+    def stack(self, tensors: Sequence[Any]) -> Any:
+        return sys.modules["torch"].stack(tensors)
+
+    def send(self, tensor: Any, destination: Any) -> None:
+        destination.copy_(tensor, non_blocking=True)
+
+    def synchronize(self, device: Any) -> None:
+        sys.modules["torch"].cuda.synchronize(device)
+
+    def stream(self, device: Any) -> Any:
+        return sys.modules["torch"].cuda.current_stream(device)
+
+    def new_event(self) -> Any:
+        return sys.modules["torch"].cuda.Event(enable_timing=True)
+
+    def fault(self, device: Any) -> RuntimeError | None:
+        """The error that has stopped the device for good, if one has. This does not wait."""
+        if not sys.modules["torch"].cuda.is_initialized() or self.is_capturing():
+            return None
+        try:
+            self.stream(device).query()
+        except RuntimeError as error:
+            return error
+        return None
+
+
+def device_in_use() -> int | None:
+    """The device on which torch holds the most memory. The current one is per thread, and so no guide."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is None or not cuda.is_initialized():
+        return None
+    reserved, device = max((cuda.max_memory_reserved(index), index) for index in range(cuda.device_count()))
+    return int(device) if reserved else None
+
+
+class _Envelope:
+    """Pinned memory for a receipt and the values of one parcel. It is reused, since freeing it is a CUDA call."""
+
+    def __init__(self, memory: Any, contents: _Contents) -> None:
+        self.receipt = memory[:4].view(sys.modules["torch"].int32)[0]
+        self.flag = ctypes.c_int32.from_address(memory.data_ptr())
+        self.destinations: list[Any] = []
+        self._parts: list[tuple[int, struct.Struct, bool]] = []
+        offset = 8
+        for dtype, count in contents:
+            cells = memory[offset : offset + count * dtype.itemsize].view(dtype)
+            self.destinations.append(cells.unbind() if count <= _MOST_SEPARATE_COPIES else cells)
+            code = _CODES[str(dtype).removeprefix("torch.")]
+            self._parts.append((cells.data_ptr(), struct.Struct(f"={count}{code}"), code == "H"))
+            offset += _padded(count * dtype.itemsize)
+
+    def read(self) -> list[float]:
+        values: list[float] = []
+        for address, packing, is_bfloat16 in self._parts:
+            numbers = packing.unpack(ctypes.string_at(address, packing.size))
+            if is_bfloat16:  # the upper half of a float32
+                widened = struct.pack(f"={len(numbers)}I", *[bits << 16 for bits in numbers])
+                numbers = struct.unpack(f"={len(numbers)}f", widened)
+            values += map(float, numbers)
+        return values
+
+
+def _padded(size: int) -> int:
+    return -(-size // 8) * 8
+
+
+class Parcel(Deferred[Sequence[float]]):
+    __slots__ = ("_backend", "_envelope", "_free", "device")
+
+    def __init__(self, backend: Cuda, device: Any, envelope: _Envelope, free: deque[_Envelope]) -> None:
+        self._backend, self.device, self._envelope, self._free = backend, device, envelope, free
+
+    def ready(self) -> bool:
+        return self._envelope.flag.value == 1
+
+    def read(self) -> Sequence[float]:
+        return self._envelope.read()
+
+    def wait(self) -> None:
+        if not self.ready():
+            self._backend.synchronize(self.device)
+
+    def __del__(self) -> None:
+        if self._envelope.flag.value == 1:  # otherwise the copy may still land, in memory that has a new owner
+            self._free.append(self._envelope)
+
+
+class Mailbox:
+    def __init__(self, backend: Cuda) -> None:
+        self.backend = backend
+        self._free: dict[_Contents, deque[_Envelope]] = {}
+        self._arenas: list[Any] = []
+        self._used = 0
+        self._ones: dict[Any, _One] = {}
+        self._arrays: list[tuple[Any, Parcel, weakref.ref[_PostedArray]]] = []
+
+    def post(self, groups: Sequence[Sequence[Any]]) -> Parcel:
+        """Send detached tensors of no dimensions, from one device. Those in a group have one dtype."""
+        self._refuse_during_capture()
+        backend, contents = self.backend, tuple([(group[0].dtype, len(group)) for group in groups])
+        parcel, envelope = self._new_parcel(contents, groups[0][0])
+        for group, destination in zip(groups, envelope.destinations, strict=True):
+            if len(group) > _MOST_SEPARATE_COPIES:
+                backend.send(backend.stack(group), destination)
+            else:
+                for tensor, cell in zip(group, destination, strict=True):
+                    backend.send(tensor, cell)
+        self._sign(parcel, envelope, groups[0][0])
+        return parcel
+
+    def post_array(self, tensor: Any) -> Deferred[Any]:
+        self._refuse_during_capture()
+        # Buffers are held here until their reader is done, so that this thread is the one to free them.
+        self._arrays = [entry for entry in self._arrays if entry[2]() is not None or not entry[1].ready()]
+        buffer = self.backend.allocate(tensor.numel(), str(tensor.dtype).removeprefix("torch.")).view(tensor.shape)
+        self.backend.send(tensor, buffer)
+        parcel, envelope = self._new_parcel((), tensor)
+        self._sign(parcel, envelope, tensor)
+        posted = _PostedArray(weakref.ref(buffer), parcel)
+        self._arrays.append((buffer, parcel, weakref.ref(posted)))
+        return posted
+
+    def _refuse_during_capture(self) -> None:
+        if self.backend.is_capturing():
+            raise Unreadable("a CUDA graph is being captured; log the graph's output after replay()")
+
+    def _new_parcel(self, contents: _Contents, sample: Any) -> tuple[Parcel, _Envelope]:
+        free = self._free.get(contents)
+        if free is None:
+            free = self._free[contents] = deque()
+        envelope = free.pop() if free else self._new_envelope(contents)
+        envelope.flag.value = 0
+        return Parcel(self.backend, sample.device, envelope, free), envelope
+
+    def _new_envelope(self, contents: _Contents) -> _Envelope:
+        size = 8 + sum(_padded(count * dtype.itemsize) for dtype, count in contents)
+        if not self._arenas or self._used + size > len(self._arenas[-1]):
+            self._arenas.append(self.backend.allocate(max(size, _ARENA_BYTES), "uint8"))
+            self._used = 0
+        self._used += size
+        with sys.modules["torch"].inference_mode(False):
+            return _Envelope(self._arenas[-1][self._used - size : self._used], contents)
+
+    def _sign(self, parcel: Parcel, envelope: _Envelope, sample: Any) -> None:
+        one = self._ones.get(parcel.device)
+        if one is None:
+            source = self._new_envelope(())
+            one = self._ones[parcel.device] = _One(sample, source, parcel)
+        if one.first_parcel is not None:
+            one.fill(self.backend)
+        self.backend.send(one.tensor, envelope.receipt)
+
+
+class _One:
+    """The number 1 on a device, which receipts copy. It gets there by a copy, as a first kernel would wait."""
+
+    def __init__(self, sample: Any, source: _Envelope, first_parcel: Parcel) -> None:
+        torch = sys.modules["torch"]
+        with torch.inference_mode(False):
+            self.tensor = sample.new_empty((), dtype=torch.int32)
+        source.flag.value = 1
+        self._source = source
+        self.first_parcel: Parcel | None = first_parcel
+
+    def fill(self, backend: Cuda) -> None:
+        """Until a receipt has proved it to be there, another stream could read it too early."""
+        if self.first_parcel is not None and self.first_parcel.ready():
+            self.first_parcel = None
+        else:
+            backend.send(self._source.receipt, self.tensor)
+
+
+class _PostedArray(Deferred[Any]):
+    def __init__(self, buffer: Any, receipt: Parcel) -> None:
+        self._buffer, self._receipt = buffer, receipt
+
+    def ready(self) -> bool:
+        return self._receipt.ready()
+
+    def read(self) -> Any:
+        return self._buffer().double().numpy().copy()
+
+
+def can_carry(dtype: Any) -> bool:
+    return str(dtype).removeprefix("torch.") in _CODES

@@ -1,0 +1,127 @@
+"""The way into a bus. `Bus` and every `Session` on it hold one of these, and nothing else of the delivery."""
+
+import math
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from eventbus import events as ev
+from eventbus._delivery.context import SinkContext
+from eventbus._delivery.dispatcher import Command, Dispatcher
+from eventbus._delivery.inbox import Inbox, Request
+from eventbus._delivery.outlets import Outlets, open_sinks
+from eventbus._delivery.publisher import Owner, Publisher
+from eventbus._delivery.sink import Sink
+from eventbus._delivery.worker import Worker
+from eventbus._support.warn import say_unsaid
+
+# The dispatcher needs a moment after the sinks' deadline, to count what they missed.
+_GRACE_SECONDS = 1.0
+
+open_channels: list["Channel"] = []
+"""For closing them as the process ends."""
+
+
+class Channel:
+    """Any thread may call it, a signal handler too. All that it changes, it changes through the inbox."""
+
+    def __init__(self, sinks: list[Sink], *, strict: bool, close_seconds: float, clock: Callable[[], float]) -> None:
+        self.sinks, self.strict, self.close_seconds, self.clock = sinks, strict, close_seconds, clock
+        self.is_forked = False
+        self._inbox = Inbox()
+        self.put = self._inbox.put
+        self._outlets = Outlets(is_hurried=lambda: any(each.closes for each in self._inbox.open_requests()))
+        self._publisher = Publisher(self._outlets, clock)
+        self._unopened = sinks
+        self._workers: list[Worker] = []
+        self._closing: Request | None = None
+        self._dispatcher = Dispatcher(self._inbox, self._publisher, self._outlets, clock, close_seconds)
+        open_channels.append(self)
+
+    @property
+    def is_open(self) -> bool:
+        return self._inbox.is_open
+
+    def open_sinks(self) -> None:
+        sinks, self._unopened = self._unopened, []
+        if sinks and self.is_open:
+            displays = sum(sink.replaces_progress_bar for sink in sinks)
+            context = SinkContext(self.close_seconds, displays, self._publisher.request_stop, {})
+            self.add_workers(open_sinks(sinks, context, strict=self.strict))
+
+    def add_workers(self, workers: list[Worker]) -> None:
+        self._workers += workers
+        self._command(self._outlets.add, workers)
+
+    def output_paths(self, start: ev.RunStart) -> set[Path]:
+        return {path for worker in self._workers for path in worker.sink.output_paths(start)}
+
+    def begin(self, start: ev.RunStart, owner: Owner | None = None) -> None:
+        for worker in self._workers if owner is None or owner.is_shown else ():
+            worker.writer.guarded(partial(worker.sink.prepare_run, start.run))
+        self._command(partial(self._publisher.begin, owner=owner), start)
+
+    def note_signal(self, run: str, name: str) -> None:
+        self._command(self._publisher.note_signal, run, name)
+
+    def rest(self, run: str) -> None:
+        self._command(self._publisher.rest, run)
+
+    def _command(self, function: Callable[..., None], *arguments: Any) -> None:
+        self.put(Command, partial(function, *arguments), 0)
+        self._inbox.wake()
+
+    def wake(self) -> None:
+        self._inbox.wake()
+
+    def watch_device(self) -> None:
+        """A value is on its way, and the moment at which it arrives matters."""
+        if not self._inbox.is_polled:
+            self._inbox.wake()
+
+    def flush(self, timeout: float | None, *, only_durable: bool = False) -> bool:
+        if not self.is_open:
+            return True
+        deadline = monotonic() + (math.inf if timeout is None else timeout)
+        return self._inbox.submit(Request(only_durable=only_durable)).wait(deadline)
+
+    def end(self, fields: dict[str, Any], *, has_waited: bool, fault: str | None) -> Request | None:
+        """Queue an attempt's end. `has_waited` says that its device has had its time."""
+        if not self.is_open:
+            return None
+        request = self._final_request(abandoned_run=fields["run"] if has_waited else None, fault=fault)
+        return self._inbox.submit(request, (ev.RunEnd, fields, 0))
+
+    def _final_request(self, **more: Any) -> Request:
+        # Half of the time is kept for the sinks, in case a device never delivers.
+        now = monotonic()
+        return Request(deadline=now + self.close_seconds, give_up_at=now + self.close_seconds / 2, **more)
+
+    def start_closing(self) -> None:
+        """Safe to repeat, and to interrupt: at worst the request is sent twice."""
+        if self._closing is None and not self.is_forked:
+            self._inbox.is_open = False
+            self._closing = self._inbox.submit(self._final_request(closes=True))
+
+    def close(self) -> None:
+        self.start_closing()
+        # A handler or sink that closes the bus cannot wait for itself. The process does, as it ends.
+        is_a_worker = any(worker.thread is threading.current_thread() for worker in self._workers)
+        if self._closing is not None and not self.is_forked and not is_a_worker:
+            self._closing.wait(self._closing.deadline + _GRACE_SECONDS)
+            say_unsaid()
+            if self in open_channels:
+                open_channels.remove(self)
+
+    def raise_if_strict(self) -> None:
+        if self.strict:
+            error, self._dispatcher.first_error = self._dispatcher.first_error, None
+            if (error := error or self._outlets.take_error()) is not None:
+                raise error
+
+    def abandon(self) -> None:
+        """In a forked child, which has none of our threads, ignore everything from now on."""
+        self.is_forked, self._inbox.is_open = True, False

@@ -1,0 +1,107 @@
+"""Finds a new attempt's run among what a sink has kept of earlier ones."""
+
+import os
+import socket
+from collections.abc import Callable, Container, Iterable, Mapping
+from pathlib import Path
+from time import monotonic, sleep, time
+from typing import NamedTuple
+
+from eventbus import events as ev
+from eventbus._recording.writing import HEARTBEAT_SECONDS, SILENCE_SECONDS
+from eventbus._state.runs import Attempt, Key, Runs
+from eventbus._support.processes import is_running
+from eventbus._support.warn import WarnOnce
+
+SECONDS_FOR_A_SIGN = HEARTBEAT_SECONDS + 2
+
+own_attempts: set[str] = set()
+"""Those that are open in this process."""
+warn_of_guess = WarnOnce()
+"""Each sink of a live run may come to the same guess."""
+
+
+class Trace(NamedTuple):
+    """What a sink has kept of one attempt."""
+
+    path: Path
+    """The place of its run. Attempts with the same path are one run."""
+    start: ev.RunStart
+    """With the configuration as of its first step."""
+    step: int
+    """The furthest that it got."""
+    time: float
+    """Of its last sign of life. A sink should leave one at least every five seconds."""
+    status: ev.Status | None
+    """None if it has no end."""
+
+
+def process_lives(start: ev.RunStart) -> bool | None:
+    """None if we cannot tell, because it is on another host. True proves little, as a process id is used again."""
+    if start.pid is None or start.host != socket.gethostname() or os.name != "posix":
+        return None
+    return is_running(start.pid)
+
+
+def may_be_going(attempt: Attempt) -> bool:
+    if attempt.status is not None or not attempt.trains:
+        return False
+    if (attempt.start.pid, attempt.start.host) == (os.getpid(), socket.gethostname()):
+        return attempt.start.run in own_attempts
+    return process_lives(attempt.start) is not False and time() - attempt.time < SILENCE_SECONDS
+
+
+def silent_after_waiting(attempt: Attempt, read_traces: Callable[[], Iterable[Trace]]) -> set[Key]:
+    """Of the attempts that this one could continue and that may be going, those that give no sign of life."""
+    if not (attempt.may_continue and attempt.trains):
+        return set()
+    candidates = _runs_among(read_traces())[0].candidates_for(attempt)
+    open_ones = [each for run in candidates for each in run.attempts if may_be_going(each)]
+    silent = {
+        each.key: each.time for each in open_ones if not (each.start.run in own_attempts or each.was_alive_at(attempt))
+    }
+    deadline = monotonic() + SECONDS_FOR_A_SIGN
+    while silent and monotonic() < deadline:
+        sleep(0.5)
+        found = map(_attempt_of, read_traces())
+        silent = {each.key: each.time for each in found if silent.get(each.key) == each.time and may_be_going(each)}
+    return set(silent)
+
+
+def find_earlier(
+    attempt: Attempt, read_traces: Callable[[], Iterable[Trace]], silent: Container[Key], recorded: Container[Key] = ()
+) -> list[Trace]:
+    """The traces of the run that an attempt continues. Those with the `recorded` keys are known to be of other runs."""
+    if not attempt.may_continue and attempt.start.id is not None:
+        return []
+    runs, traces = _runs_among(each for each in read_traces() if _key_of(each) not in recorded)
+    run = runs.add(attempt, lambda each: may_be_going(each) and each.key not in silent)
+    return _home_last(traces[each] for each in run.attempts[:-1])
+
+
+def traces_of(keys: Container[Key], traces: Iterable[Trace]) -> list[Trace]:
+    """Of an attempt that has been kept twice, as by two replays, the later copy counts."""
+    return _home_last({_key_of(each): each for each in traces if _key_of(each) in keys}.values())
+
+
+def _home_last(traces: Iterable[Trace]) -> list[Trace]:
+    return sorted(traces, key=lambda each: (each.start.task == "train", each.step > each.start.step))
+
+
+def _runs_among(traces: Iterable[Trace]) -> tuple[Runs, Mapping[Attempt, Trace]]:
+    found = {_attempt_of(each): each for each in sorted(traces, key=lambda each: each.start.time)}
+    places: dict[Path, list[Attempt]] = {}
+    for attempt, trace in found.items():
+        places.setdefault(trace.path, []).append(attempt)
+    runs = Runs(warn_of_guess)
+    for attempts in places.values():
+        runs.restore(attempts)
+    return runs, found
+
+
+def _attempt_of(trace: Trace) -> Attempt:
+    return Attempt(trace.start, trace.step, trace.time, trace.status, has_steps=trace.step > trace.start.step)
+
+
+def _key_of(trace: Trace) -> Key:
+    return trace.start.run, trace.start.time

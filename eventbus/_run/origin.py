@@ -1,0 +1,82 @@
+"""Finds out what started this process, quickly."""
+
+import contextlib
+import os
+import platform
+import subprocess
+import sys
+from functools import lru_cache
+from pathlib import Path
+from time import monotonic
+
+from eventbus._support.secrets import without_secret_arguments
+from eventbus.events import Origin
+
+_GIT_SECONDS = 0.25
+_SECONDS_REMEMBERED = 30
+_LIBRARIES = (
+    *("eventbus", "torch", "jax", "keras", "numpy", "transformers", "accelerate", "peft", "trl"),
+    *("lightning", "pytorch_lightning", "deepspeed"),
+)
+_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
+_TASK_VARIABLES = ("LSB_JOBINDEX", "SGE_TASK_ID")  # here the tasks of an array share the job's id
+
+
+def find_origin(*, with_git: bool) -> Origin:
+    folder = ""
+    with contextlib.suppress(OSError):  # it may have been removed
+        folder = os.getcwd()
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    places = [os.path.dirname(os.path.abspath(script)), folder] if script and folder else [folder]
+    checkout = next(filter(None, map(_checkout_of, places)), None) if with_git and folder else None
+    commit, is_dirty = _git_state(checkout, monotonic() // _SECONDS_REMEMBERED) if checkout else (None, None)
+    imported = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    return Origin(
+        command=tuple(str(each)[:2000] for each in without_secret_arguments(sys.orig_argv[:500])),
+        folder=folder,
+        git_commit=commit,
+        git_dirty=is_dirty,
+        versions={"python": platform.python_version(), **{name: str(each) for name, each in imported.items() if each}},
+        job_id=_job_id(),
+    )
+
+
+def _job_id() -> str | None:
+    job = next(filter(None, map(os.environ.get, _JOB_VARIABLES)), None)
+    task = next(
+        (each for each in map(os.environ.get, _TASK_VARIABLES) if each and each.isdecimal() and int(each)), None
+    )
+    return f"{job}.{task}" if job and task else job
+
+
+def _checkout_of(folder: str) -> str | None:
+    if "site-packages" in Path(folder).parts:  # an installed program, whose environment may lie in any checkout
+        return None
+    return next((str(each) for each in (Path(folder), *Path(folder).parents) if os.path.exists(each / ".git")), None)
+
+
+@lru_cache(maxsize=1)
+def _git_state(checkout: str, period: float) -> tuple[str | None, bool | None]:
+    """Not in the background: the program's own `os.wait` could take git for one of its children."""
+    deadline = monotonic() + _GIT_SECONDS
+    commit = _git(checkout, deadline, "rev-parse", "--verify", "HEAD")
+    changes = _git(checkout, deadline, "status", "--porcelain", "--untracked-files=no") if commit else None
+    return commit, None if changes is None else bool(changes)
+
+
+def _git(checkout: str, deadline: float, *arguments: str) -> str | None:
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", checkout, *arguments]
+    try:
+        git = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    except OSError:
+        return None
+    try:
+        output, _ = git.communicate(timeout=max(0.0, deadline - monotonic()))
+    except subprocess.TimeoutExpired:
+        git.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # it may be stuck on a network disk
+            git.wait(0.05)
+        if git.stdout is not None:
+            git.stdout.close()
+        return None
+    return None if git.returncode else output.decode(errors="replace").strip()

@@ -1,0 +1,198 @@
+"""Keeps an attempt's position, and queues what it reports with that position on it.
+
+It only captures and queues. Events are built and checked on the dispatcher's thread.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from eventbus import events as ev
+from eventbus._capture.deferred import Captured, merged, reason_for
+from eventbus._capture.devices import Devices
+from eventbus._capture.means import WEIGHT, Means, Sums
+from eventbus._capture.pictures import build_matrix, capture_matrix
+from eventbus._capture.rows import Layout, shared_layout
+from eventbus._capture.values import MATRIX_MARK, MetricReader, plain_types, quick_readers
+from eventbus._delivery.channel import Channel
+from eventbus._delivery.dispatcher import LateRow
+from eventbus._support.fields import EVENT_BYTES, bytes_of
+from eventbus._support.warn import WarnOnce
+
+_SECONDS_BETWEEN_CHORES = 0.25
+_MOST_LAYOUTS = 32
+_FEW_METRICS = 8
+
+
+class Sender:
+    def __init__(self, channel: Channel, start: ev.RunStart, chores: Callable[[], None]) -> None:
+        """`chores` is called at a step now and then, for what only the training thread may do."""
+        self.run, self.rank, self.step = start.run, start.rank, start.step
+        self.epoch: int | None = None
+        self.totals = self._told_totals = ev.Totals(steps=start.total_steps)
+        self.is_open = True
+        self.last_time = start.time
+        """Of the last thing reported that was no step."""
+        self.devices = Devices()
+        self.read = MetricReader(self.devices, self.hold_matrix)
+        self.warn = WarnOnce()
+        self.clock = channel.clock
+        self._channel, self._put, self._chores = channel, channel.put, chores
+        self._means, self._sums = Means(), Sums()
+        self._extras: list[Captured] = []
+        self._held_matrices: list[dict[str, Any]] = []
+        self._in_epoch = False
+        self._left_epoch_at: float | None = None
+        self._step_layouts: dict[tuple[Any, ...], Layout] = {}
+        self._chores_at = -math.inf
+        self._quick_until = -math.inf
+        """Until this time, a step needs nothing but its own row. Whatever makes that untrue resets it."""
+
+    def advance(self, metrics: Mapping[Any, Any]) -> None:
+        """Count one update. This is the hot path: numbers under known names go straight into a row."""
+        now = self.clock()
+        if now < self._quick_until and (layout := self._step_layouts.get(tuple(metrics))) is not None:
+            values: Any = metrics.values()
+            try:
+                if len(values) <= _FEW_METRICS or not plain_types.issuperset(map(type, values)):
+                    values = [each if type(each) is float else quick_readers[type(each)](each) for each in values]
+                row = layout.pack(now, self.step + 1, *values)
+            except Exception:  # such as a value on a device, or one that is no number
+                pass
+            else:
+                self.step += 1
+                self._put(layout, row, layout.row_bytes)
+                return
+        self._advance_in_full(metrics, now)
+
+    def _advance_in_full(self, metrics: Mapping[Any, Any], now: float) -> None:
+        if self._left_epoch_at is not None:
+            self.end_epoch()
+        own = captured = self.read(metrics)
+        is_quick = not (self._means or self._sums or self._extras or self._held_matrices or self.devices.has_unripe)
+        if not is_quick:
+            captured = merged(*self._take_added(), own, *self._extras)
+            self._extras = []
+        totals, self._told_totals = None if self.totals is self._told_totals else self.totals, self.totals
+        self.step += 1
+        layout = self._put_row(ev.Step, now, captured, len(metrics), totals)
+        self.devices.count_batch()
+        self.emit_matrices()
+        if not 0 < self._chores_at - now <= _SECONDS_BETWEEN_CHORES:
+            self._chores_at = now + _SECONDS_BETWEEN_CHORES
+            self._chores()
+        if is_quick and isinstance(own, dict) and totals is None and self.is_open:
+            self._allow_quick(layout, tuple(metrics))
+
+    def _allow_quick(self, layout: Layout, names: tuple[Any, ...]) -> None:
+        if layout.names == names and MATRIX_MARK not in "\0".join(names):
+            if len(self._step_layouts) >= _MOST_LAYOUTS:
+                self._step_layouts.clear()
+            self._step_layouts[names], self._quick_until = layout, self._chores_at
+
+    def _take_added(self) -> list[Captured]:
+        added = [each.captured() for each in (self._sums, self._means) if each]
+        if added:
+            self._means, self._sums = Means(), Sums()
+        return added
+
+    def _put_row(
+        self, kind: type[ev.Step | ev.Log], time: float, metrics: Captured, count: int, totals: ev.Totals | None = None
+    ) -> Layout:
+        names = tuple(metrics) if isinstance(metrics, dict) else ()
+        layout = shared_layout(kind, self.run, self.epoch, self.rank, names, totals)
+        if isinstance(metrics, dict):
+            self._put(layout, layout.pack(time, self.step, *metrics.values()), layout.row_bytes)
+        else:
+            self._put(layout, LateRow(time, self.step, metrics), EVENT_BYTES + 64 * count)
+            self._channel.watch_device()
+        return layout
+
+    def add_to(self, means: Means, metrics: Mapping[Any, Any], weight: Any) -> None:
+        """A weight that cannot be used leaves the batch out: bad data must not end the run."""
+        if type(weight) not in plain_types:
+            means.add(self.read({**metrics, WEIGHT: weight}), None)
+        elif 0 <= weight < math.inf:
+            means.add(self.read(metrics), float(weight))
+        else:
+            self.warn("bad weight", f"batches with a weight such as {weight} are left out of the mean")
+
+    def add(self, metrics: Mapping[Any, Any], weight: Any, *, summed: bool) -> None:
+        self._quick_until = -math.inf
+        self.add_to(self._sums if summed else self._means, metrics, weight)
+
+    def attach_to_next_step(self, metrics: Mapping[str, Any]) -> None:
+        self._quick_until = -math.inf
+        self._extras.append(self.read(metrics))
+
+    def log(self, metrics: Mapping[Any, Any]) -> None:
+        self._log(self.read(metrics), len(metrics))
+        self.emit_matrices()
+
+    def log_leftovers(self) -> None:
+        """Micro-batches that no step followed."""
+        self._log(merged(*self._take_added()), 1)
+
+    def _log(self, metrics: Captured, count: int) -> None:
+        if metrics != {}:
+            if self._left_epoch_at is not None:
+                self.end_epoch()
+            self.last_time = self.clock()
+            self._put_row(ev.Log, self.last_time, metrics, count)
+
+    def emit(self, build: Callable[..., ev.Event], **fields: Any) -> None:
+        """Queue an event at the current position. Any `metrics` must have come from `read`."""
+        traits = getattr(build, "__traits__", ev.Traits())
+        if self._left_epoch_at is not None:
+            self.end_epoch()
+        fields = {**self.place(), **fields}
+        self._put(build, fields, bytes_of(fields))
+        if traits.priority >= ev.Priority.RESULT:
+            self._channel.wake()
+        if not traits.is_remark:
+            self.last_time = fields["time"]
+            self.emit_matrices()
+
+    def place(self) -> dict[str, Any]:
+        return {"run": self.run, "time": self.clock(), "step": self.step, "epoch": self.epoch, "rank": self.rank}
+
+    def hold_matrix(self, name: str, values: Any, cluster: bool = True) -> None:
+        """Copy a matrix now. It follows the next event, so that it has the step that it was logged with."""
+        self._quick_until = -math.inf
+        try:
+            self._held_matrices.append(
+                {"name": name, "values": capture_matrix(values, self.devices), "cluster": cluster}
+            )
+        except Exception as error:
+            self.warn(("matrix", name), f"matrix {name!r} is skipped, because {reason_for(error)}")
+
+    def emit_matrices(self) -> None:
+        if self._held_matrices:
+            held, self._held_matrices = self._held_matrices, []
+            for fields in held:
+                self.emit(build_matrix, **fields)
+
+    def revise_totals(self, changes: Mapping[str, int | None]) -> None:
+        if any(getattr(self.totals, name) != value for name, value in changes.items()):
+            self.totals, self._quick_until = ev.Totals(**{**dict(self.totals), **changes}), -math.inf
+
+    def start_epoch(self, number: int) -> None:
+        self.end_epoch()
+        self.epoch, self._in_epoch, self._told_totals, self._step_layouts = number, True, self.totals, {}
+        self.emit(ev.EpochStart, totals=self.totals)
+
+    def leave_epoch(self) -> None:
+        self._left_epoch_at, self._quick_until = self.clock(), -math.inf
+
+    def end_epoch(self) -> None:
+        time, self._left_epoch_at = self._left_epoch_at or self.clock(), None
+        if self._in_epoch and self.is_open:
+            self._in_epoch = False
+            self.emit(ev.EpochEnd, time=time)
+
+    def close(self) -> None:
+        self.is_open, self._put, self._left_epoch_at = False, self._ignore, None
+
+    def _ignore(self, how: Any, what: Any, size: int) -> None:
+        if not self._channel.is_forked:
+            self.warn("ended", "the run has ended, so later calls on it are ignored")

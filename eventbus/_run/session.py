@@ -1,0 +1,275 @@
+"""One attempt at a run, as an adapter drives it."""
+
+import math
+import os
+import socket
+import uuid
+from collections.abc import Iterable, Mapping
+from functools import partial
+from time import monotonic
+from typing import Any, Literal, get_args
+
+from eventbus import events as ev
+from eventbus._capture.compiler import exempt_from_compiler
+from eventbus._capture.config import plain_config
+from eventbus._capture.deferred import reason_for
+from eventbus._capture.histograms import build_histogram, capture_histogram
+from eventbus._capture.layers import Layers
+from eventbus._capture.model import describe_model
+from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
+from eventbus._delivery.bus import Bus, channels
+from eventbus._delivery.publisher import Owner
+from eventbus._monitor.monitor import Monitor
+from eventbus._monitor.options import rule_options
+from eventbus._monitor.work import Work
+from eventbus._run import exits
+from eventbus._run.collectives import require_group
+from eventbus._run.ending import Ending
+from eventbus._run.options import RunOptions, given_id, has_doubtful_mode, layer_steps, script_name, system_seconds
+from eventbus._run.origin import find_origin
+from eventbus._run.passes import Pass, PassTask
+from eventbus._run.sender import Sender
+from eventbus._run.stop import Stop
+from eventbus._support.rank import find_ranks
+from eventbus._support.secrets import keep_environment_secret
+from eventbus._support.threads import on_own_thread
+
+_CHECKPOINT_SECONDS = 0.5
+_REST_AFTER_A_SLOW_CHECKPOINT_SECONDS = 30.0
+
+
+class Session:
+    """What an adapter drives. It starts an attempt when it is made, and needs no framework.
+
+        session = eventbus.Session(total_steps=100)
+        session.advance({"loss": loss})
+        session.finish()
+
+    Metrics are mappings, and may hold tensors on any device. Unless it says so, no method waits for a device or a
+    sink. Call them on the training thread; only `emit`, `update_config` and `request_stop` are safe on any other.
+
+    `config` holds the framework's own settings, to which the user's are added. `follows` has the `lineage` of each
+    session that this one goes on from, such as the one that saved its checkpoint. The last gives the run's id.
+    """
+
+    def __init__(
+        self,
+        options: RunOptions | None = None,
+        *,
+        task: Literal["train", "evaluate", "predict"] = "train",
+        start_step: int = 0,
+        total_steps: int | None = None,
+        model: object = None,
+        config: object = None,
+        follows: Iterable[Mapping[str, str]] = (),
+    ) -> None:
+        keep_environment_secret()
+        options = RunOptions() if options is None else options
+        # Built before any sink opens, so that a bad argument leaves nothing behind.
+        start = _start_of(
+            options, list(follows), plain_config(config), model, task=task, step=start_step, total_steps=total_steps
+        )
+        layers = Layers(model, layer_steps(options), start.rank) if options.layers and task == "train" else None
+        self.bus = Bus(options.sinks, rank=start.rank) if options.bus is None else options.bus
+        self._channel = channel = channels[self.bus]
+        self._start = start = start.model_copy(update={"time": channel.clock()})
+        self._sender = Sender(channel, start, exits.signals.renew)
+        self._stop = Stop(start.world_size, sync=options.sync_stop)
+        self._work = Work(channel.clock, self._sender.devices, options.peak_tflops)
+        self._ending = Ending(self._sender, channel, self._stop, owns_channel=options.bus is None)
+        self._layers = layers
+        self._checkpoints_wait_from = -math.inf
+        if has_doubtful_mode(options):
+            self._sender.warn(
+                "mode", f'the lowest {options.monitor} will count as the best; pass mode="max" for the highest'
+            )
+        self._begin(options)
+
+    def _begin(self, options: RunOptions) -> None:
+        start, channel = self._start, self._channel
+        exempt_from_compiler()
+        if start.rank == 0:
+            channel.open_sinks()
+        if self._layers is not None:
+            self._layers.start(
+                lambda: self._sender.step + 1 if self.is_open else None, self._sender.attach_to_next_step
+            )
+        if channel.is_open:
+            monitor = Monitor(start, rule_options(options.alerts), channel.clock, self._stop.request)
+            if options.system:
+                paths = partial(channel.output_paths, start) if start.rank == 0 else set
+                monitor.sample_system(system_seconds(options), self._work, paths)
+            exits.signals.install()
+            channel.begin(start, Owner(start.rank == 0, monitor, self._stop.request))
+            self._ending.watch()
+
+    @property
+    def start(self) -> ev.RunStart:
+        """The event that opened it, with its `id`, `name`, `task`, `rank` and `world_size`."""
+        return self._start
+
+    @property
+    def lineage(self) -> dict[str, str]:
+        """Plain data to keep in a checkpoint, and to pass in `follows` when that is resumed or evaluated."""
+        return {"id": str(self._start.id), "attempt": self._start.run}
+
+    @property
+    def step(self) -> int:
+        return self._sender.step
+
+    @property
+    def epoch(self) -> int | None:
+        return self._sender.epoch
+
+    @property
+    def totals(self) -> ev.Totals:
+        return self._sender.totals
+
+    @property
+    def is_open(self) -> bool:
+        return self._sender.is_open
+
+    def advance(self, metrics: Mapping[str, Any]) -> None:
+        """Count one update. Its metrics are these, and what has been added since the last."""
+        self._sender.advance(metrics)
+        if self._stop.needs_votes:
+            self._stop.vote()
+
+    def add(self, metrics: Mapping[str, Any], weight: Any = 1.0, *, summed: bool = False) -> None:
+        """Average a micro-batch's metrics into the next step. With `summed`, they are shares that add up."""
+        self._sender.add(metrics, weight, summed=summed)
+
+    def log(self, metrics: Mapping[str, Any]) -> None:
+        """Record metrics without advancing the step."""
+        self._sender.log(metrics)
+
+    def emit(self, kind: type[ev.Event], /, **fields: Any) -> None:
+        """Report an event, such as a `Message`, at the current position. It is built and checked later."""
+        if "metrics" in fields:
+            fields["metrics"] = self._sender.read(fields["metrics"])
+        self._sender.emit(kind, **fields)
+
+    def update_config(self, config: object) -> None:
+        """Add settings, or replace some."""
+        self._sender.emit(ev.ConfigUpdate, config=plain_config(config))
+
+    def revise_totals(self, *, is_guess: bool | None = None, **totals: int | None) -> None:
+        """Change fields of `totals`. With `is_guess`, reaching that many steps does not prove the run complete."""
+        self._sender.revise_totals(totals)
+        if is_guess is not None:
+            self._ending.total_is_guessed = is_guess
+
+    def start_epoch(self, number: int) -> None:
+        """Begin the epoch of this number, counted from 1. That ends the one before."""
+        self._sender.start_epoch(number)
+
+    def end_epoch(self, *, unless_failing: bool = False) -> None:
+        """With `unless_failing`, the end is reported only if the run goes on: a crash ends no epoch."""
+        if unless_failing:
+            self._sender.leave_epoch()
+        else:
+            self._sender.end_epoch()
+
+    def begin_wait(self) -> None:
+        """The trainer is about to fetch a batch."""
+        self._work.begin_wait()
+
+    def end_wait(self, *, counts: bool = True) -> None:
+        """It has the batch. Pass `counts=False` if it turned to something else instead."""
+        self._work.end_wait(counts=counts)
+
+    def count(self, *, samples: Any = None, tokens: Any = None, flops: Any = None) -> None:
+        """Add to the work that this rank has done."""
+        counts = {"samples": samples, "tokens": tokens, "flops": flops}
+        self._work.count(self._sender.read({name: count for name, count in counts.items() if count is not None}))
+
+    def begin_pass(self, task: PassTask, split: str, total: int | None = None, *, reduce: bool = False) -> Pass:
+        """Begin to evaluate or predict. With `reduce`, its end is a collective that averages over all ranks."""
+        if reduces := reduce and self._start.world_size > 1:
+            require_group("reduce=True")
+        self._work.end_wait(counts=False)
+        return Pass(self._sender, task, split, total, reduces)
+
+    def image(
+        self, name: str, images: Any, *, layout: str | None = None, value_range: tuple[float, float] | None = None
+    ) -> None:
+        """As `Run.image`."""
+        if layout is not None and layout not in LAYOUTS:
+            raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
+        if value_range is not None and not -math.inf < value_range[0] < value_range[1] < math.inf:
+            raise ValueError(f"value_range must be (low, high) with low below high, not {value_range!r}")
+        try:
+            for fields in capture_images(name, images, layout, self._sender.devices):
+                self._sender.emit(build_image, **fields, value_range=value_range)
+        except Exception as error:
+            self._sender.warn(("image", name), f"images of {name!r} are skipped, because {reason_for(error)}")
+
+    def matrix(self, name: str, values: Any, cluster: bool = True) -> None:
+        """As `Run.matrix`."""
+        self._sender.hold_matrix(name, values, cluster)
+        self._sender.emit_matrices()
+
+    def histogram(self, name: str, values: Any) -> None:
+        """As `Run.histogram`."""
+        try:
+            self._sender.emit(build_histogram, name=name, summary=capture_histogram(values, self._sender.devices))
+        except Exception as error:
+            self._sender.warn(("histogram", name), f"histogram {name!r} is skipped, because {reason_for(error)}")
+
+    def checkpoint_saved(self, path: str | os.PathLike[str]) -> None:
+        """Report a checkpoint, and wait up to half a second for the files to hold all that came before it."""
+        self._work.end_wait(counts=False)
+        self._sender.devices.ripen()
+        self._sender.emit(ev.Checkpoint, path=os.fspath(path))
+        may_wait = self._start.rank == 0 and monotonic() >= self._checkpoints_wait_from and not on_own_thread()
+        if may_wait and not self._channel.flush(_CHECKPOINT_SECONDS, only_durable=True):
+            self._checkpoints_wait_from = monotonic() + _REST_AFTER_A_SLOW_CHECKPOINT_SECONDS
+
+    def request_stop(self) -> None:
+        self._stop.request()
+
+    @property
+    def should_stop(self) -> bool:
+        """Ask after each step. Once this has been True, the run ends as stopped."""
+        return self._stop.heed()
+
+    def note_early_stop(self) -> None:
+        """The trainer has decided to end before its last step."""
+        self._ending.stopped_early = True
+
+    def finish(self, status: ev.Status | None = None, error: BaseException | None = None) -> None:
+        """End the attempt, and wait for the device and the sinks. By default the status follows from `error`."""
+        if status is not None and status not in get_args(ev.Status):
+            raise ValueError(f"status must be one of {', '.join(get_args(ev.Status))}, not {status!r}")
+        if self._layers is not None:
+            self._layers.stop()
+        self._work.settle()
+        self._ending.finish(status, error)
+
+
+def _start_of(
+    options: RunOptions, follows: list[Mapping[str, str]], config: dict[str, Any], model: object, **fields: Any
+) -> ev.RunStart:
+    attempt, ranks, given = uuid.uuid4().hex[:12], find_ranks(options.rank), given_id(options)
+    # An id that the user gives comes first: with a new one, a checkpoint starts a run of its own.
+    follows = [each for each in follows if given in (None, each["id"])]
+    own_config = plain_config(options.config)
+    return ev.RunStart(
+        run=attempt,
+        id=given or (follows[-1]["id"] if follows else attempt),
+        continues=tuple(each["attempt"] for each in follows),
+        name=script_name() if options.name is None else str(options.name),
+        group=None if options.group is None else str(options.group),
+        tags=tuple(options.tags),
+        show=tuple(options.show),
+        config={**own_config, **config, **own_config},  # the user's come first, and win
+        model=None if model is None else describe_model(model),
+        monitor=options.monitor,
+        mode=options.mode,
+        host=socket.gethostname(),
+        pid=os.getpid(),
+        rank=ranks.rank,
+        world_size=ranks.world_size,
+        origin=find_origin(with_git=ranks.rank == 0),
+        **fields,
+    )

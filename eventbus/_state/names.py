@@ -1,0 +1,27 @@
+"""Tells a run's own few metrics from those that come by the hundred."""
+
+import re
+from collections import Counter
+from functools import lru_cache
+
+# What the names of the metrics of `layers=` begin with.
+GRADIENT_NORMS, WEIGHT_NORMS = LAYERS = ("layers/grad_norm/", "layers/weight_norm/")
+
+_LARGEST_SMALL_FAMILY = 16
+_NUMBERS = re.compile(r"\d+")
+
+
+@lru_cache(maxsize=32)
+def bulk_among(names: tuple[str, ...]) -> frozenset[str]:
+    """The per-layer metrics, and those of which there are many that differ only in a number."""
+    if len(names) <= _LARGEST_SMALL_FAMILY:
+        return frozenset(name for name in names if name.startswith(LAYERS))
+    families = [_NUMBERS.sub("0", name) for name in names]
+    sizes = Counter(families)
+    pairs = zip(names, families, strict=True)
+    return frozenset(name for name, family in pairs if sizes[family] > _LARGEST_SMALL_FAMILY or name.startswith(LAYERS))
+
+
+def has_layers(names: tuple[str, ...]) -> bool:
+    """They come last in their step."""
+    return bool(names) and names[-1].startswith(LAYERS)

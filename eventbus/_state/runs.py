@@ -1,0 +1,315 @@
+"""Decides which attempts make up one run. The live bus, the file sinks and every command ask this, and so agree."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from eventbus import events as ev
+from eventbus._capture.rows import Block, Item
+from eventbus._state.snapshot import RunState
+from eventbus._view.format import flatten
+
+_CLOCK_SKEW_SECONDS = 60.0
+_SECONDS_TO_ANSWER_A_SIGNAL = 120.0
+_NO_VALUE = object()
+
+Key: TypeAlias = tuple[str, float]
+
+
+@dataclass(eq=False)
+class Attempt:
+    """What is known of one start of a job."""
+
+    start: ev.RunStart
+    step: int
+    """The furthest that it got."""
+    time: float
+    """Of its last sign of life."""
+    status: ev.Status | None = None
+    """None while it has no end."""
+    has_steps: bool = False
+    epoch: int | None = None
+    signalled: tuple[str, float] | None = None
+    """The last signal that it got, and when."""
+    source: object = None
+    """The file that it is recorded in. `began_at` and `spoke_at` are positions there."""
+    began_at: int = 0
+    spoke_at: int = 0
+    settings: dict[str, Any] = field(init=False)
+    """Its configuration as of its first step."""
+    run: "RunRecord" = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.settings = self.start.config
+
+    @classmethod
+    def beginning_with(cls, first: Item, source: object = None, position: int = 0) -> "Attempt":
+        """If its start is lost, it is named after its id."""
+        if type(first) is not ev.RunStart:
+            opening = first.part(0, 1) if type(first) is Block else first
+            first = ev.RunStart(run=first.run, name=first.run, time=opening.time, step=max(0, opening.step - 1))
+        return cls(first, first.step, first.time, source=source, began_at=position, spoke_at=position)
+
+    @classmethod
+    def as_of(cls, state: RunState) -> "Attempt":
+        start = state.start or ev.RunStart(run=state.run, name=state.name, time=state.time - state.elapsed)
+        status = state.end.status if state.end else None
+        attempt = cls(start, state.step, state.time, status, has_steps=state.step > start.step)
+        attempt.settings = dict(state.config)
+        return attempt
+
+    def note(self, item: Item, position: int = 0) -> None:
+        if self.status is not None:  # the first release could write a message after the end
+            return
+        self.time, self.spoke_at = max(self.time, item.time), position
+        self.step, self.epoch = max(self.step, item.step), item.epoch
+        if type(item) is ev.Step or (type(item) is Block and item.newest_step_layout() is not None):
+            self.has_steps = True
+        elif type(item) is ev.RunEnd:
+            self.status = item.status
+        elif type(item) is ev.ConfigUpdate and not self.has_steps:
+            self.settings = {**self.settings, **item.config}
+
+    def note_heartbeat(self, time: float, signal: str | None, position: int) -> None:
+        if self.status is None:
+            self.time, self.spoke_at = max(self.time, time), position
+            self.signalled = self.signalled if signal is None else (signal, time)
+
+    def end_without_word(self, cause: str) -> ev.RunEnd:
+        """The end of one that could not report its own."""
+        name, time = self.signalled or ("", -math.inf)
+        was_signalled = self.time - time < _SECONDS_TO_ANSWER_A_SIGNAL
+        error = ev.ErrorInfo(type="NoRunEnd", message=f"it fell silent after {name}" if was_signalled else cause)
+        status: ev.Status = "interrupted" if was_signalled else "unknown"
+        return ev.RunEnd(
+            run=self.start.run, time=self.time, step=self.step, epoch=self.epoch, status=status, error=error
+        )
+
+    @property
+    def only_looked(self) -> bool:
+        """Whether it evaluated or predicted with a model that other attempts trained."""
+        return self.run.trains and not (
+            self.trains and (self.has_steps or self.status != "finished" or self is self.run.main)
+        )
+
+    @property
+    def key(self) -> Key:
+        """The same in every record of it. Its id will not do alone, as programs that emit events may reuse one."""
+        return self.start.run, self.start.time
+
+    @property
+    def may_continue(self) -> bool:
+        """False for an attempt that is plainly the first of its run."""
+        return bool(self.start.step or self.start.continues or self.given_id is not None)
+
+    @property
+    def trains(self) -> bool:
+        return self.start.task == "train"
+
+    @property
+    def given_id(self) -> str | None:
+        """The id that it was told to continue. One that it made up for itself says nothing about the past."""
+        return None if self.start.id == self.start.run else self.start.id
+
+    def was_alive_at(self, later: "Attempt") -> bool:
+        """Whether the record shows it to be going after the other began."""
+        skew = 0.0 if self.start.host == later.start.host else _CLOCK_SKEW_SECONDS
+        if self.source is not None and self.source == later.source:  # the order of lines needs no clock
+            return self.spoke_at > later.began_at and self.time >= later.start.time - skew
+        return self.time > later.start.time + skew
+
+
+@dataclass(eq=False)
+class RunRecord:
+    """One job as its user thinks of it."""
+
+    id: str
+    name: str
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def main(self) -> Attempt:
+        """The attempt whose status and settings are the run's: the last that trained, or tried to."""
+        main, *later = self.attempts
+        for attempt in later:
+            # One that only looked at a checkpoint must not make a run that died look finished.
+            goal = max(main.step, attempt.start.total_steps or main.start.total_steps or 0) if main.trains else 0
+            only_looked = not attempt.has_steps and attempt.status == "finished" and attempt.start.step < goal
+            if not main.trains or (attempt.trains and not only_looked):
+                main = attempt
+        return main
+
+    @property
+    def has_steps(self) -> bool:
+        return any(attempt.has_steps for attempt in self.attempts)
+
+    @property
+    def trains(self) -> bool:
+        return any(attempt.trains for attempt in self.attempts)
+
+    def up_to(self, attempt: Attempt) -> list[Attempt]:
+        return self.attempts[: self.attempts.index(attempt) + 1]
+
+    def seconds(self, before: Attempt | None = None) -> float:
+        """The time of its attempts at training, without the waits between them."""
+        attempts = self.attempts if before is None else self.up_to(before)[:-1]
+        return sum(each.time - each.start.time for each in attempts if not each.only_looked)
+
+    def kept_until(self, attempt: Attempt) -> float:
+        """The last step of an attempt that counts. A later attempt has repeated those after it."""
+        later = self.attempts[self.attempts.index(attempt) + 1 :]
+        return min((each.start.step for each in later if each.has_steps), default=math.inf)
+
+
+class Runs:
+    """Takes attempts in the order of their starts. It is plain logic, and reads no file or clock."""
+
+    def __init__(self, on_guess: Callable[[Key, str], object] = lambda key, text: None) -> None:
+        self._on_guess = on_guess
+        self._by_name: dict[str, list[RunRecord]] = {}
+        self._in_order: dict[RunRecord, None] = {}
+        self._ids: set[str] = set()
+
+    @property
+    def all(self) -> list[RunRecord]:
+        return list(self._in_order)
+
+    def labels(self) -> dict[RunRecord, str]:
+        """Each run's name, with a number if an earlier run has that label."""
+        labels: dict[RunRecord, str] = {}
+        uses: Counter[str] = Counter()
+        for run in self._in_order:
+            uses[run.name] += 1
+            while uses[run.name] > 1 and f"{run.name} ({uses[run.name]})" in self._by_name:
+                uses[run.name] += 1
+            labels[run] = run.name if uses[run.name] == 1 else f"{run.name} ({uses[run.name]})"
+        return labels
+
+    def add(self, attempt: Attempt, is_going: Callable[[Attempt], bool] = lambda other: False) -> RunRecord:
+        """Put an attempt in the run that it continues, or in a new one.
+
+        `is_going` says whether an attempt with no end is alive now, for callers who cannot wait for the record to.
+        """
+
+        def is_alive(run: RunRecord) -> bool:
+            trainers = (each for each in run.attempts if each.trains)
+            return any(each.was_alive_at(attempt) or (each.status is None and is_going(each)) for each in trainers)
+
+        previews = self._previews_of(attempt)
+        run = self._continued_by(attempt, is_alive, previews) or next(iter(previews), None)
+        for preview in previews:
+            if run is not None and preview is not run:
+                self.forget(preview)
+                self._join(run, preview.attempts)
+        return self._join(run or self._new_run(attempt), [attempt])
+
+    def restore(self, attempts: list[Attempt]) -> RunRecord:
+        """Add attempts that are already known to be one run."""
+        return self._join(self._new_run(attempts[0]), attempts)
+
+    def forget(self, run: RunRecord) -> None:
+        if run not in self._in_order:
+            return
+        self._ids.discard(run.id)
+        del self._in_order[run]
+        self._by_name[run.name].remove(run)
+        if not self._by_name[run.name]:
+            del self._by_name[run.name]
+
+    def candidates_for(self, attempt: Attempt) -> list[RunRecord]:
+        """The runs that it could continue, if they are not alive."""
+        start, namesakes = attempt.start, self._by_name.get(attempt.start.name, [])
+        if not attempt.may_continue:
+            return []
+        named = [run for run in namesakes if any(each.start.run in start.continues for each in run.attempts)]
+        found = [run for run in named if run.trains]
+        # An id that an evaluation made up just before says nothing about the checkpoint that was loaded since.
+        is_made_up = any(not run.trains and run.attempts[0].start.run == start.id for run in named)
+        if not found and attempt.given_id is not None and not is_made_up:
+            found = [run for run in namesakes if any(each.start.id == start.id for each in run.attempts)]
+        elif not found and start.step:
+            found = [run for run in namesakes if run.trains] or ([] if attempt.trains else namesakes)
+        # Steps from 0 would hide all that came before. So they start a run, and only a look at the model joins one.
+        starts_over = attempt.trains and not start.step and (attempt.has_steps or attempt.status is None)
+        return [run for run in found if not (starts_over and run.has_steps)]
+
+    def _previews_of(self, attempt: Attempt) -> list[RunRecord]:
+        """Runs that only evaluated the model that this attempt goes on with, before it knew its checkpoint."""
+        start = attempt.start
+
+        def leads_to_it(earlier: ev.RunStart) -> bool:
+            if start.id is not None:
+                return earlier.run in start.continues
+            return (earlier.host, earlier.pid, earlier.step) == (start.host, start.pid, 0)
+
+        namesakes = self._by_name.get(start.name, []) if attempt.trains or not start.step or start.continues else []
+        return [run for run in namesakes if not run.trains and leads_to_it(run.attempts[-1].start)]
+
+    def _continued_by(
+        self, attempt: Attempt, is_alive: Callable[[RunRecord], bool], previews: list[RunRecord]
+    ) -> RunRecord | None:
+        candidates = [run for run in self.candidates_for(attempt) if run not in previews]
+        fits = {run: _fit(attempt, run.main) for run in candidates} if len(candidates) > 1 else {}
+        best = [run for run in candidates if not fits or fits[run] == max(fits.values())]
+        # If only a live run fits best, this is a fork of it, and must not take a poorer match's place.
+        free = [run for run in best if not (attempt.trains and is_alive(run))]
+        if not free:
+            return None
+        chosen = max(reversed(free), key=lambda run: _likelihood(attempt, run.main))
+        if len(free) > 1 and attempt.given_id is None:
+            self._on_guess(
+                attempt.key,
+                f"{len(free)} runs named {attempt.start.name!r} fit an attempt from step {attempt.start.step} equally "
+                f"well, and it is taken to continue the one with the id {chosen.id}; pass id= to say which it is",
+            )
+        return chosen
+
+    def _new_run(self, first: Attempt) -> RunRecord:
+        start = first.start
+        unused = (each for each in (start.id, start.run) if each is not None and each not in self._ids)
+        run = RunRecord(next(unused, f"{start.run}-{len(self._in_order) + 1}"), start.name)
+        self._ids.add(run.id)
+        self._in_order[run] = None
+        self._by_name.setdefault(run.name, []).append(run)
+        return run
+
+    @staticmethod
+    def _join(run: RunRecord, attempts: Iterable[Attempt]) -> RunRecord:
+        for attempt in attempts:
+            attempt.run = run
+            run.attempts.append(attempt)
+        return run
+
+
+def last_side_by_side(runs: list[RunRecord]) -> set[RunRecord]:
+    """The run that spoke last in a file, those that were going at the same time, those at theirs, and so on."""
+    waves: list[set[RunRecord]] = []
+    until = -1
+    attempts = (each for run in runs for each in run.attempts if not each.only_looked)
+    for attempt in sorted(attempts, key=lambda each: each.began_at):
+        if attempt.began_at > until:
+            waves.append(set())
+        waves[-1].add(attempt.run)
+        until = max(until, attempt.spoke_at)
+    found = waves.pop() if waves else set()
+    for wave in reversed(waves):  # a job that was requeued ties its sweep together
+        if wave & found:
+            found |= wave
+    return found
+
+
+def _fit(attempt: Attempt, earlier: Attempt) -> tuple[bool, bool, int]:
+    """The same file, the same scheduler job, and then how few settings differ."""
+    job, other_job = (each.start.origin and each.start.origin.job_id for each in (attempt, earlier))
+    mine, theirs = flatten(attempt.settings), flatten(earlier.settings)
+    differences = sum(mine.get(name, _NO_VALUE) != theirs.get(name, _NO_VALUE) for name in mine.keys() | theirs.keys())
+    return attempt.source == earlier.source, bool(job) and job == other_job, -differences
+
+
+def _likelihood(attempt: Attempt, earlier: Attempt) -> tuple[bool, bool, bool]:
+    """Among equal fits, before the newest: one that got that far, that had more to do, and that stopped just there."""
+    step = attempt.start.step
+    stopped_there = earlier.step == step
+    return earlier.step >= step, stopped_there or (attempt.trains and earlier.status != "finished"), stopped_there

@@ -1,0 +1,16 @@
+"""Tells whether a process on this machine is still there."""
+
+import contextlib
+import os
+from pathlib import Path
+
+
+def is_running(pid: int) -> bool:
+    """For POSIX only: on Windows, signal 0 is Ctrl-C."""
+    with contextlib.suppress(OSError):  # a zombie still takes signals
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

@@ -1,0 +1,28 @@
+"""How a run's name is written as the name of a file or folder."""
+
+import hashlib
+import os
+from pathlib import Path
+
+_LONGEST_BYTES = 120
+
+
+def file_stem(name: str) -> str:
+    """The name as one path component. Different names can give the same one, as "a b" and "a/b" do."""
+    kept = "".join(character if character.isalnum() or character in "-_.=+@" else "_" for character in name)
+    stem = kept.strip(".").encode()[:_LONGEST_BYTES].decode(errors="ignore") or "run"
+    # UTF-8 on disk whatever the locale, so that jobs on differently set-up nodes agree.
+    return os.fsdecode(stem.encode())
+
+
+def file_stems(name: str) -> tuple[str, str]:
+    """The plain stem, and one that is this name's alone, for when another name has taken the plain one."""
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:10]
+    return file_stem(name), f"{file_stem(name)}-{digest}"
+
+
+def target_path(target: object) -> Path | str | None:
+    """A sink's target as a `Path`. One that ends in a slash stays a text, since `Path` would drop the slash."""
+    if target is not None and not isinstance(target, str | os.PathLike):
+        raise ValueError(f"it must be a path, not {type(target).__name__}")
+    return target if target is None or (isinstance(target, str) and target.endswith(("/", os.sep))) else Path(target)

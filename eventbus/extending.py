@@ -1,0 +1,41 @@
+"""What the built-in adapters and sinks use beside `Session` and `Sink`, for yours to use too."""
+
+from eventbus._capture.compiler import never_compiled
+from eventbus._capture.model import describe_model
+from eventbus._capture.rows import Rows, Table
+from eventbus._delivery.registry import Sinks
+from eventbus._monitor.options import Alerts
+from eventbus._recording.event_file import EventFile
+from eventbus._recording.files import AppendFile, locked
+from eventbus._recording.traces import Trace
+from eventbus._run.options import RunOptions, script_name
+from eventbus._run.passes import Pass
+from eventbus._support.optional import is_installed, require
+from eventbus._support.rank import find_ranks
+from eventbus._support.secrets import keep_secret, redact
+from eventbus._support.threads import start_thread
+from eventbus._support.warn import WarnOnce, warn
+
+__all__ = [
+    "Alerts",
+    "AppendFile",
+    "EventFile",
+    "Pass",
+    "Rows",
+    "RunOptions",
+    "Sinks",
+    "Table",
+    "Trace",
+    "WarnOnce",
+    "describe_model",
+    "find_ranks",
+    "is_installed",
+    "keep_secret",
+    "locked",
+    "never_compiled",
+    "redact",
+    "require",
+    "script_name",
+    "start_thread",
+    "warn",
+]

@@ -1,0 +1,116 @@
+"""TensorBoard's file format: each record is a length, the data, and a checksum after each.
+
+tensorboardX's `SummaryWriter` is not used: that blocks for ever after a failed write, loses points on
+`flush`, and rewrites tags so that `acc@5` and `acc#5` collide.
+"""
+
+import struct
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from crc32c import crc32c
+
+from eventbus.extending import Rows, Table
+from eventbus.sinks.tensorboard import messages
+
+_HEAD, _FOOT = 12, 4
+_MASK = 0xA282EAD8
+
+
+def record(**fields: Any) -> bytes:
+    data: bytes = messages.event.Event(**fields).SerializeToString()
+    return _head(len(data)) + data + _checksum(data)
+
+
+def summary_record(value: Any, step: int, time: float) -> bytes:
+    return record(wall_time=time, step=step, summary=messages.summary.Summary(value=[value]))
+
+
+def scalars_record(prefix: str, metrics: Mapping[str, float], step: int, time: float) -> bytes:
+    values = [messages.summary.Summary.Value(tag=prefix + name, simple_value=value) for name, value in metrics.items()]
+    return record(wall_time=time, step=step, summary=messages.summary.Summary(value=values)) if values else b""
+
+
+def row_records(prefix: str, rows: Rows) -> bytes:
+    """One record a row. Rows with the same names differ only in a few bytes, so NumPy fills in copies of one."""
+    tables = [table for table in rows.tables() if table.names]
+    if len(tables) == 1:
+        return b"".join(block.tobytes() for block in _filled(prefix, tables[0]))
+    records = [b""] * len(rows)
+    for table in tables:
+        for position, each in zip(
+            table.positions, (row for block in _filled(prefix, table) for row in block), strict=True
+        ):
+            records[position] = each.tobytes()
+    return b"".join(records)
+
+
+def _filled(prefix: str, table: Table) -> Iterator[Any]:
+    cells = np.frombuffer(table.data, "f8").reshape(len(table.positions), -1)
+    steps = np.ascontiguousarray(cells[:, 1]).view("i8")
+    widths = np.searchsorted(128 ** np.arange(1, 9), steps, side="right") + 1  # a step takes a byte for every 7 bits
+    edges = [0, *(np.flatnonzero(np.diff(widths)) + 1), len(steps)]
+    for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+        yield _fill(prefix, table.names, cells[start:end], steps[start:end], int(widths[start]))
+
+
+def _fill(prefix: str, names: tuple[str, ...], cells: Any, steps: Any, width: int) -> Any:
+    template, value_places = _template(prefix, names, width)
+    block = np.tile(template, (len(steps), 1))
+    block[:, _HEAD + 1 : _HEAD + 9] = cells[:, :1].astype("<f8").view("u1")
+    block[:, _HEAD + 10 : _HEAD + 10 + width] |= ((steps[:, None] >> 7 * np.arange(width)) & 127).astype("u1")
+    with np.errstate(over="ignore", invalid="ignore"):
+        block[:, value_places] = cells[:, 2:].astype("<f4", order="C").view("u1")
+    data, size = block.tobytes(), len(template)
+    sums = np.array([crc32c(data[at + _HEAD : at + size - _FOOT]) for at in range(0, len(data), size)], "u4")
+    block[:, -_FOOT:] = ((sums >> 15 | sums << 17) + np.uint32(_MASK)).astype("<u4")[:, None].view("u1")
+    return block
+
+
+@lru_cache(maxsize=32)
+def _template(prefix: str, names: tuple[str, ...], width: int) -> tuple[Any, Any]:
+    """A record with a blank time, step and values, and where the values' bytes are."""
+    values = [
+        _field(messages.summary.Summary.Value(tag=prefix + name, simple_value=0).SerializeToString()) for name in names
+    ]
+    step = b"\x10" + b"\x80" * (width - 1) + b"\0"
+    data = b"\x09" + bytes(8) + step + _field(b"".join(values), b"\x2a")
+    ends = _HEAD + len(data) - sum(map(len, values)) + np.cumsum(list(map(len, values)))
+    return np.frombuffer(_head(len(data)) + data + bytes(_FOOT), "u1"), (ends[:, None] + np.arange(-4, 0)).ravel()
+
+
+def _field(data: bytes, key: bytes = b"\x0a") -> bytes:
+    size, digits = len(data), bytearray()
+    while size > 127:
+        digits.append(size & 127 | 128)
+        size >>= 7
+    return key + digits + bytes([size]) + data
+
+
+def events_in(data: bytes) -> Iterator[Any]:
+    """The whole records in any part of a file."""
+    at = 0
+    while at + _HEAD + _FOOT <= len(data):
+        (length,) = struct.unpack_from("<Q", data, at)
+        end = at + _HEAD + length
+        if (
+            length <= len(data)
+            and data[at : at + _HEAD] == _head(length)
+            and data[end : end + _FOOT] == _checksum(data[at + _HEAD : end])
+        ):
+            yield messages.event.Event.FromString(data[at + _HEAD : end])
+            at = end + _FOOT
+        else:
+            at += 1
+
+
+def _head(length: int) -> bytes:
+    packed = struct.pack("<Q", length)
+    return packed + _checksum(packed)
+
+
+def _checksum(data: bytes) -> bytes:
+    crc = crc32c(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF)
