@@ -2,12 +2,14 @@ import csv
 import itertools
 import math
 import random
+import re
 import threading
+import time
 
 import pytest
 import torch
 from sklearn.datasets import load_digits
-from support import ROOT, kinds, of_kind
+from support import ROOT, kinds, of_kind, wait_until
 from torch import nn
 
 import eventbus
@@ -134,7 +136,6 @@ def test_compiling_evaluating_saving_and_slow_steps_are_no_stall(bus, recorder, 
 
 def test_a_device_that_never_delivers_is_a_stall(device, bus, recorder, clock):
     from slow_device import on_device
-    from support import wait_until
 
     with eventbus.track(bus=bus) as run:
         steps(run, clock, 10)
@@ -323,3 +324,19 @@ def test_a_slow_rule_does_not_cost_the_end(recorder):
             run.evaluated("val", loss=1)
 
     assert recorder.state.status == "finished"
+
+
+@pytest.mark.parametrize("jump", [3600, -3600])
+def test_a_wall_clock_that_is_set_is_no_stall_and_hides_none(recorder, jump):
+    shift = 0
+    with (
+        eventbus.Bus([recorder], clock=lambda: time.time() + shift) as bus,
+        eventbus.track(bus=bus, alerts={"stall": {"seconds": 0.5}}) as run,
+    ):
+        for _ in range(6):
+            run.step(loss=1)
+            bus.flush()
+        shift = jump
+        text = wait_until(lambda: of_kind(recorder.events, "alert"))[0].text
+
+    assert re.match(r"no progress for [\d.]+s after step 6", text)

@@ -1,14 +1,17 @@
 import gc
+import os
 import pickle
+import pty
+import subprocess
 import threading
 
 import pytest
-from support import StuckSink, kinds, of_kind, run_script, wait_until
+from support import StuckSink, kinds, of_kind, run_script, script, wait_until
 
 import eventbus
 from eventbus import events as ev
 from eventbus._capture.rows import Block
-from eventbus._delivery import backlog
+from eventbus._delivery import backlog, worker
 
 
 class FailsOnce(eventbus.Sink):
@@ -186,3 +189,86 @@ def test_a_run_leaves_the_multiprocessing_start_method_free():
     """)
 
     assert result.returncode == 0, result.stderr
+
+
+def test_handlers_are_called_in_the_order_of_their_registration_whatever_they_ask_for():
+    class Mine(ev.Step):
+        pass
+
+    order = []
+    with eventbus.Bus([]) as bus:
+        for number in range(30):
+            bus.on(*[(), (ev.Step,), (Mine, ev.Step), (ev.Alert,)][number % 4])(lambda _, n=number: order.append(n))
+        bus.emit(Mine())
+
+    assert order == [number for number in range(30) if number % 4 != 3]
+
+
+def test_a_flood_of_the_users_own_events_pushes_out_no_result(monkeypatch):
+    class Mine(ev.Event):
+        kind: str = "mine"
+
+    monkeypatch.setattr(backlog, "CAPACITY_BYTES", 2**22)
+    stuck = StuckSink()
+    with eventbus.Bus([stuck]) as bus:
+        bus.emit(ev.RunStart())
+        stuck.entered.wait()
+        for event in (ev.Alert(text="NaN"), ev.EvalEnd(split="val"), *[Mine()] * 20_000):
+            bus.emit(event)
+        bus.flush(0.5)
+        stuck.release.set()
+
+    assert kinds(stuck.events).count("mine") < 20_000
+    assert {"alert", "eval_end"} <= set(kinds(stuck.events))
+
+
+def test_a_slow_sink_holds_up_no_other_sinks_end_and_its_count_is_true(recorder, warned, monkeypatch):
+    monkeypatch.setattr(backlog, "CAPACITY_BYTES", 2**20)
+    monkeypatch.setattr(worker, "PATIENCE_SECONDS", 1000)
+    stuck = StuckSink("wait")
+    with eventbus.Bus([stuck, recorder], close_seconds=1) as bus:
+        for step in range(3500):
+            bus.emit(ev.Step(step=step))
+        bus.emit(ev.RunEnd(status="finished"))
+    stuck.release.set()
+
+    assert (len(recorder.events), recorder.events[-1].kind) == (3501, "run_end")
+    assert warned() == ["eventbus: StuckSink did not finish within 1 s, and missed 3,501 events"]
+
+
+def test_nothing_follows_the_end_whichever_thread_reports(bus, recorder):
+    for _ in range(30):
+        run = eventbus.track(bus=bus, system=False)
+        going = threading.Event()
+        going.set()
+
+        def chatter(run=run, going=going):
+            while going.is_set():
+                run.message("prefetching")
+
+        (thread := threading.Thread(target=chatter)).start()
+        run.finish()
+        going.clear()
+        thread.join()
+        bus.flush()
+        assert recorder.events[-1].kind == "run_end"
+
+
+@pytest.mark.parametrize("stream", ["pipe", "terminal"])
+def test_output_that_nobody_reads_holds_up_neither_training_nor_its_bar_nor_the_exit(stream):
+    command = script("""
+        import os, eventbus
+        from tqdm import tqdm
+        sinks = ["terminal", {"tqdm": {"live": True}}, "jsonl:run.jsonl"]
+        with eventbus.Bus(sinks, close_seconds=1) as bus, eventbus.track(bus=bus) as run:
+            for step in tqdm(range(3000), file=open(os.devnull, "w"), mininterval=0):
+                run.step({"loss": 1, f"note{step % 900}": "no number, so a warning"})
+                run.message("x" * 200)
+    """)
+    ours, theirs = os.pipe() if stream == "pipe" else pty.openpty()
+    assert subprocess.run(command, stdout=theirs, stderr=theirs, timeout=100).returncode == 0
+    os.close(ours)
+    os.close(theirs)
+
+    end = list(eventbus.read_events("run.jsonl"))[-1]
+    assert (end.status, end.step) == ("finished", 3000)

@@ -2,6 +2,7 @@ import argparse
 import dataclasses
 import enum
 import json
+import os
 from pathlib import Path
 
 import pydantic
@@ -9,7 +10,7 @@ import pytest
 import torch
 
 import eventbus
-from eventbus.events import RunStart
+from eventbus.events import Message, RunStart
 
 WEBHOOK = "https://discord.com/api/webhooks/123456789012345678/" + "k" * 68
 
@@ -148,3 +149,75 @@ def test_a_bad_config_file_is_refused_with_its_cause(name, text, cause):
         eventbus.track(config=Path(name))
 
     assert not Path("made").exists()
+
+
+SECRET = "q7" * 16
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "login --api-key {}",
+        "Command '['x', '--hub_token', '{}']' returned 1",
+        "--password={} --lr 3",
+        "export AWS_SECRET_ACCESS_KEY={}",
+        "--env=HF_TOKEN={}",
+        "headers: {{'Authorization': 'Bearer {}'}}",
+        "Authorization: Basic {}",
+        '{{"api_key": "{}", "lr": 1}}',
+        "x-api-key: {}",
+        "https://b.example/x?X-Amz-Date=1&X-Amz-Signature={}&a=b",
+        "https://b.example/x?sv=1&sig={}",
+    ],
+)
+def test_secrets_are_masked_in_texts(text):
+    assert Message(text=text.format(SECRET)).text == text.format("***")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "next token: cat, loss per token: 0.31",
+        "--max-tokens 512 --pad-token <pad> sort_key=length",
+        "use_auth_token=True password=None",
+        "the bearer shares its standard",
+        "if token == expected:",
+    ],
+)
+def test_what_is_no_secret_stays(text):
+    assert Message(text=text).text == text
+
+
+def test_secrets_are_masked_in_argument_lists_and_wherever_the_environments_turn_up(monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", "from-the-environment")
+    config = {"argv": ["--lr", "3", "--api-key", "a b", "--auth", "--fast"], "env": ["DB_PASSWORD=c d"]}
+    run = eventbus.track(sinks="jsonl:run.jsonl", config={**config, "acme_key": "z9" * 16, "folder": os.environ["PWD"]})
+    run.finish(error=OSError("cannot log in as from-the-environment"))
+
+    start, end = eventbus.read_events("run.jsonl")
+    assert start.config["argv"] == ["--lr", "3", "--api-key", "***", "--auth", "--fast"]
+    assert [start.config[name] for name in ("env", "acme_key", "folder")] == [
+        ["DB_PASSWORD=***"],
+        "***",
+        os.environ["PWD"],
+    ]
+    assert end.error.message == "cannot log in as ***"
+
+
+@pytest.mark.parametrize("method", ["to_dict", "items"])
+def test_a_config_that_keeps_its_settings_private_is_asked_for_them(method):
+    private = type("Private", (), {method: lambda self: {"lr": 0.1} if method == "to_dict" else [("lr", 0.1)]})()
+
+    assert (RunStart(config=private).config, RunStart(config={"a": private}).config) == (
+        {"lr": 0.1},
+        {"a": {"lr": 0.1}},
+    )
+
+
+def test_a_config_that_cannot_be_read_warns_and_a_bad_file_gets_our_own_message(warned):
+    eventbus.track(sinks=[], config=object()).finish()
+    Path("a.json").write_text("{")
+    with pytest.raises(ValueError, match=r"^config file a.json cannot be read: [^\n]*$"):
+        eventbus.track(config="a.json")
+
+    assert ["no settings were found" in text for text in warned()] == [True]

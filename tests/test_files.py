@@ -1,16 +1,17 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
-from support import board_scalars, kinds, of_kind, run_script
+from support import board_scalars, kinds, load_board, of_kind, run_script
 
 import eventbus
 
 
 @pytest.mark.parametrize("sink", ["jsonl:logs/run.jsonl", "tensorboard:logs"])
-def test_a_full_disk_warns_once_and_writing_resumes_when_there_is_room(sink):
+def test_a_disk_that_is_full_for_a_while_warns_once_and_loses_nothing(sink):
     result = run_script(f"""
         import resource, eventbus
         with eventbus.track(sinks={sink!r}) as run:
@@ -30,7 +31,7 @@ def test_a_full_disk_warns_once_and_writing_resumes_when_there_is_room(sink):
         steps = [json.loads(line)["step"] for line in Path("logs/run.jsonl").read_text().splitlines()][1:-1]
     else:
         steps = [step for step, _ in board_scalars("logs")["train/loss"]]
-    assert steps[:10] + steps[-10:] == [*range(1, 11), *range(291, 301)]
+    assert steps == list(range(1, 301))
 
 
 @pytest.mark.parametrize("sink", ["jsonl:logs/run.jsonl", "tensorboard:logs"])
@@ -80,3 +81,71 @@ def test_a_name_cannot_lead_out_of_the_runs_folder_nor_can_chdir(tmp_path):
         os.chdir("elsewhere")
 
     assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["_up", "_up.jsonl"]
+
+
+@pytest.mark.parametrize("sink", ["jsonl:logs/run.jsonl", "tensorboard:logs"])
+def test_a_disk_that_stays_full_for_too_long_leaves_a_gap_that_the_file_counts(sink):
+    result = run_script(f"""
+        import resource, eventbus
+        eventbus._delivery.backlog.CAPACITY_BYTES = 2**22
+        with eventbus.track(sinks={sink!r}) as run:
+            run.bus.flush()
+            resource.setrlimit(resource.RLIMIT_FSIZE, (10, -1))
+            for step in range(1, 20_001):
+                run.step(loss=step)
+                if step == 9000:
+                    run.evaluated("val", loss=1)
+            assert not run.bus.flush()
+            resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+    """)
+
+    if sink.startswith("jsonl"):
+        events = list(eventbus.read_events("logs/run.jsonl"))
+        steps, results = len(of_kind(events, "step")), len(of_kind(events, "eval_end"))
+        notes = [event.text for event in of_kind(events, "message")]
+    else:
+        steps, results = (len(board_scalars("logs")[tag]) for tag in ("train/loss", "val/loss"))
+        notes = [each.tensor_proto.string_val[0].decode() for each in load_board("logs").Tensors("messages")]
+    told = sum(int(count.replace(",", "")) for note in notes for count in re.findall(r"([\d,]+) events were", note))
+    assert (told, results, steps < 20_000) == (20_000 - steps, 1, True)
+    assert f"missed {told:,} events" in result.stderr
+
+
+def test_a_kill_just_after_a_checkpoint_leaves_no_hole():
+    run_script("""
+        import os, eventbus
+        run = eventbus.track(sinks=["jsonl:run.jsonl", "tensorboard:board"])
+        for _ in range(50):
+            run.step(loss=1)
+        run.evaluated("val", loss=1)
+        run.checkpoint_saved("last.pt")
+        os.kill(os.getpid(), 9)
+    """)
+
+    assert kinds(eventbus.read_events("run.jsonl")) == ["run_start", *["step"] * 50, "eval_end", "checkpoint"]
+    assert {tag: len(points) for tag, points in board_scalars("board").items()} == {"train/loss": 50, "val/loss": 1}
+
+
+def test_a_truncated_file_gets_each_start_again_even_if_another_job_has_filled_it():
+    runs = [eventbus.track(name, sinks="jsonl:run.jsonl") for name in "ab"]
+    runs[1].update_config({"lr": 3})
+    for run in runs:
+        run.bus.flush()
+    os.truncate("run.jsonl", 0)
+    for run in runs:
+        for _ in range(100):
+            run.step(loss=1)
+        run.finish()
+
+    assert {row["run"] for row in eventbus.read_metrics("run.jsonl")} == {"a", "b"}
+    assert of_kind(eventbus.read_events("run.jsonl"), "config_update")[0].config == {"lr": 3}
+
+
+def test_a_line_that_a_killed_job_left_torn_costs_another_job_nothing():
+    with eventbus.track(sinks="jsonl:run.jsonl") as run:
+        run.bus.flush()
+        with open("run.jsonl", "a") as file:
+            file.write('{"kind":"step","ru')
+        run.step(loss=1)
+
+    assert kinds(eventbus.read_events("run.jsonl")) == ["run_start", "step", "run_end"]

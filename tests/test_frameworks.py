@@ -1,5 +1,7 @@
 """What must hold across the adapters, and across processes."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from lightning_modules import Module
@@ -7,6 +9,7 @@ from support import of_kind, outline, run_script, torchrun
 from trainers import Net, Stream, examples, hf_trainer, lightning_trainer, loader
 
 import eventbus
+from eventbus._delivery import registry
 from eventbus.testing import Recorder
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -146,3 +149,62 @@ def test_best_follows_the_trainers_own_criterion_and_a_later_evaluation_replaces
     trainer.fit(Module(), loader(), loader(4))
     assert recorder.state.best[:2] == ("val/loss", trainer.checkpoint_callback.best_model_score)
     assert recorder.state.start.mode == "max"
+
+
+def runs_with(metric):
+    return [(row["run"], row["step"]) for row in eventbus.read_metrics("run.jsonl") if metric in row]
+
+
+def test_hugging_face_keeps_the_id_in_its_checkpoint_and_evaluating_first_splits_nothing(recorder):
+    def attached(folder, epochs):
+        trainer = hf_trainer(output_dir=folder, num_train_epochs=epochs, save_strategy="epoch")
+        eventbus.attach(
+            trainer, ["jsonl:run.jsonl", "tensorboard:board", recorder], name="job", config={"seed": "mine"}
+        )
+        return trainer
+
+    attached("a", 1).train()
+    attached("b", 2).train()
+    # Its settings are those of the second run, and its checkpoint is the first's.
+    resumed = attached("b", 2)
+    resumed.evaluate()
+    resumed.train(resume_from_checkpoint="a/checkpoint-5")
+    resumed.evaluate()
+
+    assert runs_with("eval/loss") == [("job", 0), ("job", 10)]
+    assert sorted(runs_with("loss")) == [(run, step) for run in ("job", "job (2)") for step in range(1, 11)]
+    assert sorted(path.name for path in Path("board").iterdir() if path.is_dir()) == ["evaluation-at-0", "run-2"]
+    assert recorder.state.config["seed"] == "mine"
+    assert hf_trainer().train(resume_from_checkpoint="a/checkpoint-5").global_step == 10
+
+
+def test_lightning_keeps_the_id_in_its_checkpoint_and_a_late_test_finds_its_fold():
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    def attached(**arguments):
+        trainer = lightning_trainer(**{"max_epochs": 1, **arguments})
+        eventbus.attach(trainer, "jsonl:run.jsonl", name="cv")
+        return trainer
+
+    folds = [(attached(callbacks=[ModelCheckpoint(f"{n}", "a")], enable_checkpointing=True), Module()) for n in (1, 2)]
+    for trainer, module in folds:
+        trainer.fit(module, loader())
+    for trainer, module in folds:
+        trainer.test(module, loader())
+    attached(max_epochs=2).fit(Module(), loader(), ckpt_path="1/a.ckpt")
+    attached().validate(Module(), loader(), ckpt_path="2/a.ckpt")
+
+    assert sorted(runs_with("test/loss")) == [("cv", 5), ("cv (2)", 5)]
+    assert (runs_with("loss")[-1], [run for run, _ in runs_with("val/loss")]) == (("cv", 10), ["cv (2)"])
+    assert torch.load("1/a.ckpt", weights_only=True)["eventbus"].keys() == {"id", "attempt"}
+
+
+def test_a_sink_from_the_environment_gets_each_event_once(monkeypatch):
+    made = []
+    monkeypatch.setitem(registry._registered, "pager", lambda: made.append(Recorder()) or made[-1])
+    monkeypatch.setenv("EVENTBUS_SINKS", "pager")
+    trainer = lightning_trainer()
+    eventbus.attach(trainer, "pager")
+    trainer.fit(Module(), loader())
+
+    assert [len(of_kind(sink.events, "run_end")) for sink in made] == [1]

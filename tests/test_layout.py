@@ -1,5 +1,6 @@
 import ast
 import re
+from importlib import import_module
 
 import pytest
 from support import ROOT, run_script
@@ -39,6 +40,20 @@ def test_layers_import_only_the_core(folder, forbidden):
     for path in sources(folder):
         own = path.relative_to(ROOT / folder).parts[0].removesuffix(".py")
         assert not [name for name in imports(path) if re.match(forbidden.format(own=own), name)], path
+
+
+@pytest.mark.parametrize("folder", ["adapters", "sinks"])
+def test_built_ins_use_only_what_third_parties_get_and_the_views(folder):
+    modules = {f"eventbus{name}": import_module(f"eventbus{name}") for name in ("", ".events", ".extending")}
+    public = {*modules, *(f"{name}.{each}" for name, module in modules.items() for each in module.__all__)}
+    for path in sources(folder):
+        ours = [name for name in imports(path) if name.split(".")[0] == "eventbus"]
+        assert [name for name in ours if name not in public and name.split(".")[1] not in ("_view", folder)] == [], path
+
+
+def test_the_file_and_the_state_know_nothing_of_delivery():
+    for path in (*sources("eventbus/_recording"), *sources("eventbus/_state")):
+        assert not [name for name in imports(path) if re.match(r"eventbus\._(delivery|run|monitor)\b", name)], path
 
 
 def test_adapters_is_not_a_package_that_would_shadow_adapterhub():

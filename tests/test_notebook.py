@@ -6,6 +6,7 @@ import re
 import matplotlib
 import nbformat
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from nbconvert import HTMLExporter
@@ -180,3 +181,20 @@ def test_any_events_give_a_page_with_only_our_tags(events):
 
     ours = {"div", "span", "b", "br", "img", "table", "thead", "tbody", "tr", "th", "td", "details", "summary", "pre"}
     assert set(re.findall(r"</?([^\s>]*)", markup)) <= ours
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"), [("1 / 0", "failed"), ("os.kill(os.getpid(), 2); time.sleep(30)", "interrupted")]
+)
+def test_a_cell_that_raises_says_so_and_an_idle_kernel_is_no_stall(fault, status):
+    document = notebook(
+        "import os, time, eventbus; run = eventbus.track(sinks='jsonl:run.jsonl', alerts={'stall': {'seconds': 0.3}})",
+        "a_typo_that_has_nothing_to_do_with_the_run",
+        f"for _ in range(9): run.step(loss=1)\n{fault}",
+        "time.sleep(1.5); run.finish()",
+    )
+    shown = execute(document, allow_errors=True)[0].cells[2].outputs
+
+    events = list(eventbus.read_events("run.jsonl"))
+    assert [(event.rule, event.step) for event in events if event.kind == "alert"] == [("cell", 9)]
+    assert (events[-1].status, events[-1].error.type) == (status, shown[-1].ename)

@@ -1,11 +1,12 @@
 """`public_api.txt` lists what programs may rely on. Its lines may gain optional parameters, and never go."""
 
-import dataclasses
 import inspect
+import re
 from importlib import import_module
 from pathlib import Path
 
 from pydantic import BaseModel
+from support import ROOT
 
 from eventbus._cli.main import _parser
 from eventbus._delivery.registry import _BUILTIN, find_factory
@@ -16,8 +17,10 @@ MODULES = [
     "",
     ".events",
     ".testing",
+    ".extending",
     *(f".adapters.{name}" for name in ("loop", "pytorch", "huggingface", "lightning")),
 ]
+MADE_BY_US = {"RunState", "Run", "Evaluation", "Prediction", "Pass", "SinkContext", "Rows", "Table"}
 
 
 def signature(function):
@@ -39,7 +42,7 @@ def describe(name, thing):
     elif issubclass(thing, tuple):
         yield f"{name}: {' '.join(thing._fields)}"
     else:
-        is_made_by_us = dataclasses.is_dataclass(thing) or "reporter" in signature(thing)
+        is_made_by_us = thing.__name__ in MADE_BY_US
         yield name + ("" if is_made_by_us else signature(thing))
         ours = [base for base in reversed(thing.__mro__) if base.__module__.startswith("eventbus")]
         members = {key: value for base in ours for key, value in vars(base).items() if not key.startswith(("_", "on_"))}
@@ -64,3 +67,13 @@ def surface():
 
 def test_the_public_surface_is_the_pinned_one():
     assert list(surface()) == Path(__file__).with_name("public_api.txt").read_text().splitlines()
+
+
+def test_all_that_the_first_release_offered_is_still_there():
+    def parts(line):
+        name, rest = re.fullmatch(r"((?:in RunState: |\w+ )?[\w.]+)(.*)", line).groups()
+        return name, re.findall(r"\*{0,2}[\w/-]+|\*", re.sub(r"=[^,]*", "", rest))
+
+    today = dict(map(parts, surface()))
+    for name, released in map(parts, (ROOT / "tests/data/public_api-1.txt").read_text().splitlines()):
+        assert [each for each in today[name] if each in released] == released, name

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from fake_discord import WEBHOOK_URL
@@ -227,7 +228,10 @@ def test_a_thousand_ranks_in_trouble_are_one_incident_that_names_the_first():
 
 
 def test_a_rank_whose_heartbeat_has_stopped_is_named():
-    positions = {rank: {"host": "h", "step": 5, "collectives": 9, "time": 100 * (rank != 2)} for rank in range(4)}
+    positions = {
+        rank: {"host": "h", "step": 5, "collectives": {"0": 9}, "stack": "x", "time": 100 * (rank != 2)}
+        for rank in range(4)
+    }
 
     assert laggards(positions, 4, fresh_since=50) == "No sign of life from rank 2 on h."
     assert laggards(positions, 4, fresh_since=0) == "All ranks are at the same point."
@@ -244,3 +248,58 @@ def test_rank_zeros_own_alert_joins_the_incident_and_an_outlived_crash_is_not_bl
     for time in (0, 61):
         digest.note_progress(time)
     assert digest.blamed(ends[1]).status == "interrupted"
+
+
+def test_the_rank_that_holds_up_other_groups_is_named_and_agreement_is_not_claimed():
+    def told(*ranks):
+        positions = {
+            n: {"host": "h", "step": 5, "time": 1, "collectives": counts, "stack": stack}
+            for n, (counts, stack) in enumerate(ranks)
+        }
+        return laggards(positions, len(ranks), fresh_since=0).partition("\n")[0]
+
+    chain = [({"all": 9, "a": 4}, ""), ({"all": 9, "a": 3, "b": 7}, ""), ({"all": 9, "b": 6}, "")]
+    assert told(*chain) == "Behind the others: rank 2 on h, at step 5."
+    assert told(({}, "recv"), ({}, "recv"), ({}, "load")).startswith("No rank is known to be behind, but rank 2 on h")
+    assert told(({}, ""), ({}, "")) == ""
+
+
+def test_a_stall_on_a_subgroup_names_its_rank():
+    result = torchrun("""
+        import os, torch, torch.distributed as dist, eventbus
+        from support import wait_until
+        dist.init_process_group("gloo")
+        group = dist.new_group()
+        with eventbus.track(sinks="jsonl:run.jsonl", alerts={"stall": {"seconds": 3}}) as run:
+            for step in range(6):
+                if step == 5 and dist.get_rank() == 1:
+                    wait_until(lambda: os.path.exists("run.jsonl") and '"stall"' in open("run.jsonl").read())
+                dist.all_reduce(torch.ones(1), group=group)
+                run.step(loss=1)
+    """)
+
+    assert "Behind the others: rank 1 on" in recorded("alert")[0].text, result.stderr
+
+
+def test_after_a_restart_rank_zero_hears_the_new_ranks_and_not_the_dead_ones(monkeypatch):
+    import torch.distributed as dist
+
+    from eventbus._monitor import store
+
+    kept = dist.HashStore()
+
+    def board(*, is_reader):
+        world = type("World", (), {})()
+        monkeypatch.setattr(store, "process_group", lambda: SimpleNamespace(group=SimpleNamespace(WORLD=world)))
+        made = store.Board(kept, is_reader=is_reader)
+        made.renew()
+        return made
+
+    board(is_reader=True)
+    board(is_reader=False).post({"text": "before the restart"})
+    early = board(is_reader=False)
+    early.post({"text": "before the new rank 0 was there"})
+    reader = board(is_reader=True)
+    early.renew()
+
+    assert reader.collect() == [{"text": "before the new rank 0 was there"}]

@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import FORMAT_1, kinds
+from support import FORMAT_1, kinds, run_script
 
 import eventbus
 from eventbus import events as ev
@@ -79,3 +79,31 @@ def test_a_fresh_run_hides_nothing_and_names_do_not_collide():
     rows = [{**row, "time": 0} for row in eventbus.read_metrics("run.jsonl")]
     assert [(row["run"], row["step"]) for row in rows] == [("job", 1), ("job", 2), ("job (2)", 1), ("job (2)", 2)]
     assert list(rows[2].items())[4:] == [("loss", math.inf), ("train/step", 9), ("train_eval/loss", 5)]
+
+
+@pytest.mark.parametrize("config", ["mine.json", 3, ["mine.json"]])
+def test_a_config_in_a_file_is_never_a_path_to_open(config, warned):
+    Path("mine.json").write_text('{"note": "private"}')
+    Path("theirs.jsonl").write_text(json.dumps({"kind": "run_start", "run": "a", "config": config}))
+
+    assert list(eventbus.read_events("theirs.jsonl")) == []
+    assert "line 1: skipped a line that is no valid event (config" in warned()[0]
+
+
+@pytest.mark.parametrize("part", ["[]", "{}", "0", '"a":{}', '"%d":"x"', '"%d":0'])
+def test_a_malformed_line_takes_memory_in_proportion_to_its_size(part):
+    parts = ",".join(part.replace("%d", str(n)) for n in range(2**23 // (len(part) + 1 + 4 * ("%d" in part))))
+    Path("bad.jsonl").write_text(
+        '{"kind":"run_start","run":"a"}\n{"kind":"step","run":"a","step":-1,"metrics":'
+        + (f"{{{parts}}}}}" if ":" in part else f"[{parts}]}}")
+    )
+    result = run_script("""
+        import eventbus
+        peak = lambda: int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) >> 10
+        before = peak()
+        print(len(list(eventbus.read_events("bad.jsonl"))), peak() - before)
+    """)
+
+    count, mebibytes = map(int, result.stdout.split())
+    assert (count, "line 2: skipped" in result.stderr) == (1, True)
+    assert mebibytes < 40 * 8

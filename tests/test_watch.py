@@ -100,6 +100,8 @@ def test_on_this_host_the_process_itself_decides(after, view):
 def test_a_restart_ends_the_attempt_before_it(after, view, warned):
     after(encode([START, step(1), step(2)])[:-9])
     after(b"\n" + encode([ev.RunStart(run="b", name="job", step=1, pid=2), step(2, "b")]), seconds=5)
+    assert len(view.events) == 2  # until two heartbeats are missed, it could be a fork of a live run
+    after(seconds=12)
 
     assert [(event.kind, event.run) for event in view.events[2:]] == [
         ("run_end", "a"),

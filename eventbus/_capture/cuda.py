@@ -7,6 +7,7 @@ thread can abort a graph capture. So only the training thread ever calls CUDA.
 """
 
 import ctypes
+import re
 import struct
 import sys
 import weakref
@@ -64,12 +65,11 @@ class Cuda:
 
     def fault(self, device: Any) -> RuntimeError | None:
         """The error that has stopped the device for good, if one has. This does not wait."""
-        if not sys.modules["torch"].cuda.is_initialized() or self.is_capturing():
-            return None
         try:
-            self.stream(device).query()
+            if sys.modules["torch"].cuda.is_initialized() and not self.is_capturing():
+                self.stream(device).query()
         except RuntimeError as error:
-            return error
+            return error if re.match("(CUDA|HIP) error", str(error)) else None
         return None
 
 

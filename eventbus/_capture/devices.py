@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from time import monotonic, sleep
 from typing import Any
@@ -13,6 +13,7 @@ from eventbus._capture.deferred import Deferred, Shipment, Unreadable
 
 mailboxes = {"cuda": Mailbox(Cuda())}
 
+_SECONDS_BETWEEN_LOOKS = 1.0
 _LAZY_DEVICES = ("xla", "lazy")
 # A lazy graph runs once for each batch, before or after the call that logs it. Two batches later it has run.
 _BATCHES_TO_RIPEN = 2
@@ -29,11 +30,12 @@ class Devices:
         self._unripe: deque[tuple[int, _Kept]] = deque()
         self._batches = 0
         self._cuda: Any = None
+        self._look_at = 0.0
 
     def cuda(self) -> Any:
         """The CUDA device that the run trains on, if it is known to."""
-        if self._cuda is None:
-            self._cuda = device_in_use()
+        if self._cuda is None and (now := monotonic()) >= self._look_at:
+            self._cuda, self._look_at = device_in_use(), now + _SECONDS_BETWEEN_LOOKS
         return self._cuda
 
     def ship_tensors(self, device: Any, bundle: Bundle) -> Shipment:
@@ -48,7 +50,7 @@ class Devices:
         elif device.type == "meta":
             raise Unreadable("a meta tensor holds no data")
         else:
-            parcel = self._keep([sys.modules["torch"].stack(group) for group in groups], device.type)
+            parcel = self._keep([sys.modules["torch"].stack(group) for group in groups], _as_numbers, device.type)
         return names, parcel
 
     def keep_array(self, tensor: Any) -> Deferred[Any]:
@@ -57,12 +59,12 @@ class Devices:
         if tensor.device.type in mailboxes:
             self._note(posted := mailboxes[tensor.device.type].post_array(tensor))
             return posted
-        return _Reshaped(self._keep([tensor.clone()], tensor.device.type))
+        return self._keep(tensor.clone(), lambda copy: copy.cpu().double().numpy(), tensor.device.type)
 
-    def _keep(self, copies: list[Any], kind: str) -> "_Kept":
-        kept = _Kept(copies, is_ripe=kind not in _LAZY_DEVICES)
+    def _keep(self, copies: Any, fetch: Callable[[Any], Any], kind: str) -> "_Kept":
+        kept = _Kept(copies, fetch, is_ripe=kind not in _LAZY_DEVICES)
         if kind == "mps":  # using Metal from a second thread can abort the process
-            kept.tensors()
+            kept.read()
         elif not kept.is_ripe:
             self._unripe.append((self._batches + _BATCHES_TO_RIPEN, kept))
         return kept
@@ -100,7 +102,7 @@ class Devices:
             while underway and underway[0].ready():
                 underway.popleft()
                 give_up_at = monotonic() + patience_seconds
-            device = underway[0].device if underway and isinstance(underway[0], Parcel) else self._cuda
+            device = underway[0].device if underway and isinstance(underway[0], Parcel) else self.cuda()
             if device is not None and (fault := mailboxes["cuda"].backend.fault(device)) is not None:
                 return fault
             if not underway or monotonic() >= give_up_at:
@@ -111,14 +113,14 @@ class Devices:
 _is_plain = cache(can_carry)
 
 
-class _Kept(Deferred[Sequence[float]]):
+class _Kept(Deferred[Any]):
     """Private copies on a device with no mailbox. The thread that reads them does the waiting.
 
     On a lazy device they are not ripe until their graph has run, because reading them earlier would run it again.
     """
 
-    def __init__(self, copies: list[Any], *, is_ripe: bool) -> None:
-        self.is_ripe = is_ripe
+    def __init__(self, copies: Any, fetch: Callable[[Any], Any], *, is_ripe: bool) -> None:
+        self.is_ripe, self._fetch = is_ripe, fetch
         self._copies, self._is_on_host = copies, False
         self._lock = threading.Lock()
 
@@ -128,25 +130,15 @@ class _Kept(Deferred[Sequence[float]]):
     def wait(self) -> None:
         self.is_ripe = True
 
-    def tensors(self) -> list[Any]:
+    def read(self) -> Any:
         with self._lock:
             if not self._is_on_host:
-                self._copies, self._is_on_host = [copy.cpu() for copy in self._copies], True
+                self._copies, self._is_on_host = self._fetch(self._copies), True
             return self._copies
 
-    def read(self) -> Sequence[float]:
-        return [float(value) for tensor in self.tensors() for value in tensor.tolist()]
 
-
-class _Reshaped(Deferred[Any]):
-    def __init__(self, kept: _Kept) -> None:
-        self._kept = kept
-
-    def ready(self) -> bool:
-        return self._kept.ready()
-
-    def read(self) -> Any:
-        return self._kept.tensors()[0].double().numpy()
+def _as_numbers(stacks: list[Any]) -> list[float]:
+    return [float(value) for stack in stacks for value in (stack.tolist() if len(stack) > 1 else [stack.item()])]
 
 
 class _JaxCopies(Deferred[Sequence[float]]):

@@ -23,9 +23,10 @@ quick_readers: dict[type, Callable[[Any], Any]] = {int: float, bool: float}
 class _Call:
     """The metrics of one call, sorted by where they are."""
 
-    __slots__ = ("bundles", "jax", "values")
+    __slots__ = ("bundles", "jax", "split", "values")
 
-    def __init__(self) -> None:
+    def __init__(self, split: str) -> None:
+        self.split = split
         self.values: dict[str, float] = {}
         self.bundles: dict[Any, Bundle] = {}
         self.jax: dict[str, Any] = {}
@@ -39,8 +40,8 @@ class MetricReader:
         self._devices, self._on_matrix = devices, on_matrix
         self._warn = WarnOnce()
 
-    def __call__(self, metrics: Mapping[Any, Any]) -> Captured:
-        call = _Call()
+    def __call__(self, metrics: Mapping[Any, Any], split: str = "") -> Captured:
+        call = _Call(split)
         self._sort(call, metrics, "", 0)
         if not call.bundles and not call.jax:
             return call.values
@@ -76,7 +77,8 @@ class MetricReader:
         for name in names:
             call.values.pop(name, None)
         others = f" with {len(names) - 1:,} more" if len(names) > 1 else ""
-        self._warn(names[0], f"metric {names[0]!r} is skipped{others}, because {reason_for(error)}")
+        name = f"{call.split}/{names[0]}" if call.split else names[0]
+        self._warn(name, f"metric {name!r} is skipped{others}, because {reason_for(error)}")
 
 
 _Reader = Callable[[Any, str, _Call], float]

@@ -25,14 +25,16 @@ def report(paths: Sequence[Path], output: Path) -> int:
         for attempt, events in recording.kept_events():
             gathered[attempt.run].add(attempt, events)
         draft.write_text(
-            page([gathered[run].reported(label) for run, label in _labels(recording).items()]), encoding="utf-8"
+            page([gathered[run].reported(label) for run, label in _labels(recording, list(map(str, paths))).items()]),
+            encoding="utf-8",
         )
     return 0
 
 
-def _labels(recording: Recording) -> dict[RunRecord, str]:
-    """Runs of one name that each have a file of their own are told apart by it."""
+def _labels(recording: Recording, sources: list[object]) -> dict[RunRecord, str]:
+    """In the order of the files. Runs of one name that each have a file of their own are told apart by it."""
     labels = recording.runs.labels()
+    labels = dict(sorted(labels.items(), key=lambda each: sources.index(each[0].attempts[0].source)))
     names = Counter(run.name for run in labels)
     files = Counter(name for name, _ in {(run.name, run.main.source) for run in labels})
     return {

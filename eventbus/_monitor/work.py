@@ -12,8 +12,6 @@ from eventbus._capture.deferred import Captured
 from eventbus._capture.means import Sums
 from eventbus._monitor.gpu import peak_tflops
 
-_SECONDS_BETWEEN_LOOKS = 1.0
-
 
 class Work:
     def __init__(self, clock: Callable[[], float], run_devices: devices.Devices, peak_tflops: float | None) -> None:
@@ -22,17 +20,13 @@ class Work:
         self._waited: float | None = None
         self._waiting_since: float | None = None
         self._idle: _IdleTimer | None = None
-        self._look_at = -math.inf
         self.start = self.mark()
 
     def begin_wait(self) -> None:
-        if self._idle is None and (now := monotonic()) >= self._look_at:
-            self._look_at = now + _SECONDS_BETWEEN_LOOKS
-            self._idle = None if (device := self._devices.cuda()) is None else _IdleTimer(device)
-        if self._idle is None:
+        if self._idle is None and (device := self._devices.cuda()) is not None:
+            self._idle = _IdleTimer(device)
+        if self._idle is None or not self._idle.begin():
             self._waiting_since = self._clock()
-        else:
-            self._idle.begin()
 
     def end_wait(self, *, counts: bool) -> None:
         since, self._waiting_since = self._waiting_since, None
@@ -89,17 +83,22 @@ class _IdleTimer:
         self._waits = 0
         self._due_at = -math.inf
 
-    def begin(self) -> None:
+    def begin(self) -> bool:
+        """False if the device cannot be asked."""
         self._waits += 1
         if (now := monotonic()) < self._due_at and self._open is None:
-            return
-        self._due_at = now + self._SECONDS_BETWEEN
+            return True
         self.collect()
-        with contextlib.suppress(RuntimeError):  # a fault of the device is reported with the end
+        try:
             if len(self._pending) < self._MOST_PENDING and not self._backend.is_capturing():
                 events = self._spare.pop() if self._spare else (self._backend.new_event(), self._backend.new_event())
                 self._open = (*events, self._backend.stream(self._device))
                 events[0].record(self._open[2])
+        except RuntimeError:  # a fault of the device is reported with the end
+            self._open, self._waits = None, 0
+            return False
+        self._due_at = now + self._SECONDS_BETWEEN
+        return True
 
     def end(self, *, counts: bool) -> None:
         if self._open is None:

@@ -33,7 +33,8 @@ class Lines:
     def all_chunks(self, file: BinaryIO) -> Iterator[list[bytes]]:
         """For a file that is read once: its last line counts even if it has no line end."""
         yield from self.chunks(file)
-        yield self.rest()
+        if last := self.rest():
+            yield last
 
     def rest(self) -> list[bytes]:
         """What follows the last line end."""

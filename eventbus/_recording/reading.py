@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -13,14 +12,13 @@ from typing import Any, NamedTuple, TypeAlias
 from pydantic import TypeAdapter, ValidationError
 
 from eventbus._recording.lines import LONGEST_LINE, Lines
+from eventbus._recording.long_lines import LONG_LINE, is_too_costly
 from eventbus._support.warn import WarnOnce
 from eventbus.events import AnyEvent, Event, RunStart
 
 FORMAT = 1
 _LINES_TO_TELL = 5
-_LONG_LINE = 2**20
-_MOST_CONTAINERS, _MOST_VALUES, _MOST_PROBLEMS = 200_000, 4_000_000, 1000
-_STRING = re.compile(rb'"[^"]*"')
+_MOST_PROBLEMS = 1000
 _OPENING = b'{"kind":'
 
 
@@ -89,7 +87,7 @@ class Decoder:
         return records
 
     def _decode_all(self, lines: list[bytes]) -> list[Record]:
-        if self._doubts is None and lines and len(lines[0]) <= _LONG_LINE:  # only a first line spans chunks
+        if self._doubts is None and lines and len(lines[0]) <= LONG_LINE:  # only a first line spans chunks
             with contextlib.suppress(ValidationError):
                 events: list[Record] = list(map(self._validate, lines))
                 if RunStart not in set(map(type, events)):
@@ -106,8 +104,8 @@ class Decoder:
         if len(line) > LONGEST_LINE:
             kind = "" if self._doubts is None else ", so this may not be an event file"
             raise ValueError(f"{self._name}, line {self._line_number}: it is over {LONGEST_LINE >> 20} MiB long{kind}")
-        if len(line) > _LONG_LINE and _has_too_many_parts(line):
-            self._skip(self._line_number, "a line that is no valid event (it has too many parts)")
+        if len(line) > LONG_LINE and is_too_costly(line):
+            self._skip(self._line_number, "a line that is no valid event")
             return None
         try:
             event: Event = self._validate(line)
@@ -179,17 +177,6 @@ class Decoder:
                 self.check_recognised()
         elif not self._quiet:
             self._warn(key, text)
-
-
-def _has_too_many_parts(line: bytes) -> bool:
-    """A parser makes an object of each part, so `[[],[],...]` would take fifty times the memory of its text."""
-    if line.count(b"[") + line.count(b"{") <= _MOST_CONTAINERS and line.count(b",") <= _MOST_VALUES:
-        return False
-    unescaped = line.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if unescaped.count(b'"') > 2 * _MOST_VALUES:
-        return True
-    bare = _STRING.sub(b"", unescaped)
-    return bare.count(b"[") + bare.count(b"{") > _MOST_CONTAINERS or bare.count(b",") > _MOST_VALUES
 
 
 def _parsed(line: bytes) -> Any:

@@ -44,7 +44,7 @@ class Pass:
 
     def set(self, metrics: Mapping[str, Any]) -> None:
         """Record metrics of the whole split. They replace means of the same name."""
-        self._whole_set.append(self._sender.read(metrics))
+        self._whole_set.append(self._sender.read(metrics, self.split))
 
     def result(self) -> dict[str, float]:
         """The metrics so far. This waits for the device."""

@@ -34,7 +34,9 @@ _NAMED_VALUE = re.compile(
     r"(?P<link>['\"]?\s?[=:]\s?|(?(flag)(?:['\"],)? |(?!)))"
     r"(?=(?P<value>'[^'\n]{1,4096}'|\"[^\"\n]{1,4096}\"|[^\s'\",;&()\[\]{}]{1,4096}))"
 )
-_NO_SECRET = re.compile(r"None|True|False|null|true|false|Bearer|Basic|Bot|\*\*\*|--.*|=.*|[-+]?\d{1,5}(\.\d+)?")
+_NO_SECRET = re.compile(
+    r"None|True|False|null|true|false|(Bearer|Basic|Bot)( \*\*\*)?|\*\*\*|--.*|=.*|[-+]?\d{1,5}(\.\d+)?"
+)
 _SHORTEST_REMEMBERED = 12  # a shorter value could be an ordinary word of some other text
 _MOST_REMEMBERED = 1000
 _remembered: set[str] = set()

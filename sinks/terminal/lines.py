@@ -28,7 +28,10 @@ def header(start: ev.RunStart, state: RunState, width: int) -> list[Text]:
     lines = [Text.assemble((fmt.one_line(start.name), "bold cyan"), f" {verb} {_date(start.time)}{where}{ranks}")]
     if start.task != "train":  # these come many times in a row, from one trainer
         return lines
-    lines += _wrapped("run", phrases.identity(state), width)
+    run_id, *labels = phrases.identity(state)
+    if lines[0].cell_len + len(run_id) + 2 <= width:
+        lines[0].append(f", {run_id}", "dim")
+    lines += _wrapped("run", labels, width)
     if start.model is not None:
         name = f"{fmt.one_line(start.model.name)}: " if start.model.name else ""
         lines.append(_labelled("model", name + phrases.model(start.model)))
