@@ -10,10 +10,11 @@ import torch
 from measure import Cost, cost_of, count_points, on_a_terminal, side_by_side, verdict
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
+from transformers import Trainer  # noqa: F401  # a heap of the usual size, for the garbage collector to go through
 
 import eventbus
 
-STEPS = 20_000
+STEPS = 50_000
 LOSS = torch.tensor(0.25)
 
 
@@ -45,14 +46,14 @@ def measured(loop: Callable[[str], None]) -> Cost:
 
 def main() -> bool:
     costs = side_by_side(
-        {"by hand": partial(measured, by_hand), "eventbus": partial(measured, with_eventbus)}, rounds=7
+        {"by hand": partial(measured, by_hand), "eventbus": partial(measured, with_eventbus)}, rounds=3
     )
     for name, cost in costs.items():
         thread, process = (seconds / STEPS * 1e6 for seconds in cost[:2])
         print(f"{name}: {thread:.1f} us a step on the training thread, {process:.1f} us in the process; no point lost")
     thread, process = (theirs / ours for theirs, ours in zip(costs["by hand"][:2], costs["eventbus"][:2], strict=True))
-    return verdict("training thread", f"{thread:.0f}x less", thread >= 20, "20x") & verdict(
-        "whole process", f"{process:.0f}x less", process >= 10, "10x"
+    return verdict("training thread", f"{thread:.0f}x less", thread >= 30, "30x") & verdict(
+        "whole process", f"{process:.0f}x less", process >= 25, "25x"
     )
 
 

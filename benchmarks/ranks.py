@@ -21,12 +21,13 @@ STEPS = 2000
 
 def other_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
     """Each has its own connection, and beats every 10 s. All raise an alert once, and rank 700 lags."""
-    boards = {rank: store.Board(dist.TCPStore("127.0.0.1", port)) for rank in range(1, RANKS)}
+    boards = {rank: store.Board(dist.TCPStore("127.0.0.1", port), is_reader=False) for rank in range(1, RANKS)}
     ready.set()
     for beat in range(1000):
         for rank, board in boards.items():
             place = {"host": f"node{rank // 8}", "step": 10 * (rank != 700)}
-            board.show_position(rank, {**place, "collectives": 0, "stack": "x" * 1000, "time": time.time()})
+            board.renew()
+            board.show_position(rank, {**place, "collectives": {"0": 0}, "stack": "x" * 1000, "time": time.time()})
             if beat == 1:
                 board.post(
                     {**place, "rank": rank, "rule": "nonfinite", "is_rule": True, "level": "error", "text": "NaN"}

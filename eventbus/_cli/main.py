@@ -101,7 +101,7 @@ def _seconds(text: str) -> float:
 
 
 def _report(options: argparse.Namespace) -> int:
-    require("the report", "export", "matplotlib")
+    require("the report", "export", "PIL")
     from eventbus._cli.report import report
 
     return report(options.files, options.output)

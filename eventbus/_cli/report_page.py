@@ -85,9 +85,9 @@ def _charts(states: Sequence[RunState]) -> Iterator[str]:
         yield html.block(html.faint(f"{len(charts) - _MOST_CHARTS} more metrics are left out."))
 
 
-def _overlaid(states: Sequence[RunState]) -> dict[str, list[chart.Curve]]:
+def _overlaid(states: Sequence[RunState]) -> dict[str, list[chart.Line]]:
     """A chart for each series, and a colour for each run."""
-    charts: dict[str, list[chart.Curve]] = {}
+    charts: dict[str, list[chart.Line]] = {}
     for state, colour in zip(states, itertools.cycle(chart.COLOURS)):
         for curve in (each for name in chart.metric_names(state) for each in chart.curves_of(state, name)):
             charts.setdefault(curve.label, []).append(curve._replace(label="", colour=colour))

@@ -1,36 +1,36 @@
 """Draws curves from a run's bounded history, for light and dark backgrounds alike.
 
-Only matplotlib's Figure API is used, so the user's backend, figures and settings are left alone.
+Pillow does the drawing, because it holds the GIL for a few milliseconds, where matplotlib would hold up a step for a
+tenth of a second.
 """
 
 import io
 import math
 import threading
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import NamedTuple, cast
 
-from matplotlib import font_manager
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Polygon
-from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import Bbox, BboxTransform
+from PIL import Image, ImageDraw, ImageFont
 
 from eventbus._state.history import Bucket
 from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
 from eventbus._view import phrases
+from eventbus._view.axes import step_axis, value_axis
 
 COLOURS = ("#3b82f6", "#f59e0b", "#10b981", "#a855f7", "#ec4899", "#06b6d4", "#84cc16", "#a16207")
 _GREY, _RED = "#858b95", "#ef4444"
-_FONT = font_manager.FontProperties(family=["DejaVu Sans"], size=9)
-_TEXT: dict[str, Any] = {"fontproperties": _FONT, "color": _GREY, "usetex": False, "parse_math": False}
-_LARGEST = 1e150  # well short of where matplotlib's arithmetic overflows
+_DPI = 120
+_ZOOM = 2  # Pillow's lines have hard edges, so they are drawn larger and scaled down
+_FONT_PIXELS = 15
 _drawing = threading.Lock()
 
+_Point = tuple[float, float]
 
-class Curve(NamedTuple):
+
+class Line(NamedTuple):
     label: str
     buckets: Sequence[Bucket]
     is_evaluation: bool
@@ -44,120 +44,140 @@ def metric_names(state: RunState) -> list[str]:
     return sorted(drawable, key=lambda name: name != phrases.loss_name(state))
 
 
-def curves_of(state: RunState, metric: str) -> list[Curve]:
+def curves_of(state: RunState, metric: str) -> list[Line]:
     found = [(metric, state.training_history[metric], False)] if metric in state.training_history else []
     found += [(name, each, True) for name, each in state.evaluated_history.items() if name.partition("/")[2] == metric]
-    return [Curve(*curve, colour) for curve, colour in zip(found, COLOURS, strict=False)]
+    return [Line(*curve, colour) for curve, colour in zip(found, COLOURS, strict=False)]
 
 
 class LiveChart:
-    """Redraws ever more rarely as a run goes on, since drawing takes the GIL from training."""
+    """Redraws every second or two at first, and ever more rarely as a run goes on."""
 
     def __init__(self, inches: tuple[float, float]) -> None:
+        self.drawn_at_step: int | None = None
         self._inches = inches
         self._png: bytes | None = None
         self._due = 0.0
-        self._drawn: list[Curve] = []
+        self._drawn: list[Line] = []
+        _font()  # now, and not in the middle of training
 
     def png(self, state: RunState) -> bytes | None:
         if state.end is not None or state.elapsed >= self._due:
             curves = next((curves_of(state, name) for name in metric_names(state)), [])
             if curves != self._drawn and any(len(curve.buckets) > 1 for curve in curves):
-                self._png, self._drawn = draw(curves, self._inches), curves
-                self._due = state.elapsed + min(max(3.0, 2 * state.elapsed), 30.0)
+                self._png, self._drawn, self.drawn_at_step = draw(curves, self._inches), curves, state.step
+                self._due = state.elapsed + min(max(1.0, state.elapsed / 8), 30.0)
         return self._png
 
 
-def draw(curves: Sequence[Curve], inches: tuple[float, float], smoothing: float = 0.0) -> bytes:
+def draw(curves: Sequence[Line], inches: tuple[float, float], smoothing: float = 0.0) -> bytes:
     """A PNG with a clear background. A band shows each stretch's extremes, and a red cross NaN or infinity."""
     with _drawing:
         plot = _Plot(curves, inches)
         plot.add_grid()
         for curve in curves:
+            plot.add_band(curve)
+        for curve in curves:
             plot.add_curve(curve, smoothing)
-        plot.add_legend({_drawable(curve.label): curve.colour for curve in curves if curve.label})
-        file = io.BytesIO()
-        FigureCanvasAgg(plot.figure).print_png(file, pil_kwargs={"compress_level": 1})  # type: ignore[no-untyped-call]
+        image = plot.with_labels({curve.label: curve.colour for curve in curves if curve.label})
+    image.save(file := io.BytesIO(), "png", compress_level=1)
     return file.getvalue()
 
 
 class _Plot:
-    """Lines and text on a bare figure. An `Axes`, with its ticks and legend, would take twice as long."""
-
-    def __init__(self, curves: Sequence[Curve], inches: tuple[float, float]) -> None:
-        self.figure = Figure(inches, dpi=120, frameon=False)
-        self.figure.set_layout_engine("none")
+    def __init__(self, curves: Sequence[Line], inches: tuple[float, float]) -> None:
         buckets = [bucket for curve in curves for bucket in curve.buckets]
-        values = [value for bucket in buckets if bucket.size for value in (bucket.low, bucket.high)] or [0.0]
-        self._is_logarithmic = min(values) > 0 and max(values) > 100 * min(values)
-        self._steps = _padded([float(bucket.step) for bucket in buckets] or [0.0], 0.02)
-        self._heights = _padded(self._scaled([min(values), max(values)]), 0.05)
-        limits = Bbox([(self._steps[0], self._heights[0]), (self._steps[1], self._heights[1])])
-        frame = Bbox([(0.7, 0.26), (inches[0] - 0.2, inches[1] - 0.28)])
-        self._data = BboxTransform(limits, frame) + self.figure.dpi_scale_trans
+        self._steps = step_axis([float(bucket.step) for bucket in buckets])
+        self._values = value_axis([value for each in buckets if each.size for value in (each.low, each.high)])
+        self._ticks = self._values.ticks()
+        width, height = (round(each * _DPI) for each in inches)
+        self._left = min(width // 3, 14 + math.ceil(max(map(_font().getlength, self._ticks), default=0)))
+        self._right, self._top, self._bottom = width - 30, 34, height - 30
+        self._image = Image.new("RGBa", (width * _ZOOM, height * _ZOOM))
+        self._pen = ImageDraw.Draw(self._image)
 
-    def _scaled(self, values: Sequence[float]) -> list[float]:
-        if self._is_logarithmic:
-            return [math.log10(max(value, 5e-324)) for value in values]
-        return [max(-_LARGEST, min(value, _LARGEST)) for value in values]
+    def _x(self, step: float) -> float:
+        return self._left + self._steps.share(step) * (self._right - self._left)
 
-    def _line(self, steps: Sequence[float], heights: Sequence[float], **style: Any) -> None:
-        self.figure.add_artist(Line2D(steps, heights, transform=self._data, **style))
+    def _y(self, value: float) -> float:
+        return self._bottom - self._values.share(value) * (self._bottom - self._top)
+
+    def _points(self, steps: Sequence[float], values: Sequence[float]) -> list[_Point]:
+        return [(self._x(step) * _ZOOM, self._y(value) * _ZOOM) for step, value in zip(steps, values, strict=True)]
 
     def add_grid(self) -> None:
-        left, bottom = self._steps[0], self._heights[0]
-        for step in _ticks(self._steps, whole=True):
-            self.figure.text(step, bottom, fmt.number(step), transform=self._data, ha="center", va="top", **_TEXT)
-        for height in _ticks(self._heights, whole=self._is_logarithmic):
-            value = 10 ** min(height, 308) if self._is_logarithmic else height
-            self.figure.text(left, height, f"{value:.4g} ", transform=self._data, ha="right", va="center", **_TEXT)
-            self._line(self._steps, (height, height), color=_GREY, alpha=0.25, linewidth=0.6)
+        for value in self._ticks.values():
+            self._pen.line(self._points([self._steps.low, self._steps.high], [value] * 2), _ink(_GREY, 0.25), _ZOOM)
 
-    def add_curve(self, curve: Curve, smoothing: float) -> None:
-        if finite := [bucket for bucket in curve.buckets if bucket.size]:
-            _, _, means, lows, highs, _ = zip(*finite, strict=True)
-            steps = [float(bucket.step) for bucket in finite]
-            band = list(zip([*steps, *steps[::-1]], self._scaled([*lows, *highs[::-1]]), strict=True))
-            colours: dict[str, Any] = {"facecolor": curve.colour + "33", "edgecolor": curve.colour + "66"}
-            self.figure.add_artist(Polygon(band, transform=self._data, linewidth=0.6, **colours))
-            line = _smoothed(self._scaled(means), 0.0 if curve.is_evaluation else smoothing)
-            marker = "o" if (curve.is_evaluation and len(finite) <= 40) or len(finite) == 1 else ""
-            style = "--" if curve.is_evaluation else "-"
-            self._line(steps, line, color=curve.colour, linewidth=1.2, linestyle=style, marker=marker, markersize=3.5)
-        if broken := [float(bucket.step) for bucket in curve.buckets if bucket.nonfinite is not None]:
-            self._line(broken, [self._heights[1]] * len(broken), color=_RED, linestyle="", marker="x", markersize=5)
+    def add_band(self, curve: Line) -> None:
+        finite = [bucket for bucket in curve.buckets if bucket.size]
+        if len(finite) > 1 and any(bucket.size > 1 for bucket in finite):
+            steps, _, _, lows, highs, _ = zip(*finite, strict=True)
+            outline = self._points([*steps, *steps[::-1]], [*lows, *highs[::-1]])
+            self._pen.polygon(outline, _ink(curve.colour, 0.2), _ink(curve.colour, 0.5))
 
-    def add_legend(self, colours: dict[str, str]) -> None:
-        width, height = self.figure.get_size_inches()
-        room, left = max(8, int(width * 11) // max(1, len(colours)) - 4), 0.7
-        for label, colour in colours.items():
-            text = f"● {fmt.clip(label, room)}"
-            self.figure.text(
-                left, height - 0.17, text, transform=self.figure.dpi_scale_trans, **{**_TEXT, "color": colour}
-            )
-            left += 0.075 * len(text) + 0.15
+    def add_curve(self, curve: Line, smoothing: float) -> None:
+        finite, ink = [bucket for bucket in curve.buckets if bucket.size], _ink(curve.colour)
+        points = self._points([bucket.step for bucket in finite], [bucket.mean for bucket in finite])
+        points = points if curve.is_evaluation else _smoothed(points, smoothing)
+        for part in _dashes(points) if curve.is_evaluation and len(points) <= 40 else [points]:
+            self._pen.line(part, ink, 2 * _ZOOM)
+        for x, y in points if (curve.is_evaluation and len(points) <= 40) or len(points) == 1 else ():
+            self._pen.ellipse((x - 3.5 * _ZOOM, y - 3.5 * _ZOOM, x + 3.5 * _ZOOM, y + 3.5 * _ZOOM), ink)
+        y, arm = self._top * _ZOOM, 4 * _ZOOM
+        for x in (self._x(bucket.step) * _ZOOM for bucket in curve.buckets if bucket.nonfinite is not None):
+            for slope in (1, -1):
+                self._pen.line([(x - arm, y - slope * arm), (x + arm, y + slope * arm)], _ink(_RED), 2 * _ZOOM)
 
-
-def _padded(values: Sequence[float], share: float) -> tuple[float, float]:
-    low, high = min(values), max(values)
-    margin = max((high - low) * share, abs(high) * 1e-3) if high - low > 1e-100 else max(abs(high) / 10, 1.0)
-    return low - margin, high + margin
-
-
-def _smoothed(values: list[float], smoothing: float) -> list[float]:
-    total = weight = 0.0
-    smoothed = []
-    for value in values:
-        total, weight = total * smoothing + value, weight * smoothing + 1
-        smoothed.append(total / weight)
-    return smoothed
+    def with_labels(self, legend: dict[str, str]) -> Image.Image:
+        image = self._image.reduce(_ZOOM).convert("RGBA")
+        pen = ImageDraw.Draw(image)
+        for label, step in self._steps.ticks().items():
+            pen.text((self._x(step), self._bottom + 6), label, _GREY, _font(), "mt")
+        for label, value in self._ticks.items():
+            pen.text((self._left - 6, self._y(value)), label, _GREY, _font(), "rm")
+        left, room = float(self._left), max(8, (self._right - self._left) // 9 // max(1, len(legend)) - 4)
+        for label, colour in legend.items():
+            text = fmt.clip(_drawable(label), room)
+            pen.ellipse((left, 10, left + 9, 19), colour)
+            pen.text((left + 14, 15), text, colour, _font(), "lm")
+            left += _font().getlength(text) + 34
+        return image
 
 
-def _ticks(limits: tuple[float, float], *, whole: bool) -> list[float]:
-    ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1).tick_values(*limits)
-    return [float(tick) for tick in ticks if limits[0] <= tick <= limits[1]]
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    try:
+        return ImageFont.truetype("DejaVuSans.ttf", _FONT_PIXELS, layout_engine=ImageFont.Layout.BASIC)
+    except OSError:  # Pillow's own font has little but ASCII
+        return cast(ImageFont.FreeTypeFont, ImageFont.load_default(_FONT_PIXELS))
 
 
 def _drawable(text: str) -> str:
-    font = font_manager.get_font(font_manager.findfont(_FONT))
-    return "".join(each if font.get_char_index(ord(each)) else "?" for each in fmt.one_line(text))
+    return "".join(each if each.isascii() or _has_glyph(each) else "?" for each in fmt.one_line(text[:200]))
+
+
+@lru_cache(maxsize=1024)
+def _has_glyph(character: str) -> bool:
+    return bytes(_font().getmask(character)) != bytes(_font().getmask("\uffff"))
+
+
+def _ink(colour: str, opacity: float = 1.0) -> tuple[int, ...]:
+    """Premultiplied, so that scaling down leaves no dark fringe."""
+    return tuple(round(channel * opacity) for channel in (*bytes.fromhex(colour[1:]), 255))
+
+
+def _smoothed(points: list[_Point], smoothing: float) -> list[_Point]:
+    total = weight = 0.0
+    smoothed = []
+    for x, y in points:
+        total, weight = total * smoothing + y, weight * smoothing + 1
+        smoothed.append((x, total / weight))
+    return smoothed
+
+
+def _dashes(points: list[_Point]) -> Iterator[list[_Point]]:
+    for (x, y), (to_x, to_y) in pairwise(points):
+        count = max(1, round(math.hypot(to_x - x, to_y - y) / (12 * _ZOOM)))
+        for shares in ((number / count, (number + 0.65) / count) for number in range(count)):
+            yield [(x + (to_x - x) * share, y + (to_y - y) * share) for share in shares]

@@ -43,7 +43,7 @@ class DiscordSink(Sink):
         return mention
 
     def __post_init__(self) -> None:
-        require("the discord sink", "discord", "discord", "matplotlib")
+        require("the discord sink", "discord", "discord", "PIL")
 
     def check_environment(self) -> None:
         self._destination = find_destination(

@@ -43,7 +43,7 @@ class NotebookSink(Sink):
         self.check_environment()
         self.min_interval = self.refresh_seconds
         self._outputs: dict[str, _Output] = {}
-        self._charts = import_module("eventbus._view.chart") if is_installed("matplotlib") else None
+        self._charts = import_module("eventbus._view.chart") if is_installed("PIL") else None
         # nbclient and papermill take no input, and nobody will be there to use a widget.
         wanted = getattr(running_kernel(), "_allow_stdin", True) if self.controls is None else self.controls
         possible = self._charts is not None and is_installed("ipywidgets")
