@@ -13,7 +13,7 @@ from tqdm.std import tqdm
 
 from eventbus import RunState, Sink
 from eventbus._view import format as fmt
-from eventbus._view import phrases
+from eventbus._view import phrases, ranking
 from eventbus._view.phrases import Activity
 from eventbus._view.screen import Screen, bar_lock, screens_with_bars
 from eventbus.events import Alert, Event
@@ -151,7 +151,7 @@ class TqdmSink(Sink):
         def shown(pairs: list[tuple[str, float]]) -> list[str]:
             return [f"{self._short(name)}={fmt.number(value)}" for name, value in pairs[:12]]
 
-        training, results = (phrases.by_importance(each, state) for each in (state.training, state.evaluated))
+        training, results = (ranking.by_importance(each, state) for each in (state.training, state.evaluated))
         return shown(training), shown(results)
 
     def _short(self, name: str) -> str:

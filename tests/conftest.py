@@ -46,10 +46,10 @@ def warned(caplog):
 
 
 @pytest.fixture
-def device(monkeypatch):
+def device(monkeypatch, clock):
     from slow_device import SlowDevice
 
-    device = SlowDevice()
+    device = SlowDevice(clock)
     monkeypatch.setitem(devices.mailboxes, "cuda", devices.Mailbox(device))
     return device
 

@@ -33,14 +33,16 @@ def test_data_wait_and_throughput(device, bus, recorder, clock):
             clock.advance(1)
             yield
 
-    with eventbus.track(bus=bus) as run:
+    with eventbus.track(bus=bus, peak_tflops=5) as run:
         for _ in run.batches(slow_loader()):
+            device.queue("kernel", seconds=3)
             clock.advance(3)
-            run.count(samples=8, tokens=on_device(400))
+            run.count(samples=8, tokens=on_device(400), flops=8e12)
         device.run()
 
     figures = recorder.state.end.system
     assert (figures["data_wait_percent"], figures["samples_per_second"], figures["tokens_per_second"]) == (25, 2, 100)
+    assert (figures["tflops_per_second"], figures["mfu_percent"]) == (2, 40)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -163,3 +165,36 @@ def test_a_jax_array_is_read_without_blocking_and_survives_donation():
 
     assert result.returncode == 0, result.stderr
     assert ("'wide' is skipped" in result.stderr, "being traced" in result.stderr) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "peak"),
+    [
+        ("NVIDIA H100 80GB HBM3", 989),
+        ("NVIDIA H100 PCIe", 756),
+        ("NVIDIA A100-SXM4-80GB", 312),
+        ("NVIDIA L40", None),
+        ("NVIDIA A100-SXM4-40GB MIG 1g.5gb", None),
+    ],
+)
+def test_a_devices_peak_is_known_or_not_guessed(monkeypatch, name, peak):
+    monkeypatch.setattr(gpu, "device_in_use", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(name=name))
+
+    assert gpu.peak_tflops() == peak
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_hugging_face_counts_samples_tokens_and_flops_by_itself(bus, recorder, clock):
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=9, n_positions=8))
+    model.register_forward_hook(lambda *_: clock.advance(1))
+    row = {"input_ids": torch.arange(8), "labels": torch.arange(8), "attention_mask": (torch.arange(8) < 5).long()}
+    trainer = hf_trainer(model, {"train_dataset": [row] * 8}, gradient_accumulation_steps=2)
+    eventbus.attach(trainer, bus=bus)
+    trainer.train()
+
+    figures = recorder.state.end.system
+    assert (figures["samples_per_second"], figures["tokens_per_second"]) == (2, 10)
+    assert figures["tflops_per_second"] * 1e12 * 8 == pytest.approx(trainer.state.total_flos)

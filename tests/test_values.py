@@ -105,3 +105,20 @@ def test_calls_from_compiled_code_are_right_and_compile_nothing_of_ours(bus, rec
 
     assert [e.metrics["loss"] for e in of_kind(recorder.events, "step")] == [4.0 * n for n in range(20)]
     assert backend.frame_count == counters["frames"]["total"] == 2  # the halves on either side of the call
+
+
+def test_a_masked_value_is_nan_and_never_the_best(bus, recorder):
+    with eventbus.track(bus=bus) as run:
+        for losses in ([0.5, 0.7], [math.nan, math.nan]):
+            run.evaluated("val", loss=np.ma.masked_invalid(losses).mean())
+
+    assert (recorder.state.best.value, math.isnan(recorder.state.latest["val/loss"])) == (0.6, True)
+
+
+def test_a_value_that_turns_odd_after_many_plain_ones_is_handled_like_a_first_one(bus, recorder, warned):
+    with eventbus.track(bus=bus) as run:
+        for value in (1.0, 2, torch.tensor(3.0), "4", torch.ones(2), np.float32(6), 10**400, torch.tensor(1j), 9.0):
+            run.step(a=value, b=0.0)
+
+    assert [e.metrics.get("a") for e in of_kind(recorder.events, "step")] == [1, 2, 3, None, None, 6, math.inf, None, 9]
+    assert len(warned()) == 1

@@ -10,6 +10,7 @@ from eventbus.adapters._framework import PassTask, guarded, intercept
 from eventbus.adapters._samples import Sampler
 from eventbus.adapters.huggingface._hooks import Hooks
 from eventbus.adapters.huggingface._text import check_text_model
+from eventbus.adapters.huggingface._work import WorkCounter
 from eventbus.extending import RunOptions
 
 
@@ -80,16 +81,21 @@ class EventBusCallback(Hooks):
             self._session.emit(ev.Message, level="error", text="out of memory; trying a smaller batch size")
             self._end("failed")
         super().on_train_begin(args, state, control, **given)
+        self._work = WorkCounter()
         if self._open_calls:  # each trial has an accelerator of its own
             intercept(self._trainer.accelerator, "clip_grad_norm_", self._around_clipping)
 
     def _around_training_step(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         loss = original(*args, **kwargs)
-        if self._session is not None:
-            # Each micro-batch's loss is already scaled for accumulation.
-            self._session.add({"loss": loss}, summed=True)
-            self._per_step_names.add("loss")
+        self._note_micro_batch(loss, *args, **kwargs)
         return loss
+
+    @guarded
+    def _note_micro_batch(self, loss: Any, model: Any = None, inputs: Any = None, *_: Any, **__: Any) -> None:
+        if self._session is not None:
+            self._session.add({"loss": loss}, summed=True)  # each is already scaled for accumulation
+            self._per_step_names.add("loss")
+            self._session.count(**self._work.of(self._trainer, inputs), is_estimate=True)
 
     def _around_clipping(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         norm = original(*args, **kwargs)

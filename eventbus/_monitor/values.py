@@ -2,7 +2,6 @@
 
 import gc
 import math
-import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from pydantic import Field
 
 from eventbus._capture.rows import Block, Item
 from eventbus._monitor.rule import Finding, Rule
-from eventbus._state.names import LAYERS
+from eventbus._state.names import LAYERS, is_loss
 from eventbus._view import format as fmt
 
 _VALUES_TO_RECOVER = 10
@@ -70,14 +69,7 @@ class Nonfinite(Rule):
 
 @lru_cache(maxsize=32)
 def _watched_among(names: tuple[str, ...]) -> list[int]:
-    return [at for at, name in enumerate(names) if (_is_loss(name) or _is_norm(name)) and not name.startswith(LAYERS)]
-
-
-@lru_cache(maxsize=1024)
-def _is_loss(name: str) -> bool:
-    """Not bookkeeping such as `best_loss`, which starts at infinity, or `loss_scale`."""
-    words = re.split(r"[^a-z]+", name.lower())
-    return "loss" in name.lower() and {"best", "min", "lowest", "scale", "weight"}.isdisjoint(words)
+    return [at for at, name in enumerate(names) if (is_loss(name) or _is_norm(name)) and not name.startswith(LAYERS)]
 
 
 @lru_cache(maxsize=1024)
@@ -106,7 +98,7 @@ class Spike(Rule):
                     yield from filter(None, map(loss.add, values, steps))
 
     def _chosen_among(self, names: tuple[str, ...]) -> list[int]:
-        losses = [at for at in _watched_among(names) if _is_loss(names[at])]
+        losses = [at for at in _watched_among(names) if is_loss(names[at])]
         if "loss" not in self._losses and "loss" in names:
             self._losses = {"loss": _Loss("loss", self._options)}
         for name in () if "loss" in self._losses else (names[at] for at in losses):

@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections import deque
 from collections.abc import Callable, Mapping
-from time import monotonic
 from typing import Any
 
 from eventbus._capture import devices
@@ -16,7 +15,7 @@ from eventbus._monitor.gpu import peak_tflops
 class Work:
     def __init__(self, clock: Callable[[], float], run_devices: devices.Devices, peak_tflops: float | None) -> None:
         self._clock, self._devices, self._peak_tflops = clock, run_devices, peak_tflops
-        self._counts = Sums()
+        self._counts, self._estimates = Sums(), Sums()
         self._waited: float | None = None
         self._waiting_since: float | None = None
         self._idle: _IdleTimer | None = None
@@ -24,7 +23,7 @@ class Work:
 
     def begin_wait(self) -> None:
         if self._idle is None and (device := self._devices.cuda()) is not None:
-            self._idle = _IdleTimer(device)
+            self._idle = _IdleTimer(device, self._clock)
         if self._idle is None or not self._idle.begin():
             self._waiting_since = self._clock()
 
@@ -39,12 +38,13 @@ class Work:
         if self._idle is not None:
             self._idle.collect()
 
-    def count(self, counts: Captured) -> None:
-        self._counts.add(counts)
+    def count(self, counts: Captured, *, is_estimate: bool) -> None:
+        (self._estimates if is_estimate else self._counts).add(counts)
 
     def mark(self) -> dict[str, float]:
         """The totals so far, named for the rates that they give."""
-        totals = {f"{name}_per_second": total for name, total in self._counts.so_far().items()}
+        counts = {**self._estimates.so_far(), **self._counts.so_far()}
+        totals = {f"{name}_per_second": total for name, total in counts.items()}
         if self._waited is not None or self._idle is not None:
             totals["data_wait_percent"] = 100 * ((self._waited or 0.0) + (self._idle.seconds if self._idle else 0.0))
         return {"time": self._clock(), **totals}
@@ -74,19 +74,19 @@ class _IdleTimer:
     _SECONDS_BETWEEN = 0.004
     _MOST_PENDING = 1024
 
-    def __init__(self, device: Any) -> None:
-        self.seconds = 0.0
+    def __init__(self, device: Any, clock: Callable[[], float]) -> None:
+        self.seconds, self._clock = 0.0, clock
         self._device, self._backend = device, devices.mailboxes["cuda"].backend
         self._open: tuple[Any, Any, Any] | None = None
         self._pending: deque[tuple[Any, Any, int]] = deque()
         self._spare: list[tuple[Any, Any]] = []
         self._waits = 0
-        self._due_at = -math.inf
+        self._measured_at = -math.inf
 
     def begin(self) -> bool:
         """False if the device cannot be asked."""
         self._waits += 1
-        if (now := monotonic()) < self._due_at and self._open is None:
+        if 0 <= (now := self._clock()) - self._measured_at < self._SECONDS_BETWEEN and self._open is None:
             return True
         self.collect()
         try:
@@ -97,7 +97,7 @@ class _IdleTimer:
         except RuntimeError:  # a fault of the device is reported with the end
             self._open, self._waits = None, 0
             return False
-        self._due_at = now + self._SECONDS_BETWEEN
+        self._measured_at = now
         return True
 
     def end(self, *, counts: bool) -> None:

@@ -178,10 +178,11 @@ class Session:
         """It has the batch. Pass `counts=False` if it turned to something else instead."""
         self._work.end_wait(counts=counts)
 
-    def count(self, *, samples: Any = None, tokens: Any = None, flops: Any = None) -> None:
-        """Add to the work that this rank has done."""
+    def count(self, *, samples: Any = None, tokens: Any = None, flops: Any = None, is_estimate: bool = False) -> None:
+        """Add to the work that this rank has done. An adapter's estimate gives way if the user counts the same."""
         counts = {"samples": samples, "tokens": tokens, "flops": flops}
-        self._work.count(self._sender.read({name: count for name, count in counts.items() if count is not None}))
+        given = {name: count for name, count in counts.items() if count is not None}
+        self._work.count(self._sender.read(given), is_estimate=is_estimate)
 
     def begin_pass(self, task: PassTask, split: str, total: int | None = None, *, reduce: bool = False) -> Pass:
         """Begin to evaluate or predict. With `reduce`, its end is a collective that averages over all ranks."""

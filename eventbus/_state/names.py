@@ -1,4 +1,4 @@
-"""Tells a run's own few metrics from those that come by the hundred."""
+"""What a metric's name says about it."""
 
 import re
 from collections import Counter
@@ -25,3 +25,10 @@ def bulk_among(names: tuple[str, ...]) -> frozenset[str]:
 def has_layers(names: tuple[str, ...]) -> bool:
     """They come last in their step."""
     return bool(names) and names[-1].startswith(LAYERS)
+
+
+@lru_cache(maxsize=1024)
+def is_loss(name: str) -> bool:
+    """Not bookkeeping such as `best_loss`, which starts at infinity, or `loss_scale`."""
+    words = re.split(r"[^a-z]+", name.lower())
+    return "loss" in name.lower() and {"best", "min", "lowest", "scale", "weight"}.isdisjoint(words)

@@ -1,5 +1,6 @@
 """The metrics of a run: latest, best, means, results and curves."""
 
+import fnmatch
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import islice
@@ -43,9 +44,9 @@ class Series:
         for name in bulk[: MOST_BULK_CURVES - self._bulk_curves]:
             self._bulk_curves += name not in self.curves
             self.curves.setdefault(name, Curve())
-        for wanted in favoured:
-            if wanted not in self.curves and wanted in _indices(names):
-                self.curves[str(wanted)] = Curve()
+        for name in _matching(names, tuple(filter(None, favoured))):
+            if name not in self.curves and len(self.curves) < 2 * MOST_CURVES:
+                self.curves[name] = Curve()
 
     def prepend(self, earlier: "Series", step: int) -> None:
         kept = {name: curve.until(step) for name, curve in earlier.curves.items()}
@@ -58,6 +59,17 @@ class Series:
 def _split(names: tuple[str, ...]) -> tuple[list[str], list[str]]:
     bulk = bulk_among(names)
     return [name for name in names if name not in bulk], [name for name in names if name in bulk]
+
+
+@lru_cache(maxsize=32)
+def _matching(names: tuple[str, ...], patterns: tuple[str, ...]) -> list[str]:
+    exact = [each for each in patterns if each in _indices(names)]
+    return (
+        exact
+        + [name for each in patterns if "*" in each or "?" in each for name in fnmatch.filter(names, each)][
+            :MOST_BULK_CURVES
+        ]
+    )
 
 
 @lru_cache(maxsize=32)

@@ -17,7 +17,7 @@ from PIL import Image, ImageDraw, ImageFont
 from eventbus._state.history import Bucket
 from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
-from eventbus._view import phrases
+from eventbus._view import ranking
 from eventbus._view.axes import step_axis, value_axis
 
 COLOURS = ("#3b82f6", "#f59e0b", "#10b981", "#a855f7", "#ec4899", "#06b6d4", "#84cc16", "#a16207")
@@ -38,10 +38,9 @@ class Line(NamedTuple):
 
 
 def metric_names(state: RunState) -> list[str]:
-    """What can be drawn, the loss first. An evaluation's metric goes with the training one of its name."""
-    names = [*state.training_history, *(name.partition("/")[2] for name in state.evaluated_history)]
-    drawable = [name for name in dict.fromkeys(names) if not phrases.is_speed_figure(name)]
-    return sorted(drawable, key=lambda name: name != phrases.loss_name(state))
+    """What can be drawn, in order. An evaluation's metric goes with the training one of its name."""
+    names = ranking.ranked([*state.training_history, *state.evaluated_history], state, monitored_first=False)
+    return list(dict.fromkeys(name if name in state.training_history else name.partition("/")[2] for name in names))
 
 
 def curves_of(state: RunState, metric: str) -> list[Line]:

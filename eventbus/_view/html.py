@@ -13,7 +13,7 @@ from eventbus._state.history import regroup
 from eventbus._state.scores import MOST_RESULTS
 from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
-from eventbus._view import phrases, words
+from eventbus._view import phrases, ranking, words
 
 BLUE, GREEN, AMBER, RED = "#3b82f6", "#16a34a", "#d97706", "#ef4444"
 STATUS_COLOURS = {"running": BLUE, "finished": GREEN, "failed": RED}
@@ -74,8 +74,8 @@ def results(state: RunState, most_rows: int) -> str:
     best_step = state.best.step if state.best and state.best.name in state.evaluated else None
     first = len(state.results) - most_rows
     rows = [row for index, row in enumerate(state.results) if index >= first or row.step == best_step]
-    logged = dict.fromkeys(name for row in rows for name in row.metrics if not phrases.is_speed_figure(name))
-    names = [name for name, _ in phrases.by_importance(dict.fromkeys(logged, 0.0), state)][:_MOST_COLUMNS]
+    logged = ranking.ranked(dict.fromkeys(name for row in rows for name in row.metrics), state)
+    names = logged[:_MOST_COLUMNS]
     columns = {"Step": [str(row.step) for row in rows]}
     if any(row.epoch is not None for row in rows):
         columns = {"Epoch": [NOT_LOGGED if row.epoch is None else str(row.epoch) for row in rows], **columns}
@@ -90,7 +90,7 @@ def results(state: RunState, most_rows: int) -> str:
 
 
 def _training_losses(state: RunState) -> str:
-    if (name := phrases.loss_name(state)) is None:
+    if (name := ranking.leading_curve(state)) is None:
         return ""
     stretches = regroup(state.training_history[name], 10)
     rows = [(str(each.step), fmt.number(each.mean if each.nonfinite is None else each.nonfinite)) for each in stretches]

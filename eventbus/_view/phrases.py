@@ -89,27 +89,9 @@ def model(info: ModelInfo) -> str:
     )
 
 
-def by_importance(metrics: Mapping[str, float], state: RunState) -> list[tuple[str, float]]:
-    """The monitored metric and the losses first, for views that have room for only some. No speed figures."""
-    monitored = state.best.name if state.best else None
-    about_model = [item for item in metrics.items() if not is_speed_figure(item[0])]
-    return sorted(about_model, key=lambda item: (item[0] != monitored, item[0].split("/")[-1] != "loss"))
-
-
 def system(figures: Mapping[str, float]) -> list[str]:
     return [words.format(figures[name]) for name, words in _SYSTEM.items() if name in figures]
 
 
 def pairs(metrics: Iterable[tuple[str, float]]) -> list[str]:
     return [f"{fmt.clip(fmt.one_line(name), 48)}={fmt.number(value)}" for name, value in metrics]
-
-
-def is_speed_figure(name: str) -> bool:
-    """Whether a framework logged this about its own speed, rather than about the model."""
-    return name.endswith(("runtime", "_per_second", "model_preparation_time", "jit_compilation_time", "total_flos"))
-
-
-def loss_name(state: RunState) -> str | None:
-    """The training metric to draw where there is room for one."""
-    names = list(state.training_history)
-    return "loss" if "loss" in names else next((name for name in names if "loss" in name.lower()), None)

@@ -6,7 +6,7 @@ from typing import Any
 from eventbus import RunState
 from eventbus import events as ev
 from eventbus._view import format as fmt
-from eventbus._view import phrases, words
+from eventbus._view import phrases, ranking, words
 from eventbus.sinks.discord.text import code, escaped, plain, timestamp
 
 Embed = dict[str, Any]
@@ -54,7 +54,7 @@ def ending(state: RunState) -> Embed:
 
 def result(title: str, metrics: Mapping[str, float], step: int, merged: int, state: RunState) -> Embed:
     """`merged` counts the results that this one stands for."""
-    pairs = phrases.by_importance(metrics, state)
+    pairs = ranking.by_importance(metrics, state, title)
     fields = [{**_field(name, fmt.number(value)), "inline": True} for name, value in pairs[:_MOST_FIELDS]]
     notes = []
     if state.best is not None and state.best.step == step and state.best.name.startswith(f"{title}/"):
@@ -116,7 +116,7 @@ def _bar(fraction: float | None) -> list[str]:
 
 
 def _scores(state: RunState) -> list[dict[str, Any]]:
-    pairs = phrases.by_importance(state.latest, state)
+    pairs = ranking.by_importance(state.latest, state)
     shown = [(fmt.clip(fmt.one_line(name), _NAME_WIDTH), value) for name, value in pairs[:_MOST_LATEST]]
     width = max((len(name) for name, _ in shown), default=0)
     lines = [f"{name:{width}} {fmt.number(value):>9}" for name, value in shown]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from eventbus import RunState
 from eventbus import events as ev
 from eventbus._view import format as fmt
-from eventbus._view import html, phrases
+from eventbus._view import html, phrases, ranking
 
 CHART_INCHES = (6.6, 2.4)
 _WIDTH = 640
@@ -25,7 +25,7 @@ def render(state: RunState, chart: bytes | None, notes: Sequence[Note]) -> dict[
         fraction = activity.batches / activity.total_batches if activity.total_batches else None
         label = f"{phrases.activity(activity)} {fmt.out_of(activity.batches, activity.total_batches)}"
         parts += [_bar(fraction, html.AMBER), html.block(html.text(label))]
-    latest = phrases.pairs(phrases.by_importance(state.training, state)[:8])
+    latest = phrases.pairs(ranking.by_importance(state.training, state)[:8])
     parts.append(html.block(html.faint(" &nbsp; ".join(map(html.text, latest)))))
     if state.end is not None and state.end.error is not None:
         parts.append(html.error(state.end.error))
@@ -36,7 +36,7 @@ def render(state: RunState, chart: bytes | None, notes: Sequence[Note]) -> dict[
     parts += [html.notice(note) if isinstance(note, ev.Message) else html.finished_pass(note) for note in notes]
     parts.append(html.system(state))
     markup = f'<div class="eventbus" style="font-size:13px;line-height:1.5">{"".join(parts)}</div>'
-    results = phrases.pairs(phrases.by_importance(state.evaluated, state)[:8])
+    results = phrases.pairs(ranking.by_importance(state.evaluated, state)[:8])
     lines = [f"{fmt.one_line(state.name)} {state.status}: {', '.join(progress)}", "  ".join([*latest, *results])]
     return {"text/html": markup, "text/plain": "\n".join(lines)}
 

@@ -9,7 +9,7 @@ from rich.text import Text
 from eventbus import RunState
 from eventbus import events as ev
 from eventbus._view import format as fmt
-from eventbus._view import phrases, words
+from eventbus._view import phrases, ranking, words
 from eventbus._view.format import flatten
 from eventbus._view.sparkline import sparkline
 
@@ -46,7 +46,7 @@ def progress(state: RunState) -> Text:
     if state.activity is not None:
         count = fmt.out_of(state.activity.batches, state.activity.total_batches)
         parts.append(f"{phrases.activity(state.activity)} {count}")
-    parts += phrases.pairs(phrases.by_importance(state.training, state)[:6])
+    parts += phrases.pairs(ranking.by_importance(state.training, state)[:6])
     return Text.assemble((_date(state.time), "dim"), "  ", "  ".join(parts))
 
 
@@ -79,7 +79,7 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
     position = f" at step {fmt.out_of(state.step, state.total_steps)} after {fmt.duration(state.total_elapsed)}"
     pace = f" ({fmt.rate(state.rate)})" if state.rate else ""
     lines = [Text.assemble((fmt.one_line(state.name), "bold cyan"), " ", ending, position, pace)]
-    if (name := phrases.loss_name(state)) and (curve := state.training_history[name]):
+    if (name := ranking.leading_curve(state)) and (curve := state.training_history[name]):
         first = curve[0].mean if curve[0].size else math.nan
         last = state.training.get(name, curve[-1].mean)
         spark = sparkline(curve, max(8, min(40, width - 40)), unicode)
@@ -88,7 +88,7 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
         lines.append(_labelled("best", phrases.best(state.best, state)))
     elif state.start and state.start.monitor and state.results and state.start.monitor not in state.latest:
         lines.append(_labelled("best", f"unknown, as {fmt.one_line(state.start.monitor)} was never logged", "yellow"))
-    lines += _wrapped("last", phrases.pairs(phrases.by_importance(state.latest, state)[:24]), width)
+    lines += _wrapped("last", phrases.pairs(ranking.by_importance(state.latest, state)[:24]), width)
     troubles = [f"{alert.rule} at step {alert.step}" for alert in state.alerts if alert.level in ("warning", "error")]
     lines += _wrapped("alerts", [fmt.clip(fmt.one_line(each), 60) for each in troubles], width)
     lines += _wrapped("system", phrases.system(end.system), width)

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from eventbus import RunState
 from eventbus._view import format as fmt
-from eventbus._view import phrases
+from eventbus._view import ranking
 from eventbus.events import EpochEnd, EvalEnd, PredictEnd
 
 _ROWS_PER_HEADING = 30
@@ -26,7 +26,7 @@ class ResultsTable:
         self._rows_under_heading = 0
 
     def result(self, event: EvalEnd | PredictEnd, state: RunState, width: int) -> list[Text]:
-        metrics = {name: value for name, value in event.metrics.items() if not phrases.is_speed_figure(name)}
+        metrics = dict(ranking.by_importance(event.metrics, state, event.split))
         best = state.best
         is_best = (
             isinstance(event, EvalEnd)
