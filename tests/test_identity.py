@@ -151,7 +151,7 @@ def test_a_folder_of_the_first_release_is_continued():
 @pytest.mark.parametrize(("crashed", "code"), [("a", 1), ("b", 1), ("c", 1), (None, 0)])
 def test_a_crash_among_jobs_that_ran_side_by_side_is_watchs_exit_code(crashed, code, capfd):
     a, b, c = (released(run, 0, 1, time.time(), "failed" if run == crashed else "finished") for run in "abc")
-    Path("run.jsonl").write_bytes(FORMAT_1.read_bytes() + encode([a[0], b[0], *a[1:], c[0], *b[1:], *c[1:]]))
+    Path("run.jsonl").write_bytes(FORMAT_1.read_bytes() + encode([a[0], b[0], *a[1:], *b[1:], *c]))
 
     assert main(["watch", "run.jsonl"]) == code
     assert capfd.readouterr().out.count(" at step 1 after") == 3

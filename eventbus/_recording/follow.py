@@ -11,7 +11,7 @@ from eventbus._recording.reading import Record
 from eventbus._recording.tail import Tail
 from eventbus._recording.traces import process_lives
 from eventbus._recording.writing import HEARTBEAT_SECONDS
-from eventbus._state.runs import Attempt, RunRecord, Runs, last_side_by_side
+from eventbus._state.runs import Attempt, RunRecord, Runs, last_sitting
 from eventbus._support.warn import WarnOnce
 from eventbus._view import format as fmt
 
@@ -89,7 +89,7 @@ class Follower:
 
     def _latest_runs(self) -> set[RunRecord]:
         runs = self._runs.all
-        return last_side_by_side([run for run in runs if run.trains] or runs)
+        return last_sitting([run for run in runs if run.trains] or runs)
 
     def _take(self, records: list[Record]) -> None:
         self._last_growth = self._clock()

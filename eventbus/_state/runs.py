@@ -13,6 +13,7 @@ from eventbus._view.format import flatten
 
 _CLOCK_SKEW_SECONDS = 60.0
 _SECONDS_TO_ANSWER_A_SIGNAL = 120.0
+_LONGEST_GAP_IN_A_SWEEP_SECONDS = 600.0
 _NO_VALUE = object()
 
 Key: TypeAlias = tuple[str, float]
@@ -283,21 +284,19 @@ class Runs:
         return run
 
 
-def last_side_by_side(runs: list[RunRecord]) -> set[RunRecord]:
-    """The run that spoke last in a file, those that were going at the same time, those at theirs, and so on."""
-    waves: list[set[RunRecord]] = []
-    until = -1
-    attempts = (each for run in runs for each in run.attempts if not each.only_looked)
-    for attempt in sorted(attempts, key=lambda each: each.began_at):
-        if attempt.began_at > until:
-            waves.append(set())
-        waves[-1].add(attempt.run)
-        until = max(until, attempt.spoke_at)
-    found = waves.pop() if waves else set()
-    for wave in reversed(waves):  # a job that was requeued ties its sweep together
-        if wave & found:
-            found |= wave
-    return found
+def last_sitting(runs: list[RunRecord]) -> set[RunRecord]:
+    """The run that spoke last in a file. If it was part of a sweep, whose jobs ran side by side, all of them."""
+    attempts = sorted((each for run in runs for each in run.attempts if not each.only_looked), key=lambda each: each.began_at)
+    sitting: set[RunRecord] = set()
+    is_sweep, spoke_at, time = False, -1, -math.inf
+    for attempt in attempts:
+        overlaps = attempt.began_at <= spoke_at
+        # Between two jobs of a sweep there can be a gap, while the next ones start up or wait in the queue.
+        if not (overlaps or attempt.run in sitting or (is_sweep and attempt.start.time - time < _LONGEST_GAP_IN_A_SWEEP_SECONDS)):
+            sitting, is_sweep = set(), False
+        sitting.add(attempt.run)
+        is_sweep, spoke_at, time = is_sweep or overlaps, max(spoke_at, attempt.spoke_at), max(time, attempt.time)
+    return sitting
 
 
 def _fit(attempt: Attempt, earlier: Attempt) -> tuple[bool, bool, int]:
