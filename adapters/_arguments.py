@@ -2,12 +2,15 @@
 
 import dataclasses
 import operator
+import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from eventbus.extending import RunOptions
+from eventbus.extending import RunOptions, Sinks
 
+_SPLIT_PREFIX = re.compile(r"^(train|val|valid|validation|eval|test)_(?=.)")
 _OPTIONS = [field.name for field in dataclasses.fields(RunOptions)]
 
 
@@ -42,3 +45,14 @@ def length_of(items: Any) -> int | None:
     except (TypeError, NotImplementedError, OverflowError):
         return None
     return length if length < sys.maxsize // 2 else None  # a stand-in for "endless"
+
+
+def default_sinks() -> Sinks:
+    """For an adapter that is switched on by name: those in EVENTBUS_SINKS, which are always added, or else "auto"."""
+    return [] if os.environ.get("EVENTBUS_SINKS") else None
+
+
+def with_slashes(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """`val_loss` as `val/loss`, which is how `record` knows an evaluation."""
+    renamed = (_SPLIT_PREFIX.sub(r"\1/", str(name)) for name in metrics)
+    return {name if new in metrics else new: value for new, (name, value) in zip(renamed, metrics.items(), strict=True)}

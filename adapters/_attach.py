@@ -17,6 +17,7 @@ _BUILTIN = {
     "transformers.Trainer": "eventbus.adapters.huggingface._callback:EventBusCallback._attach",
     "lightning.Trainer": "eventbus.adapters.lightning._callback:EventBusCallback._attach",
     "pytorch_lightning.Trainer": "eventbus.adapters.lightning._callback:EventBusCallback._attach",
+    "keras.Model": "eventbus.adapters.keras._callback:EventBusCallback._attach",
 }
 
 
@@ -27,7 +28,7 @@ def attach(
     bus: Bus | None = None,
     name: str | None = None,
     monitor: str | None = None,
-    mode: Literal["min", "max"] = "min",
+    mode: Literal["min", "max"] | None = None,
     samples: "bool | Sampler" = False,
     alerts: Alerts = True,
     system: bool | float = True,
@@ -40,7 +41,7 @@ def attach(
     layers: bool | int = False,
     peak_tflops: float | None = None,
 ) -> Any:
-    """Report all that a Hugging Face or Lightning trainer does from now on. Returns the callback that does it.
+    """Report all that a Hugging Face or Lightning trainer, or a Keras model, does from now on. Returns its callback.
 
         eventbus.attach(trainer, sinks=["auto", "tensorboard"])
         trainer.train()
@@ -50,17 +51,17 @@ def attach(
     The other arguments are those of `track`. Attaching again replaces the settings.
     """
     arguments = dict(locals())
-    return _adapter_for(trainer).load()(trainer, options_among(arguments), **({"samples": samples} if samples else {}))
+    return adapter_for(trainer)(trainer, options_among(arguments), **({"samples": samples} if samples else {}))
 
 
-def _adapter_for(trainer: object) -> EntryPoint:
+def adapter_for(trainer: object) -> Any:
     for base in type(trainer).__mro__:
         name = f"{base.__module__.partition('.')[0]}.{base.__name__}"
         if name in _BUILTIN:
-            return EntryPoint(name, _BUILTIN[name], _GROUP)
+            return EntryPoint(name, _BUILTIN[name], _GROUP).load()
         if found := next(iter(entry_points(group=_GROUP, name=name)), None):
-            return found
+            return found.load()
     raise TypeError(
-        f"attach takes a Hugging Face or Lightning Trainer, not {type(trainer).__name__}; "
+        f"attach takes a Hugging Face or Lightning Trainer, or a Keras model, not {type(trainer).__name__}; "
         "for a loop of your own, use eventbus.track"
     )

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Task = Literal["train", "evaluate", "predict"]
 PassTask = Literal["evaluate", "predict"]
 Lineage = Mapping[str, str]
-Criterion = tuple[str, Literal["min", "max"]]
+Criterion = tuple[str, Literal["min", "max"] | None]
 """The metric by which the trainer itself keeps its best checkpoint."""
 _F = TypeVar("_F", bound=Callable[..., None])
 
@@ -50,7 +50,7 @@ class FrameworkCallback:
         bus: Bus | None = None,
         name: str | None = None,
         monitor: str | None = None,
-        mode: Literal["min", "max"] = "min",
+        mode: Literal["min", "max"] | None = None,
         samples: bool | Sampler = False,
         alerts: Alerts = True,
         system: bool | float = True,
@@ -74,7 +74,8 @@ class FrameworkCallback:
         if callback is None:
             callback = cls.__new__(cls)
             callback.__setstate__(settings)
-        vars(callback).update(settings)
+        elif not options.is_automatic:
+            vars(callback).update(settings)
         return callback
 
     def _reset(self) -> None:
@@ -113,7 +114,7 @@ class FrameworkCallback:
         self._end("unknown")
         options = dataclasses.replace(self._options, name=name or self._options.name, rank=rank)
         if options.monitor is None and best is not None and task == "train":
-            options = dataclasses.replace(options, monitor=best[0], mode=best[1])
+            options = dataclasses.replace(options, monitor=best[0], mode=options.mode or best[1])
         preview = self._preview if task == "train" or trained_by is None else None
         session = self._session = Session(options, task=task, follows=filter(None, (preview, trained_by)), **start)
         self._preview = session.lineage if task != "train" and trained_by is None and not session.step else None
@@ -164,6 +165,20 @@ def lineage_in(saved: object) -> Lineage | None:
     """What a checkpoint holds under our key, if that is what we put there."""
     is_ours = isinstance(saved, Mapping) and all(isinstance(saved.get(key), str) for key in ("id", "attempt"))
     return cast(Lineage, saved) if is_ours else None
+
+
+def learning_rates(optimizer: Any, name: str = "learning_rate") -> dict[str, Any]:
+    """The first parameter group's rate, and that of each later one that has a rate of its own."""
+    rates: dict[str, Any] = {}
+    for index, group in enumerate(optimizer.param_groups):
+        rate = group.get("lr")
+        # A tensor is not compared, as that would wait for its device.
+        if rate is not None and not any(
+            rate is each or (isinstance(rate, float) and isinstance(each, float) and rate == each)
+            for each in rates.values()
+        ):
+            rates[f"{name}/{group.get('name', f'group_{index}')}" if index else name] = rate
+    return rates
 
 
 def without_prefixes(metrics: Mapping[str, Any], *prefixes: str) -> dict[str, Any]:

@@ -6,10 +6,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import torch
-
-from eventbus.adapters.pytorch import evaluating
-
 Sampler: TypeAlias = Callable[[Any, Any], Sequence[object] | None]
 """Takes the model and a batch of one example. Gives input, output and, if known, what was expected."""
 
@@ -34,14 +30,14 @@ class ExamplePicker:
 
 
 def _rows_in(batch: Any) -> int | None:
-    if isinstance(batch, torch.Tensor):
+    if isinstance(batch, sys.modules["torch"].Tensor):
         return len(batch) if batch.ndim else None
     parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list | tuple) else ()
     return next(filter(None, map(_rows_in, parts)), None)
 
 
 def _row(batch: Any, index: int, size: int) -> Any:
-    if isinstance(batch, torch.Tensor):
+    if isinstance(batch, sys.modules["torch"].Tensor):
         return batch[index : index + 1].clone() if batch.ndim and len(batch) == size else batch
     if isinstance(batch, Mapping):
         return {key: _row(part, index, size) for key, part in batch.items()}
@@ -53,25 +49,27 @@ def _row(batch: Any, index: int, size: int) -> Any:
     return type(batch)(*parts) if hasattr(batch, "_fields") else parts
 
 
-def is_sharded(model: torch.nn.Module) -> bool:
+def is_sharded(model: Any) -> bool:
     """Whether a forward pass needs the other ranks: ZeRO-3, DTensors or FSDP."""
     marks = ("ds_numel", "placements", "_is_flat_param", "_fsdp_flattened")
     return any(hasattr(parameter, mark) for parameter in model.parameters() for mark in marks)
 
 
-def run_sampler(sampler: Sampler, model: torch.nn.Module, example: Any) -> Sequence[object] | None:
-    with evaluating(model), torch.no_grad(), _random_state_kept(model):
+def run_sampler(sampler: Sampler, model: Any, example: Any) -> Sequence[object] | None:
+    from eventbus.adapters.pytorch import evaluating  # only now, as Keras needs no torch
+
+    with evaluating(model), sys.modules["torch"].no_grad(), _random_state_kept(model):
         return sampler(model, example)
 
 
 @contextlib.contextmanager
-def _random_state_kept(model: torch.nn.Module) -> Iterator[None]:
+def _random_state_kept(model: Any) -> Iterator[None]:
     devices = {parameter.device for parameter in model.parameters() if not parameter.is_cpu}
     kind = next((device.type for device in devices), "cuda")
     numpy = sys.modules.get("numpy")
     states = random.getstate(), numpy and numpy.random.get_state()
     try:
-        with torch.random.fork_rng([device.index or 0 for device in devices], device_type=kind):
+        with sys.modules["torch"].random.fork_rng([device.index or 0 for device in devices], device_type=kind):
             yield
     finally:
         random.setstate(states[0])

@@ -11,7 +11,7 @@ from eventbus import Bus, Session
 from eventbus import events as ev
 from eventbus.adapters._arguments import count_argument, length_of, merged, options_among
 from eventbus.adapters._passes import Evaluation, Prediction
-from eventbus.extending import Alerts, Sinks, never_compiled
+from eventbus.extending import Alerts, Sinks, WarnOnce, never_compiled
 
 __all__ = ["Evaluation", "Prediction", "Run", "track"]
 
@@ -28,7 +28,7 @@ def track(
     model: object = None,
     config: object = None,
     monitor: str | None = None,
-    mode: Literal["min", "max"] = "min",
+    mode: Literal["min", "max"] | None = None,
     rank: int | None = None,
     alerts: Alerts = True,
     system: bool | float = True,
@@ -73,6 +73,7 @@ class Run:
         self._total_is_given = session.totals.steps is not None
         self._epochs_after_this: int | None = 0
         self._handled_at_start = sys.exc_info()[1]
+        self._warn = WarnOnce()
 
     @property
     def bus(self) -> Bus:
@@ -133,18 +134,19 @@ class Run:
             yield batch
             session.begin_wait()
         session.end_wait(counts=False)
-        if session.step > first_step and session.epoch is not None:  # now the length is a fact
-            self._expect(session.step - first_step, first_step, only_if_unknown=True)
+        if count is None and session.step > first_step and session.epoch is not None:
+            self._expect(session.step - first_step, first_step, is_guess=True)  # the next epochs may be as long
 
-    def _expect(self, steps: int, first_step: int, *, only_if_unknown: bool = False) -> None:
+    def _expect(self, steps: int, first_step: int, *, is_guess: bool = False) -> None:
         session = self._session
-        if only_if_unknown and session.totals.epoch_steps is not None:
-            return
         if session.epoch is not None:
             session.revise_totals(epoch_steps=steps)
         if not self._total_is_given and self._epochs_after_this is not None:
             total = first_step + steps * (1 + self._epochs_after_this)
-            session.revise_totals(steps=total, is_guess=session.epoch is None)  # more passes may follow
+            # Outside epochs, more passes may follow.
+            session.revise_totals(
+                steps=total, is_guess=session.epoch is None or (is_guess and self._epochs_after_this > 0)
+            )
 
     @never_compiled
     def step(self, metrics: Mapping[str, Any] | None = None, /, *, weight: Any = None, **named: Any) -> None:
@@ -152,6 +154,8 @@ class Run:
 
         With a `weight`, the metrics join those means as a last micro-batch instead.
         """
+        if "step" in named:
+            self._warn_of_step()
         if weight is None:
             self._session.advance(named if metrics is None else merged(metrics, named))
         else:
@@ -166,7 +170,23 @@ class Run:
     @never_compiled
     def log(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Record metrics without advancing the step."""
+        if "step" in named:
+            self._warn_of_step()
         self._session.log(merged(metrics, named))
+
+    def _warn_of_step(self) -> None:
+        self._warn("step", "step= is recorded as a metric here; to record at a step, use run.record(metrics, step=...)")
+
+    @never_compiled
+    def record(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Record metrics at a step, by default the next, as `wandb.log` does.
+
+            run.record({"train/loss": loss, "val/loss": val_loss}, step=100)
+
+        A later step moves the run forward to it, and an earlier one gets the metrics added. The prefix `train/` is
+        dropped, and `val/`, `eval/` and `test/` make evaluations.
+        """
+        self._session.record(merged(metrics, {}), None if step is None else count_argument("step", step))
 
     @never_compiled
     def count(self, *, samples: Any = None, tokens: Any = None, flops: Any = None) -> None:

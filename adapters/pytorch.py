@@ -50,8 +50,9 @@ def evaluating(model: torch.nn.Module) -> Iterator[torch.nn.Module]:
 
 
 def count_parameters(model: torch.nn.Module, *, trainable_only: bool = False) -> int:
-    """Tied weights count once, and those that ZeRO-3 shards count in full."""
-    info = describe_model(model)
+    """Tied weights count once, and sharded or packed ones count in full."""
+    if (info := describe_model(model)) is None:
+        raise TypeError(f"the parameters of a {type(model).__name__} cannot be counted")
     return info.trainable_parameters if trainable_only else info.parameters
 
 

@@ -8,17 +8,6 @@ with eventbus.track("digits") as run:
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from eventbus import events
-from eventbus._delivery.bus import Bus
-from eventbus._delivery.context import SinkContext
-from eventbus._delivery.registry import register_sink
-from eventbus._delivery.sink import Sink
-from eventbus._recording.reading import read_events
-from eventbus._recording.table import read_metrics
-from eventbus._run.log_handler import LogHandler
-from eventbus._run.session import Session
-from eventbus._state.snapshot import RunState
-
 __version__ = "0.2.0"
 
 __all__ = [
@@ -37,18 +26,43 @@ __all__ = [
     "track",
 ]
 
-# Adapters import the core, so the core finds them by name.
-_LAZY = {"Run": "eventbus.adapters.loop", "attach": "eventbus.adapters._attach", "track": "eventbus.adapters.loop"}
+# Each name is imported when it is first used, so that `eventbus run` starts its command at once.
+_HOMES = {
+    "Bus": "_delivery.bus",
+    "LogHandler": "_run.log_handler",
+    "Run": "adapters.loop",
+    "RunState": "_state.snapshot",
+    "Session": "_run.session",
+    "Sink": "_delivery.sink",
+    "SinkContext": "_delivery.context",
+    "attach": "adapters._attach",
+    "read_events": "_recording.reading",
+    "read_metrics": "_recording.table",
+    "register_sink": "_delivery.registry",
+    "track": "adapters.loop",
+}
 
 if TYPE_CHECKING:
+    from eventbus import events
+    from eventbus._delivery.bus import Bus
+    from eventbus._delivery.context import SinkContext
+    from eventbus._delivery.registry import register_sink
+    from eventbus._delivery.sink import Sink
+    from eventbus._recording.reading import read_events
+    from eventbus._recording.table import read_metrics
+    from eventbus._run.log_handler import LogHandler
+    from eventbus._run.session import Session
+    from eventbus._state.snapshot import RunState
     from eventbus.adapters._attach import attach
     from eventbus.adapters.loop import Run, track
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
+        if name == "events":
+            return import_module("eventbus.events")
+        if name not in _HOMES:
             raise AttributeError(f"module 'eventbus' has no attribute {name!r}")
-        return getattr(import_module(_LAZY[name]), name)
+        return getattr(import_module(f"eventbus.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *__all__})

@@ -38,6 +38,7 @@ class JsonlSink(Sink):
         self._target = Path(self.path or "runs").expanduser().absolute()
         self._is_per_run = self.path is not None and (isinstance(self.path, str) or self._target.is_dir())
         self._files: dict[str, EventFile] = {}
+        self._starts: dict[str, RunStart | None] = {}
 
     def output_paths(self, start: RunStart) -> list[Path]:
         if self._is_per_run:
@@ -45,13 +46,14 @@ class JsonlSink(Sink):
         return [self._target if self.path else self._default_file(start.name)]
 
     def write(self, events: Sequence[Event | Rows], state: RunState) -> None:
-        if events and events[0] is state.start:
+        if self._starts.get(state.run, state.start) is not state.start:  # a new attempt with an old one's id
             self._close(state.run)
         if state.run in self._files:
             self._files[state.run].write(events, state)
         elif events:
             with self._claimed(state) as path:
-                self._files[state.run] = EventFile(path)
+                self._starts[state.run] = state.start
+                self._files[state.run] = EventFile(path, self.bus_context.request_stop)
                 self._files[state.run].write(events, state)
         if state.end is not None:
             self._close(state.run)
@@ -90,6 +92,7 @@ class JsonlSink(Sink):
 
     def _close(self, run: str) -> None:
         if run in self._files:
+            del self._starts[run]
             self._files.pop(run).close()
 
     def close(self) -> None:

@@ -244,6 +244,7 @@ def test_a_flush_that_timed_out_on_a_hung_device_does_not_cost_the_end(device, r
         run.step(loss=on_device(1.0))
 
     assert kinds(recorder.events) == ["run_start", "step", "step", "alert", "run_end"]
+    assert (recorder.state.status, recorder.state.end.error.type) == ("unknown", "DeviceHang")
 
 
 def test_a_lazy_device_runs_no_graph_twice():

@@ -12,7 +12,7 @@ from trainers import hf_trainer, lightning_trainer, loader
 
 import eventbus
 from eventbus._cli.main import main
-from eventbus._delivery import registry
+from eventbus._delivery import registry, sink_names
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -43,7 +43,8 @@ def with_discord(discord_server, monkeypatch):
     [pytest.param(code, id=f"{page.stem}-{n}") for page in PAGES for n, code in enumerate(blocks(page, "python"), 1)],
 )
 def test_a_snippet_runs_without_a_warning(code, warned, monkeypatch):
-    monkeypatch.setattr(registry, "_registered", {})
+    monkeypatch.setattr(registry, "registered", {})
+    monkeypatch.setattr(sink_names, "registered", registry.registered)
     exec(code, {"eventbus": eventbus, "torch": torch, **readers_objects(code)})
 
     assert warned() == []

@@ -8,6 +8,7 @@ import pytest
 from support import board_scalars, kinds, load_board, of_kind, run_script
 
 import eventbus
+from eventbus._delivery.registry import find_factory
 
 
 @pytest.mark.parametrize("sink", ["jsonl:logs/run.jsonl", "tensorboard:logs"])
@@ -87,7 +88,8 @@ def test_a_name_cannot_lead_out_of_the_runs_folder_nor_can_chdir(tmp_path):
 def test_a_disk_that_stays_full_for_too_long_leaves_a_gap_that_the_file_counts(sink):
     result = run_script(f"""
         import resource, eventbus
-        eventbus._delivery.backlog.CAPACITY_BYTES = 2**22
+        from eventbus._delivery import backlog
+        backlog.CAPACITY_BYTES = 2**22
         with eventbus.track(sinks={sink!r}) as run:
             run.bus.flush()
             resource.setrlimit(resource.RLIMIT_FSIZE, (10, -1))
@@ -149,3 +151,30 @@ def test_a_line_that_a_killed_job_left_torn_costs_another_job_nothing():
         run.step(loss=1)
 
     assert kinds(eventbus.read_events("run.jsonl")) == ["run_start", "step", "run_end"]
+
+
+def test_a_disk_that_is_full_at_the_start_costs_no_second_folder_or_file():
+    run_script("""
+        import resource, eventbus
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, -1))
+        with eventbus.track("job", sinks=["jsonl:each/", "tensorboard:board"], id="a") as run:
+            for _ in range(3):
+                run.step(loss=1)
+                run.bus.flush()
+            resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+    """)
+
+    assert (os.listdir("each"), len(os.listdir("board"))) == (["job-a.jsonl"], 1)
+    assert len(eventbus.read_metrics("each/job-a.jsonl")) == len(board_scalars("board")["train/loss"]) == 3
+
+
+def test_a_built_in_sink_can_be_wrapped_by_one_that_sees_events():
+    class EverySecondStep(find_factory("tensorboard")):
+        def write(self, events, state):
+            super().write([each for each in events if each.kind != "step" or each.step % 2], state)
+
+    with eventbus.track(sinks=[EverySecondStep("board")]) as run:
+        for _ in range(4):
+            run.step(loss=1)
+
+    assert board_scalars("board") == {"train/loss": [(1, 1), (3, 1)]}

@@ -201,7 +201,7 @@ def test_lightning_keeps_the_id_in_its_checkpoint_and_a_late_test_finds_its_fold
 
 def test_a_sink_from_the_environment_gets_each_event_once(monkeypatch):
     made = []
-    monkeypatch.setitem(registry._registered, "pager", lambda: made.append(Recorder()) or made[-1])
+    monkeypatch.setitem(registry.registered, "pager", lambda: made.append(Recorder()) or made[-1])
     monkeypatch.setenv("EVENTBUS_SINKS", "pager")
     trainer = lightning_trainer()
     eventbus.attach(trainer, "pager")

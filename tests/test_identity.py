@@ -240,3 +240,36 @@ def test_a_git_that_hangs_is_given_up(monkeypatch, bus, recorder):
 
     assert wait_until(lambda: recorder.state.end)
     assert (recorder.state.start.origin.git_commit, recorder.state.start.origin.git_dirty) == (None, None)
+
+
+def test_a_job_that_started_over_with_its_id_is_the_one_that_is_resumed():
+    train(1, 0, 2, id="a", status="interrupted")
+    train(2, 0, 3, id="a", status="interrupted")
+    train(3, 2, 4, id="a")
+
+    assert list(in_file().values()) == in_board() == [[1, 1], [2, 2, 3, 3]]
+
+
+def test_fine_tunings_of_one_checkpoint_do_not_hide_each_other():
+    for lr in (1, 2):
+        train(lr, 20, 22, config={"lr": lr})
+
+    assert list(in_file().values()) == in_board() == [[1, 1], [2, 2]]
+
+
+def test_a_requeue_on_another_host_is_written_at_once():
+    source = """
+        import os, socket, sys, eventbus
+        socket.gethostname = lambda: sys.argv[1]
+        run = eventbus.track("job", sinks=["jsonl:each/", "tensorboard:board"], id="a", start_step=int(sys.argv[2]))
+        run.step(loss=int(sys.argv[2]))
+        run.checkpoint_saved("last")
+        os.kill(os.getpid(), 9)
+    """
+    run_script(source, "node1", "0")
+    (file,) = Path("each").iterdir()
+    file.write_bytes(encode(each.model_copy(update={"time": each.time - 30}) for each in eventbus.read_events(file)))
+    os.utime(next(Path("board").iterdir()), (time.time() - 30,) * 2)
+    run_script(source, "node2", "1")
+
+    assert [in_file(file)["job"]] == in_board() == [[0, 1]]

@@ -176,7 +176,6 @@ def test_log_records_become_messages(bus, recorder):
         ({"mode": "best"}, "mode must be"),
         ({"total_steps": -1}, "total_steps must be at least 0"),
         ({"start_step": "3"}, "start_step must be a whole number"),
-        ({"model": "bert"}, "model must have parameters"),
         ({"config": 3}, "config must be"),
         ({"rank": -1}, "rank must be"),
     ],

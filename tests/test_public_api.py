@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from support import ROOT
 
 from eventbus._cli.main import _parser
-from eventbus._delivery.registry import _BUILTIN, find_factory
+from eventbus._delivery.registry import find_factory
+from eventbus._delivery.sink_names import BUILTIN as SINKS
 from eventbus._monitor.options import BUILTIN
 from eventbus._state import history, snapshot
 
@@ -59,7 +60,7 @@ def surface():
             seen.add(id(thing))
     for part in (snapshot.Best, snapshot.Result, snapshot.Activity, history.Bucket):
         yield from describe(f"in RunState: {part.__name__}", part)
-    yield from (f"sink {name}{signature(find_factory(name))}" for name in sorted(_BUILTIN))
+    yield from (f"sink {name}{signature(find_factory(name))}" for name in sorted(SINKS))
     yield from (f"alert {name}: {' '.join(rule.Options.model_fields)}" for name, rule in BUILTIN.items())
     for name, command in _parser()._subparsers._group_actions[0].choices.items():
         yield f"command {name}: {' '.join('/'.join(each.option_strings) or each.dest for each in command._actions)}"

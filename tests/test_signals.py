@@ -114,10 +114,21 @@ with track() as run:
     assert (end.status, result.returncode, "most recent call first" in result.stderr) == ("finished", 0, True)
 
 
+def test_a_program_finds_no_handler_of_ours_on_sigusr1():
+    end, result = end_of("""
+with track() as run:
+    before = signal.signal(signal.SIGUSR1, lambda *given: before(*given) if callable(before) else sys.exit(143))
+    assert before is signal.SIG_DFL
+    run.step()
+    os.kill(os.getpid(), signal.SIGUSR1)
+""")
+    assert (end.status, result.returncode) == ("interrupted", 143), result.stderr
+
+
 def test_a_handler_that_kills_the_process_itself_still_reads_as_interrupted(capfd):
     _, result = end_of("""
-signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
 with track() as run:
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
     run.step()
     os.kill(os.getpid(), signal.SIGTERM)
 """)

@@ -170,4 +170,4 @@ def test_the_summary_lists_alerts_and_says_what_best_covers(capfd, warned):
     summary = capfd.readouterr().out
     assert "val/accuracy 0.5000 at step 101 (since the resume at 100)" in summary
     assert "alerts   nonfinite at step 101" in summary
-    assert 'pass mode="max"' in warned()[0]
+    assert warned() == []

@@ -6,10 +6,13 @@ from functools import partial
 from typing import Any
 
 from eventbus import events as ev
+from eventbus.adapters._arguments import default_sinks
 from eventbus.adapters._framework import PassTask, guarded, intercept
 from eventbus.adapters._samples import Sampler
 from eventbus.adapters.huggingface._hooks import Hooks
+from eventbus.adapters.huggingface._loss import TokenShare
 from eventbus.adapters.huggingface._text import check_text_model
+from eventbus.adapters.huggingface._trainer import locals_of
 from eventbus.adapters.huggingface._work import WorkCounter
 from eventbus.extending import RunOptions
 
@@ -27,6 +30,8 @@ class EventBusCallback(Hooks):
         self._trainer: Any = None
         self._open_calls = 0
         self._is_searching = False
+        self._work = WorkCounter()
+        self._share: TokenShare | None = None
 
     @classmethod
     def _attach(cls, trainer: Any, options: RunOptions, samples: bool | Sampler = False) -> "EventBusCallback":
@@ -40,6 +45,7 @@ class EventBusCallback(Hooks):
         self._arrange_displays(trainer.callback_handler)
         for method in ("train", "evaluate", "predict", "hyperparameter_search"):
             intercept(trainer, method, _Call(self._around_call, trainer, method))
+        intercept(trainer, "get_batch_samples", self._around_fetching)
         intercept(trainer, "training_step", self._around_training_step)
         intercept(trainer, "evaluation_loop", self._around_evaluation_loop)
         return self
@@ -55,12 +61,14 @@ class EventBusCallback(Hooks):
         try:
             return call()
         except BaseException as error:
-            self._pass = None
+            if self._logs is not None:
+                self._logs.current_pass = None
             if is_outermost or method == "train":
                 self._fail(method, error)
             raise
         finally:
             self._open_calls -= 1
+            self._end_any_pass()
             if is_outermost:
                 self._is_searching, self._ends_in_hooks = False, True
                 self._end()
@@ -81,20 +89,26 @@ class EventBusCallback(Hooks):
             self._session.emit(ev.Message, level="error", text="out of memory; trying a smaller batch size")
             self._end("failed")
         super().on_train_begin(args, state, control, **given)
-        self._work = WorkCounter()
+        self._work, self._share = WorkCounter(), TokenShare(self._trainer) if self._open_calls else None
         if self._open_calls:  # each trial has an accelerator of its own
             intercept(self._trainer.accelerator, "clip_grad_norm_", self._around_clipping)
 
-    def _around_training_step(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        loss = original(*args, **kwargs)
+    def _around_fetching(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        fetch = partial(original, *args, **kwargs)
+        return fetch() if self._share is None or self._trainer.args.world_size == 1 else self._share.fetch(fetch)
+
+    def _around_training_step(self, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._logs is not None:
+            self._logs.per_step_names.add("loss")
+        step = partial(original, model, *args, **kwargs)
+        loss = step() if self._share is None else self._share.train(step, model)
         self._note_micro_batch(loss, *args, **kwargs)
         return loss
 
     @guarded
-    def _note_micro_batch(self, loss: Any, model: Any = None, inputs: Any = None, *_: Any, **__: Any) -> None:
-        if self._session is not None:
-            self._session.add({"loss": loss}, summed=True)  # each is already scaled for accumulation
-            self._per_step_names.add("loss")
+    def _note_micro_batch(self, loss: Any, inputs: Any = None, *_: Any, **__: Any) -> None:
+        if self._session is not None and self._share is not None:
+            self._session.add({"loss": loss}, self._share.factor, summed=True)  # it is already scaled for accumulation
             self._session.count(**self._work.of(self._trainer, inputs), is_estimate=True)
 
     def _around_clipping(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -122,6 +136,24 @@ class EventBusCallback(Hooks):
     def _checkpoint_folder(self, args: Any) -> str:
         trial = getattr(self._trainer, "_trial", None)
         return str(args.output_dir if trial is None else self._trainer._get_output_dir(trial))  # noqa: SLF001
+
+
+class ReportTo(EventBusCallback):
+    """What `report_to="eventbus"` makes. It attaches itself to the trainer that is being built."""
+
+    def __init__(self) -> None:
+        super().__init__(default_sinks())
+
+    def on_init_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        trainer: Any = locals_of("__init__").get("self")
+        if hasattr(trainer, "callback_handler"):
+            ours = [each for each in trainer.callback_handler.callbacks if isinstance(each, EventBusCallback)]
+            if len(ours) > 1:  # the script has passed one of its own, with its settings
+                trainer.callback_handler.callbacks = [
+                    each for each in trainer.callback_handler.callbacks if each is not self
+                ]
+            else:
+                self._wrap(trainer)
 
 
 @dataclass(frozen=True)

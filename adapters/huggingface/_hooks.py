@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,13 +10,19 @@ from transformers import TrainerCallback
 
 from eventbus import Session
 from eventbus.adapters._arguments import length_of
-from eventbus.adapters._framework import FrameworkCallback, PassTask, Task, guarded, lineage_in, without_prefixes
-from eventbus.adapters.huggingface._text import check_text_model, text_sample
-from eventbus.adapters.huggingface._trainer import config_of, criterion_of, is_own_display, locals_of, prefix_of
+from eventbus.adapters._framework import FrameworkCallback, PassTask, Task, guarded, learning_rates
+from eventbus.adapters.huggingface._checkpoints import keep_lineage, origin_of_weights
+from eventbus.adapters.huggingface._logs import Logs
+from eventbus.adapters.huggingface._text import candidates_in, check_text_model, text_sample
+from eventbus.adapters.huggingface._trainer import (
+    config_of,
+    criterion_of,
+    is_own_display,
+    locals_of,
+    prefix_of,
+    trial_name,
+)
 from eventbus.extending import Pass, script_name
-
-# Trainer saves `state.stateful_callbacks` with each checkpoint, and ignores a key that names no callback.
-_STATE_KEY = "eventbus"
 
 
 class Hooks(FrameworkCallback, TrainerCallback):
@@ -23,11 +30,10 @@ class Hooks(FrameworkCallback, TrainerCallback):
 
     def _reset(self) -> None:
         super()._reset()
-        self._pass: Pass | None = None
+        self._logs: Logs | None = None
         self._step: dict[str, Any] = {}
         """What is known so far about the step in progress."""
-        self._per_step_names: set[str] = set()
-        self._logged_in_pass: dict[str, Any] = {}
+        self._early_logs: list[dict[str, Any]] = []
         self._displays: list[Any] = []
         self._trials = 0
         self._ends_in_hooks = True
@@ -37,29 +43,37 @@ class Hooks(FrameworkCallback, TrainerCallback):
         self._displays = list(filter(is_own_display, callbacks)) if self._options.replaces_progress_bar else []
         handler.callbacks = [each for each in callbacks if each not in self._displays]
 
-    def _begin_for(self, task: Task, args: Any, state: Any, model: Any) -> Session:
+    def _begin_for(self, task: Task, args: Any, state: Any, model: Any) -> tuple[Session, Logs]:
         name = self._options.name or args.run_name
-        config = config_of(args, model)
+        config = config_of(args, state if task == "train" else None, model)
         if state.trial_params is not None:
             self._trials += task == "train"
-            trial = state.trial_name or f"trial-{self._trials - 1}"
+            trial = trial_name(state, self._trials - 1)
             name = trial if state.trial_name and not name else f"{name or script_name()}-{trial}"
             config = {"trial": state.trial_params, **config}
-        total = state.max_steps if task == "train" and state.max_steps > 0 else None
-        self._step, self._per_step_names, self._pass = {}, set(), None
+        step, trained_by = origin_of_weights(args, state, model, is_training=task == "train")
         session = self._begin(
             task,
-            trained_by=lineage_in(state.stateful_callbacks.get(_STATE_KEY)),
+            trained_by=trained_by,
             name=name,
             best=criterion_of(args),
-            start_step=state.global_step,
-            total_steps=total,
+            start_step=step,
+            total_steps=state.max_steps if task == "train" and state.max_steps > 0 else None,
             model=model,
             config=config,
         )
+        self._step, self._logs = {}, Logs(session)
         if task == "train":
-            state.stateful_callbacks[_STATE_KEY] = session.lineage
-        return session
+            keep_lineage(state, session.lineage)
+        return session, self._logs
+
+    def _current(self) -> tuple[Session, Logs] | None:
+        return None if self._session is None or self._logs is None else (self._session, self._logs)
+
+    @guarded
+    def _end_any_pass(self) -> None:
+        if self._session is not None and self._logs is not None:
+            self._logs.end_pass()
 
     def _tokenizer(self, processing_class: Any) -> Any:
         return processing_class
@@ -72,16 +86,19 @@ class Hooks(FrameworkCallback, TrainerCallback):
 
     @guarded
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        session = self._begin_for("train", args, state, given["model"])
+        session, logs = self._begin_for("train", args, state, given["model"])
         if (batches := length_of(given["train_dataloader"])) is not None:
             epoch_steps = math.ceil(batches / args.gradient_accumulation_steps)
             session.revise_totals(epochs=state.num_train_epochs, epoch_steps=epoch_steps)
+        while self._early_logs:
+            logs.take(self._early_logs.pop(0), is_in_loop=False)
 
     @guarded
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         # The last epoch ends only now, because its evaluation comes after `on_epoch_end`.
         if (session := self._session) is None:
             return
+        self._end_any_pass()
         done, before = session.epoch or 0, session.step
         if session.epoch is None and session.step:  # a resume, perhaps in mid-epoch
             epoch_steps = session.totals.epoch_steps
@@ -93,59 +110,75 @@ class Hooks(FrameworkCallback, TrainerCallback):
 
     @guarded
     def on_step_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if self._session is not None:
-            self._session.end_wait()
+        if current := self._current():
+            current[0].end_wait()
+            current[1].end_pass()
+            current[1].is_in_step = True
 
     @guarded
     def on_optimizer_step(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         # By `on_step_end` the scheduler has set the next step's rate.
-        self._step["learning_rate"] = given["optimizer"].param_groups[0]["lr"]
+        self._step.update(learning_rates(given["optimizer"]))
 
     @guarded
     def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        metrics, self._step = self._step, {}
         if (session := self._session) is None:
             return
-        self._per_step_names.update(metrics)
-        session.advance(metrics)
+        self._catch_up(state)
         session.begin_wait()
         if session.should_stop:
             control.should_training_stop = True
             # The epoch strategy saves by itself when the epoch is cut short.
             control.should_save = control.should_save or args.save_strategy not in ("no", "epoch")
 
+    def _catch_up(self, state: Any) -> None:
+        """Report the step that has been made. A callback ahead of ours may evaluate or log before our hook comes."""
+        if (current := self._current()) and current[0].start.task == "train" and state.global_step > current[0].step:
+            metrics, self._step = self._step, {}
+            current[1].per_step_names.update(metrics)
+            current[1].is_in_step = False
+            current[0].advance(metrics)
+
     @guarded
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **given: Any) -> None:
-        if self._pass is not None:  # some trainers add to an evaluation's metrics only here
-            self._logged_in_pass.update(logs)
-        elif (session := self._session) is not None:
-            session.end_wait(counts=False)
-            left_out = {"epoch", *self._per_step_names}
-            if "train_runtime" in logs and "train_loss" in logs:
-                # The summary. Its mean loss hides NaN, and is wrong after a resume on 4.57.
-                session.end_epoch()
-                left_out.add("train_loss")
-            values = {name: value for name, value in logs.items() if name not in left_out}
-            session.log(without_prefixes(values, "train"))
+        if self._session is None and locals_of("_inner_training_loop"):
+            self._early_logs.append(dict(logs))
+            return
+        self._catch_up(state)
+        loop, stands_alone = locals_of("evaluation_loop"), self._session is None
+        _, own = self._current() or self._begin_for("evaluate", args, state, given["model"])
+        if loop and own.current_pass is None:
+            self._begin_loop_pass(loop, args, state, given)
+        own.take(logs, is_in_loop=bool(loop))
+        if stands_alone and not loop and self._ends_in_hooks:
+            self._end()
 
     def _begin_pass(self, task: PassTask, split: str, loader: Any, args: Any, state: Any, model: Any) -> Pass:
-        session = self._session or self._begin_for(task, args, state, model)
-        self._logged_in_pass = {}
-        self._pass = session.begin_pass(task, split, length_of(loader))
-        return self._pass
+        self._catch_up(state)
+        session, logs = self._current() or self._begin_for(task, args, state, model)
+        return logs.begin_pass(partial(session.begin_pass, task, split, length_of(loader)))
+
+    def _begin_loop_pass(self, loop: Mapping[str, Any], args: Any, state: Any, given: Mapping[str, Any]) -> Pass:
+        task: PassTask = "predict" if loop.get("description") == "Prediction" else "evaluate"
+        return self._begin_pass(
+            task, loop.get("metric_key_prefix", "eval"), given["eval_dataloader"], args, state, given["model"]
+        )
+
+    def _open_pass(self) -> Pass | None:
+        return None if self._session is None or self._logs is None else self._logs.current_pass
 
     @guarded
     def on_prediction_step(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         # The hook is the same for evaluation and prediction, and has neither the set's name nor the batch.
-        loop = locals_of("evaluation_loop") if self._pass is None or self._samples else {}
-        progress = self._pass
-        if progress is None:
-            task: PassTask = "predict" if loop.get("description") == "Prediction" else "evaluate"
-            split = loop.get("metric_key_prefix", "eval")
-            progress = self._begin_pass(task, split, given["eval_dataloader"], args, state, given["model"])
+        progress = self._open_pass()
+        loop = locals_of("evaluation_loop") if progress is None or self._samples or self._ends_in_hooks else {}
+        if progress is None or (loop.get("step") == 0 and progress.batches):
+            progress = self._begin_loop_pass(loop, args, state, given)
         progress.advance()
-        if progress.task == "evaluate":
-            self._offer(loop.get("inputs"))
+        if progress.task == "evaluate" and self._samples:
+            self._offer(
+                candidates_in(loop.get("inputs"), loop.get("self")) if self._samples is True else loop.get("inputs")
+            )
 
     @guarded
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any = None, **given: Any) -> None:
@@ -156,16 +189,15 @@ class Hooks(FrameworkCallback, TrainerCallback):
         self._end_pass("predict", metrics, args, state, given)
 
     def _end_pass(self, task: PassTask, metrics: dict[str, Any], args: Any, state: Any, given: dict[str, Any]) -> None:
-        model = given["model"]
-        progress = self._pass or self._begin_pass(task, prefix_of(metrics, "eval"), (), args, state, model)
-        self._pass, logged = None, {**self._logged_in_pass, **metrics}
-        values = {name: value for name, value in logged.items() if name not in ("epoch", "num_input_tokens_seen")}
-        progress.set(without_prefixes(values, progress.split))
-        progress.end()
+        if self._open_pass() is None:
+            self._begin_pass(task, prefix_of(metrics, "eval"), (), args, state, given["model"])
+        if (current := self._current()) is None:
+            return
+        current[1].end_pass(metrics)
         if self._samples:
-            built_in = partial(text_sample, self._tokenizer(given["processing_class"]))
-            self._sample(built_in if self._samples is True else self._samples, model)
-        if self._session is not None and self._session.start.task != "train" and self._ends_in_hooks:
+            built_in = partial(text_sample, self._tokenizer(given["processing_class"]), self._warn)
+            self._sample(built_in if self._samples is True else self._samples, given["model"])
+        if current[0].start.task != "train" and self._ends_in_hooks:
             self._end()
 
     def _checkpoint_folder(self, args: Any) -> str:
@@ -173,12 +205,15 @@ class Hooks(FrameworkCallback, TrainerCallback):
 
     @guarded
     def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        self._end_any_pass()
         if self._session is not None:
-            path = os.path.join(self._checkpoint_folder(args), f"checkpoint-{state.global_step}")
-            self._session.checkpoint_saved(path)
+            self._session.checkpoint_saved(
+                os.path.join(self._checkpoint_folder(args), f"checkpoint-{state.global_step}")
+            )
 
     @guarded
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        self._end_any_pass()
         # `control.should_training_stop` is also set after a normal finish.
         if self._session is not None and state.global_step < state.max_steps:
             self._session.note_early_stop()

@@ -1,6 +1,10 @@
 """Samples from text models, encoder-decoder and causal."""
 
+import sys
+from collections.abc import Mapping
 from typing import Any
+
+from eventbus.extending import WarnOnce
 
 _IGNORED = -100
 _LONGEST_PROMPT = 512
@@ -17,7 +21,32 @@ def check_text_model(model: Any, tokenizer: Any) -> None:
         raise ValueError("samples=True needs the tokenizer; pass it to the Trainer as processing_class")
 
 
-def text_sample(tokenizer: Any, model: Any, example: dict[str, Any]) -> tuple[str, str, str | None] | None:
+def candidates_in(batch: Any, trainer: object) -> Any:
+    """The part of a batch that shows what the model should say. Under DPO that is the chosen answers."""
+    if not isinstance(batch, Mapping):
+        return batch
+    if "chosen_input_ids" in batch and "prompt_input_ids" in batch:
+        join = sys.modules["torch"].cat
+        ids, mask = (
+            join([batch[f"prompt_{part}"], batch[f"chosen_{part}"]], 1) for part in ("input_ids", "attention_mask")
+        )
+        answer = join([0 * batch["prompt_attention_mask"], batch["chosen_attention_mask"]], 1)
+        batch = {"input_ids": ids, "attention_mask": mask, "completion_mask": answer}
+    elif any(base.__name__ == "DPOTrainer" for base in type(trainer).__mro__):  # the rejected ones follow the chosen
+        batch = {name: part[: len(part) // 2] for name, part in batch.items() if getattr(part, "ndim", 0) == 2}
+    if "completion_mask" in batch and "input_ids" in batch and "labels" not in batch:
+        return {**batch, "labels": batch["input_ids"].masked_fill(batch["completion_mask"] == 0, _IGNORED)}
+    return batch
+
+
+def text_sample(tokenizer: Any, warn: WarnOnce, model: Any, example: Any) -> tuple[str, str, str | None] | None:
+    if not isinstance(example, Mapping) or "input_ids" not in example:
+        warn(
+            "samples",
+            "samples=True shows nothing, as this trainer's batches hold no input_ids. "
+            "Under GRPO, use its log_completions, or pass a function as samples=",
+        )
+        return None
     tokens = example["input_ids"][0]
     labels = example["labels"][0] if example.get("labels") is not None else None
     real = example["attention_mask"][0].bool() if "attention_mask" in example else slice(None)

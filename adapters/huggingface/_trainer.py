@@ -1,7 +1,9 @@
 """What we need to know about `Trainer` that it does not tell its callbacks."""
 
+import contextlib
 import dataclasses
 import inspect
+import sys
 from typing import Any
 
 from eventbus.adapters._framework import Criterion
@@ -9,14 +11,25 @@ from eventbus.adapters._framework import Criterion
 _DISPLAYS = ("ProgressCallback", "PrinterCallback", "NotebookProgressCallback")
 
 
-def config_of(args: Any, model: Any) -> dict[str, Any]:
+def config_of(args: Any, state: Any, model: Any) -> dict[str, Any]:
     """The arguments, those that the user changed first, and the model's configuration."""
     fields = [field for field in dataclasses.fields(args) if not field.name.startswith("_")]
     fields.sort(key=lambda field: _is_default(getattr(args, field.name, None), field))
     config = {field.name: getattr(args, field.name, None) for field in fields}
+    if state is not None and state.train_batch_size and args.auto_find_batch_size:  # the one that turned out to fit
+        config["per_device_train_batch_size"] = state.train_batch_size // max(1, args.n_gpu)
+    if adapters := getattr(model, "peft_config", None):
+        config = {"peft": next(iter(adapters.values())) if len(adapters) == 1 else adapters, **config}
     if (settings := getattr(model, "config", None)) is not None:
         config["model"] = settings.to_dict() if hasattr(settings, "to_dict") else settings
     return config
+
+
+def trial_name(state: Any, number: int) -> str:
+    """Ray Tune gives each trial its own copy of the trainer, so there every trial would be the first."""
+    with contextlib.suppress(Exception):
+        return str(state.trial_name or f"trial-{sys.modules['ray.tune'].get_context().get_trial_id() or number}")
+    return str(state.trial_name or f"trial-{number}")
 
 
 def criterion_of(args: Any) -> Criterion | None:

@@ -6,5 +6,6 @@ if not is_installed("pytorch_lightning"):
     require("the Lightning adapter", "lightning", "lightning")
 
 from eventbus.adapters.lightning._callback import EventBusCallback
+from eventbus.adapters.lightning._logger import EventBusLogger
 
-__all__ = ["EventBusCallback"]
+__all__ = ["EventBusCallback", "EventBusLogger"]

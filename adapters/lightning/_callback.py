@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,19 +9,20 @@ from typing import TYPE_CHECKING, Any
 from eventbus import Session
 from eventbus.adapters._framework import FrameworkCallback, Lineage, Task, guarded, intercept, lineage_in
 from eventbus.adapters._samples import Sampler
+from eventbus.adapters.lightning._packages import base_class, derive_from_all
 from eventbus.adapters.lightning._passes import Passes
-from eventbus.adapters.lightning._trainer import config_of, criterion_of, steps_per_epoch, total_steps
+from eventbus.adapters.lightning._trainer import batches_done, config_of, criterion_of, steps_per_epoch, total_steps
 from eventbus.adapters.lightning._training import Training
 from eventbus.events import Status
-from eventbus.extending import RunOptions, is_installed
+from eventbus.extending import RunOptions
 
-# Each package's trainer accepts the other's callbacks, so import the one that is in use.
-if TYPE_CHECKING or ("pytorch_lightning" not in sys.modules and is_installed("lightning")):
+if TYPE_CHECKING:
     from lightning.pytorch import Callback
 else:
-    from pytorch_lightning import Callback
+    Callback = base_class("callbacks.Callback")
 
 _TASKS: dict[str, Task] = {"fit": "train", "validate": "evaluate", "test": "evaluate", "predict": "predict"}
+_SCRATCH_FILES = (".scale_batch_size_", ".lr_find_")  # a tuner's, which it deletes again
 _STEPS_KEY, _LINEAGE_KEY = "eventbus_steps", "eventbus"
 
 
@@ -34,6 +34,7 @@ class EventBusCallback(FrameworkCallback, Callback):
 
     def _reset(self) -> None:
         super()._reset()
+        derive_from_all(EventBusCallback, "callbacks.Callback")
         if self._samples is True:
             raise ValueError("for Lightning, samples must be a function of the module and an example")
         self._task: Task | None = None
@@ -44,6 +45,7 @@ class EventBusCallback(FrameworkCallback, Callback):
         """A `global_step`, and our step at that point."""
         self._step_saved: int | None = None
         self._was_stopped = False
+        self._nested = 0
         self._loaded: dict[str, Any] | None = None
         self._trained_by: weakref.WeakKeyDictionary[Any, Lineage | None] = weakref.WeakKeyDictionary()
         """For each trainer, the attempt that made its weights."""
@@ -57,6 +59,9 @@ class EventBusCallback(FrameworkCallback, Callback):
 
     @guarded
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if self._training is not None and stage != "fit":  # a test from inside a fit is part of its run
+            self._nested += 1
+            return
         self._task = _TASKS[stage]
         intercept(trainer.strategy, "load_checkpoint", self._around_loading)
         self._loaded = None
@@ -72,7 +77,7 @@ class EventBusCallback(FrameworkCallback, Callback):
             return self._session
         module, step, total = trainer.lightning_module, self._step_of(trainer), None
         if self._task == "train":
-            done = trainer.fit_loop.epoch_loop.batch_progress.current.processed if trainer.fit_loop.restarting else 0
+            done = batches_done(trainer)
             before = step - done // trainer.accumulate_grad_batches
             per_step = len(trainer.optimizers) or 1
             total = total_steps(
@@ -96,6 +101,8 @@ class EventBusCallback(FrameworkCallback, Callback):
         return session
 
     def _step_of(self, trainer: Any) -> int:
+        if self._task != "train" and self._loaded is not None:  # Lightning loads only the weights for an evaluation
+            return int((self._loaded[_STEPS_KEY] or (0, self._loaded["global_step"] or 0))[1])
         if trainer.lightning_module.automatic_optimization:
             return int(trainer.global_step)
         if trainer.global_step == self._steps_at[0]:
@@ -180,7 +187,7 @@ class EventBusCallback(FrameworkCallback, Callback):
     ) -> None:
         if self._passes is not None:
             self._passes.start_batch(dataloader_idx)
-            if self._task != "predict":
+            if not trainer.predicting:
                 self._offer(batch)
 
     @guarded
@@ -213,7 +220,7 @@ class EventBusCallback(FrameworkCallback, Callback):
     ) -> None:
         # The hook for saving comes before the write, and has no path.
         original(checkpoint, filepath, *rest, **options)
-        if self._session is not None:
+        if self._session is not None and not os.path.basename(filepath).startswith(_SCRATCH_FILES):
             self._step_saved = self._session.step
             self._session.checkpoint_saved(str(filepath))
 
@@ -239,9 +246,13 @@ class EventBusCallback(FrameworkCallback, Callback):
 
     @guarded
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._finish(None)
+        if self._nested:
+            self._nested -= 1
+        else:
+            self._finish(None)
 
     def _finish(self, error: BaseException | None, status: Status | None = None) -> None:
         self._task = self._training = self._passes = None
+        self._nested = 0
         self._undo.close()
         self._end(status, error)

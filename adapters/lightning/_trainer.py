@@ -22,22 +22,53 @@ def config_of(trainer: Any, module: Any) -> dict[str, Any]:
         config.setdefault("model", module.config.to_dict())
     settings = {name: getattr(trainer, name, None) for name in _SETTINGS}
     parts = {"accelerator": type(trainer.accelerator).__name__, "strategy": type(trainer.strategy).__name__}
+    if batch_size := getattr(trainer.train_dataloader, "batch_size", None):  # a finder may have changed it
+        settings["batch_size"] = batch_size
     config.setdefault("trainer", {**settings, **parts})
+    saver = next(
+        (
+            each
+            for each in trainer.callbacks
+            if any(base.__name__ == "SaveConfigCallback" for base in type(each).__mro__)
+        ),
+        None,
+    )
+    if saver is not None:
+        config.setdefault("cli", saver.config.as_dict())
     return config
 
 
+def deciding_callback(trainer: Any) -> Any:
+    """The one whose `monitor` says what is best, if any has one."""
+    callbacks = (*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks)
+    return next((each for each in callbacks if getattr(each, "monitor", None) not in (None, "step", "epoch")), None)
+
+
 def criterion_of(trainer: Any) -> Criterion | None:
-    for callback in (*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks):
-        if match := re.fullmatch(
-            rf"(?:{'|'.join(PREFIXES['val'])})[_/]([^/]+)", getattr(callback, "monitor", None) or ""
-        ):
-            return f"val/{match[1]}", callback.mode
-    return None
+    """The core finds a name such as `val_acc` or `score` by itself. It does not know a loader's name."""
+    if (callback := deciding_callback(trainer)) is None:
+        return None
+    name, _, loader = callback.monitor.partition("/dataloader_idx_")
+    short = re.sub(rf"^({'|'.join(PREFIXES['val'])})[_/]", "", name)
+    if loader.isdecimal():
+        keys = getattr(trainer.val_dataloaders, "iterables", trainer.val_dataloaders)
+        return f"val_{list(keys)[int(loader)] if isinstance(keys, Mapping) else loader}/{short}", callback.mode
+    return name if short == name else f"val/{short}", callback.mode
 
 
 def finite(count: float | None) -> int | None:
     """Lightning writes an unknown or unlimited count as None, -1 or infinity."""
     return None if count is None or count < 0 or math.isinf(count) else int(count)
+
+
+def batches_done(trainer: Any) -> int:
+    """Of the epoch that a resume goes on with. A checkpoint from an epoch's last batch may count as either epoch's."""
+    loop = trainer.fit_loop
+    if not loop.restarting:
+        return 0
+    done = int(loop.epoch_loop.batch_progress.current.processed)
+    has_moved_on = done >= trainer.num_training_batches and trainer.current_epoch >= loop.epoch_progress.total.started
+    return 0 if has_moved_on else done
 
 
 def steps_per_epoch(trainer: Any) -> int | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from eventbus import Session
-from eventbus.adapters._framework import without_prefixes
+from eventbus.adapters._framework import learning_rates, without_prefixes
 from eventbus.adapters.lightning._logged import Logged
 from eventbus.adapters.lightning._trainer import finite, steps_per_epoch, total_steps
 
@@ -44,6 +44,10 @@ class Training:
         values = without_prefixes(self._logged.of_training_epoch(trainer), *_PREFIXES)
         names = {name: f"{name}_epoch" if name in self._per_step_names else name for name in values}
         self._session.log({names[name]: value for name, value in values.items()})
+        # A checkpoint that follows a training metric judges its value at the epoch's end, so that is logged too.
+        monitor = self._session.start.monitor or ""
+        if monitor.startswith(_PREFIXES) and self._session.epoch is not None and monitor in trainer.callback_metrics:
+            self._session.log({monitor: trainer.callback_metrics[monitor]})
         self._session.end_epoch()
 
     def _revise_totals(self, trainer: Any) -> None:
@@ -69,7 +73,7 @@ class Training:
         optimizers = trainer.optimizers
         several = len(optimizers) > 1 and optimizer in optimizers
         name = f"learning_rate/{optimizers.index(optimizer)}" if several else "learning_rate"
-        self._rates[name] = optimizer.param_groups[0].get("lr")
+        self._rates.update(learning_rates(optimizer, name))
 
     def end_batch(self, trainer: Any, outputs: Any) -> bool:
         """Returns whether the batch made a step."""

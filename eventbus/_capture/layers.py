@@ -39,6 +39,11 @@ class Layers:
         if self._hook is not None:
             self._hook.remove()
 
+    def before_report(self, step: int) -> None:
+        """A GradScaler skips the optimizer when a gradient is not finite, which is just when the layers matter."""
+        if not step % self._every and self._measured[0] != step:
+            self._measure({id(each) for _, each in self._parameters() if each.requires_grad}, step)
+
     @never_compiled
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         step = self._next_step()
@@ -46,11 +51,11 @@ class Layers:
             return None
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
         if not callable(closure):
-            return self._measure(optimizer, step)
+            return self._measure(_parameters_of(optimizer), step, optimizer)
 
         def measuring() -> Any:  # with a closure, as in Lightning, the gradients are not there yet
             loss = closure()
-            self._measure(optimizer, step)
+            self._measure(_parameters_of(optimizer), step, optimizer)
             return loss
 
         return (
@@ -60,9 +65,9 @@ class Layers:
         )
 
     @never_compiled
-    def _measure(self, optimizer: Any, step: int) -> None:
+    def _measure(self, parameters: set[int], step: int, optimizer: Any = None) -> None:
         self._measured = self._measured if self._measured[0] == step else (step, set())
-        stepped = {id(each) for group in optimizer.param_groups for each in group["params"]} - self._measured[1]
+        stepped = parameters - self._measured[1]
         self._measured[1].update(stepped)
         torch = sys.modules["torch"]
         with self._guard, torch.no_grad():
@@ -88,6 +93,10 @@ class Layers:
             hasattr(parameter, each) for each in _SHARD_MARKS
         )
         return f"{family}{name} (part on rank {self._rank})" if is_part else f"{family}{name}"
+
+
+def _parameters_of(optimizer: Any) -> set[int]:
+    return {id(each) for group in optimizer.param_groups for each in group["params"]}
 
 
 def _norms(tensors: Mapping[str, Any], scale: Any) -> dict[str, Any]:

@@ -1,24 +1,108 @@
 """Measures a model without reading its weights."""
 
-from typing import Any
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
+from eventbus._support.warn import warn
+from eventbus._view.format import error_text
 from eventbus.events import ModelInfo
 
 
-def describe_model(model: Any) -> ModelInfo:
-    """Count the parameters of anything shaped like a `torch.nn.Module`. Tied weights count once."""
-    if not callable(getattr(model, "parameters", None)):
-        raise TypeError(f"model must have parameters(), as a torch.nn.Module has; got {type(model).__name__}")
-    total = trainable = memory = 0
+class _Part(NamedTuple):
+    identity: int
+    elements: int
+    is_trainable: bool
+    size: int
+
+
+def describe_model(model: Any) -> ModelInfo | None:
+    """The size of a torch or Keras model, a JAX pytree, or a list of them. If it has none, this warns and gives None.
+
+    Tied weights count once, and sharded or packed ones in full.
+    """
+    try:
+        parts = {part.identity: part for part in _parts_of(model)}.values()
+        models = model if isinstance(model, list | tuple) else [model]
+        names = [
+            type(getattr(each, "_orig_mod", each)).__name__ for each in models if _is_torch(each) or _is_keras(each)
+        ]
+        return ModelInfo(
+            name=", ".join(names[:5]),
+            parameters=sum(part.elements for part in parts),
+            trainable_parameters=sum(part.elements for part in parts if part.is_trainable),
+            memory_bytes=sum(part.size for part in parts),
+        )
+    except Exception as error:
+        warn(f"the model's size is left out: {error_text(error)}")
+        return None
+
+
+def _is_keras(model: Any) -> bool:
+    return hasattr(type(model), "trainable_weights")
+
+
+def _is_torch(model: Any) -> bool:
+    return callable(getattr(model, "parameters", None))
+
+
+def _parts_of(model: Any) -> Iterator[_Part]:
+    if _is_keras(model):  # first, as on the torch backend it has parameters too
+        trainable = set(map(id, model.trainable_weights))
+        yield from (_array(each, is_trainable=id(each) in trainable) for each in model.weights)
+    elif _is_torch(model):
+        yield from _torch_parts(model)
+    elif hasattr(model, "shape") and hasattr(model, "dtype"):
+        yield _array(model, is_trainable=True)
+    elif isinstance(model, list | tuple | Mapping):
+        for each in model.values() if isinstance(model, Mapping) else model:
+            yield from () if isinstance(each, int | float | str | None) else _parts_of(each)
+    else:
+        jax = sys.modules.get("jax")
+        tree = getattr(model, "params", model)  # a train state also holds the optimizer's moments
+        arrays = [each for each in jax.tree_util.tree_leaves(tree) if hasattr(each, "shape")] if jax else []
+        if not arrays:
+            raise TypeError(
+                f"model must have parameters() or be a Keras model or a pytree, and is a {type(model).__name__}"
+            )
+        yield from _parts_of(arrays)
+
+
+def _array(array: Any, *, is_trainable: bool) -> _Part:
+    count, name = math.prod(array.shape), str(array.dtype)
+    bits = next((bits for bits in (64, 32, 16, 8) if str(bits) in name), 8)
+    return _Part(id(array), count, is_trainable, count * bits // 8)
+
+
+def _torch_parts(model: Any) -> Iterator[_Part]:
     for parameter in model.parameters():
-        count = _elements(parameter)
-        total += count
-        trainable += count if parameter.requires_grad else 0
-        memory += count * parameter.element_size()
-    if hasattr(model, "buffers"):
-        memory += sum(_elements(buffer) * buffer.element_size() for buffer in model.buffers())
-    name = type(getattr(model, "_orig_mod", model)).__name__
-    return ModelInfo(name=name, parameters=total, trainable_parameters=trainable, memory_bytes=memory)
+        if not (hasattr(parameter, "_is_flat_param") or hasattr(parameter, "_fsdp_flattened")):
+            stored = _elements(parameter)
+            # bitsandbytes packs two weights into each byte.
+            count = 2 * stored * parameter.element_size() if _is_packed(parameter) else stored
+            yield _Part(id(parameter), count, parameter.requires_grad, stored * parameter.element_size())
+    for buffer in model.buffers() if hasattr(model, "buffers") else ():
+        yield _Part(id(buffer), 0, False, _elements(buffer) * buffer.element_size())
+    for module in model.modules() if hasattr(model, "modules") else ():
+        if (flat := getattr(module, "_flat_param", None)) is not None:
+            yield from _flattened(flat)
+        elif "qweight" in dict(module.named_buffers(recurse=False)):  # GPTQ and AWQ keep weights as a packed buffer
+            yield _Part(id(module), getattr(module, "in_features", 0) * getattr(module, "out_features", 0), False, 0)
+
+
+def _is_packed(parameter: Any) -> bool:
+    return type(parameter).__name__ == "Params4bit" and getattr(parameter, "quant_state", None) is not None
+
+
+def _flattened(flat: Any) -> Iterator[_Part]:
+    """FSDP leaves each rank a shard, and remembers the shapes that it was cut from."""
+    shapes = flat._shapes  # noqa: SLF001
+    originals = flat._params or [flat] * len(shapes)  # noqa: SLF001
+    count = sum(map(math.prod, shapes))
+    trainable = sum(math.prod(shape) for shape, each in zip(shapes, originals, strict=True) if each.requires_grad)
+    yield _Part(id(flat), trainable, True, count * flat.element_size())
+    yield _Part(-id(flat), count - trainable, False, 0)
 
 
 def _elements(tensor: Any) -> int:

@@ -19,6 +19,9 @@ from eventbus.events import Event, Log, Step, Totals
 Column: TypeAlias = tuple[list[int], list[float]]
 """The steps at which a metric was logged, and its values."""
 
+NAME_BYTES = 100
+"""What each name of a new layout costs, with what is worked out from it."""
+
 
 class Layout:
     """What some rows have in common. Each holds the time, the step, and a value for each name."""
@@ -43,7 +46,7 @@ class Layout:
 
 
 # Loops take turns between a few sets of names, and their rows are handled together if the layouts are the same object.
-shared_layout = lru_cache(maxsize=128)(Layout)
+shared_layout = lru_cache(maxsize=32)(Layout)
 
 
 class Table:
@@ -100,7 +103,7 @@ class Block(Rows):
         return list(map(event_of, self.layouts, self.data)) if self._originals is None else list(self._originals)
 
     def __queued_bytes__(self) -> int:
-        packed = sum(map(len, self.data))
+        packed = sum(map(len, self.data)) + sum(NAME_BYTES * len(layout.names) for layout in self.distinct[1:])
         return len(self) * EVENT_BYTES + packed * (1 if self._originals is None else 9)
 
     def part(self, start: int, end: int | None = None) -> "Block":

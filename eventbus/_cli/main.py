@@ -3,16 +3,15 @@
 import argparse
 import contextlib
 import math
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
 
 from eventbus import __version__
-from eventbus._cli.export import export
-from eventbus._cli.play import replay, watch
-from eventbus._cli.sink_list import list_sinks
-from eventbus._delivery.registry import make_sinks, split_names
-from eventbus._recording.writing import HEARTBEAT_SECONDS, SILENCE_SECONDS
+from eventbus._delivery.sink_names import split_names
+from eventbus._recording.timing import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from eventbus._support.optional import require
 from eventbus._support.secrets import redact
 from eventbus._view.format import one_line
@@ -38,6 +37,21 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"eventbus {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
+    launch = commands.add_parser("run", help="start a command, and watch it with no change to its code")
+    _add_sinks(launch, "auto")
+    launch.add_argument("--name", help="the run's name (default: the script's)")
+    launch.add_argument("--id", help="the run's id, by which a requeued job finds its run")
+    launch.add_argument("--group", help="a label that related runs share")
+    launch.add_argument("--tags", nargs="+", metavar="TAG")
+    launch.add_argument("--sync-stop", action="store_true", help="let several processes vote on a stop at each step")
+    launch.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    launch.set_defaults(command=_run)
+
+    halt = commands.add_parser("stop", help="ask a running job to save and stop")
+    halt.add_argument("run", metavar="RUN", help="its name, its id or its event file")
+    halt.add_argument("--folder", type=Path, default=Path("runs"), help="where to look for it (default: %(default)s)")
+    halt.set_defaults(command=lambda o: _command("stop.stop")(o.run, o.folder))
+
     demo = commands.add_parser("demo", help="train a small network on handwritten digits")
     _add_sinks(demo, "auto tensorboard jsonl")
     demo.add_argument("--epochs", type=_positive, default=12, help="default: %(default)s")
@@ -49,12 +63,12 @@ def _parser() -> argparse.ArgumentParser:
     silence = "a run is dead after this long with no heartbeat (default: %(default)g)"
     follow.add_argument("--timeout", type=_seconds, default=SILENCE_SECONDS, metavar="SECONDS", help=silence)
     follow.add_argument("--forever", action="store_true", help="after a run's end, wait for the next")
-    follow.set_defaults(command=lambda o: watch(o.file, _sinks(o), o.timeout, forever=o.forever))
+    follow.set_defaults(command=lambda o: _command("play.watch")(o.file, _sinks(o), o.timeout, forever=o.forever))
 
     again = commands.add_parser("replay", help="send a recorded run through sinks")
     again.add_argument("file", type=Path, metavar="FILE")
     _add_sinks(again, "auto")
-    again.set_defaults(command=lambda o: replay(o.file, _sinks(o)))
+    again.set_defaults(command=lambda o: _command("play.replay")(o.file, _sinks(o)))
 
     page = commands.add_parser("report", help="write one HTML page about one or more runs")
     page.add_argument("files", type=Path, nargs="+", metavar="FILE")
@@ -64,10 +78,10 @@ def _parser() -> argparse.ArgumentParser:
     table = commands.add_parser("export", help="write the metrics, one row a step")
     table.add_argument("file", type=Path, metavar="FILE")
     table.add_argument("-o", "--output", type=Path, required=True, help="a .csv, .json, .jsonl, .yaml or .xlsx file")
-    table.set_defaults(command=lambda o: export(o.file, o.output))
+    table.set_defaults(command=lambda o: _command("export.export")(o.file, o.output))
 
     listing = commands.add_parser("sinks", help="list the sinks, their options and what they lack here")
-    listing.set_defaults(command=lambda o: list_sinks())
+    listing.set_defaults(command=lambda o: _command("sink_list.list_sinks")())
     return parser
 
 
@@ -100,17 +114,33 @@ def _seconds(text: str) -> float:
     )
 
 
+def _command(name: str) -> Callable[..., int]:
+    """Imported only when it is needed, so that `run` starts at once."""
+    module, _, function = name.partition(".")
+    found: Callable[..., int] = getattr(import_module(f"eventbus._cli.{module}"), function)
+    return found
+
+
+def _run(options: argparse.Namespace) -> int:
+    from eventbus._launch.start import run
+
+    if not (words := options.words[options.words[:1] == ["--"] :]):
+        raise ValueError("give the command after two dashes, as in: eventbus run -- python train.py")
+    if options.id:
+        os.environ["EVENTBUS_ID"] = options.id
+    labels = {name: value for name in ("group", "tags", "sync_stop") if (value := getattr(options, name))}
+    return run(words, _sinks(options), options.name, labels)
+
+
 def _report(options: argparse.Namespace) -> int:
     require("the report", "export", "PIL")
-    from eventbus._cli.report import report
-
-    return report(options.files, options.output)
+    return _command("report.report")(options.files, options.output)
 
 
 def _demo(options: argparse.Namespace) -> int:
+    from eventbus._delivery.registry import make_sinks
+
     require("the demo", "demo", "torch", "sklearn")
     make_sinks(_sinks(options))  # a mistake shows before the seconds that importing torch takes
-    from eventbus._cli.demo import train
-
-    train(_sinks(options), options.epochs)
+    _command("demo.train")(_sinks(options), options.epochs)
     return 0

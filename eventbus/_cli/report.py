@@ -9,8 +9,8 @@ from eventbus import events as ev
 from eventbus._cli.files import no_events, progress, replacing
 from eventbus._cli.report_page import Reported, page
 from eventbus._recording.histories import Recording, WholeRun
+from eventbus._recording.timing import SILENCE_SECONDS
 from eventbus._recording.traces import process_lives
-from eventbus._recording.writing import SILENCE_SECONDS
 from eventbus._state.runs import Attempt, RunRecord
 
 _MOST_ALERTS, _MOST_SAMPLES, _MOST_PASSES = 200, 10, 20

@@ -5,6 +5,7 @@ from typing import Any
 
 from eventbus import events as ev
 from eventbus._capture.deferred import Deferred, LateMetrics
+from eventbus._delivery.inbox import Request
 from eventbus._support.warn import warn
 
 
@@ -16,6 +17,7 @@ class _Lag:
     first_lost_step: int | None = None
     lost_values: int = 0
     fault: str | None = None
+    hangs: bool = False
     void_steps: int = 0
 
 
@@ -48,11 +50,13 @@ class Arrivals:
         elif fields.get("seconds") is not None:
             fields["seconds"] = max(0.0, fields["seconds"] + delay - lag.pass_delay)
 
-    def give_up_on(self, run: str, step: int, values: list[Deferred[Any]], fault: str | None) -> None:
+    def give_up_on(self, run: str, step: int, values: list[Deferred[Any]], last_request: Request | None) -> None:
+        """`last_request` is the one that ends this run, if that is why."""
         lag = self.lags.setdefault(run, _Lag())
         lag.first_lost_step = step if lag.first_lost_step is None else lag.first_lost_step
         lag.lost_values += sum(each.missing() if isinstance(each, LateMetrics) else 1 for each in values)
-        lag.fault = lag.fault or fault
+        if last_request is not None:
+            lag.fault, lag.hangs = last_request.fault, True
 
     def never_happened(self, run: str, step: int, *, is_step: bool) -> bool:
         """After a fault the host may have queued many more steps, none of which the device made."""
@@ -72,6 +76,10 @@ class Arrivals:
         if lag.fault is None:
             warn(f"{lag.lost_values:,} values never arrived from their device")
             text += f", and {lag.lost_values:,} values never arrived"
+            if lag.hangs and end.status in ("finished", "stopped"):  # the host did, and the device may never have
+                end = end.model_copy(
+                    update={"status": "unknown", "error": ev.ErrorInfo(type="DeviceHang", message=text)}
+                )
         else:
             text += f", and the {lag.void_steps:,} steps queued after it are left out" * bool(lag.void_steps)
             error = end.error or ev.ErrorInfo(type="RuntimeError", message=lag.fault)

@@ -10,6 +10,7 @@ from eventbus._delivery.channel import Channel
 from eventbus._delivery.handlers import Handler, Handlers
 from eventbus._delivery.registry import Sinks, check_event_types, make_sinks
 from eventbus._delivery.worker import Worker
+from eventbus._run import exits  # noqa: F401  # it closes the buses that are left open
 from eventbus._support.rank import find_ranks
 from eventbus._support.warn import WarnOnce
 from eventbus.events import Event, Priority, RunStart

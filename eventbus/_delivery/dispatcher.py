@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from eventbus import events as ev
 from eventbus._capture.deferred import Deferred, LateMetrics
-from eventbus._capture.rows import Block, Layout, block_of, shared_layout
+from eventbus._capture.rows import NAME_BYTES, Block, Layout, block_of, shared_layout
 from eventbus._delivery.arrivals import Arrivals
 from eventbus._delivery.inbox import Inbox, Request
 from eventbus._delivery.outlets import Outlets
@@ -120,6 +120,8 @@ class Dispatcher:
     def _add_row(self, layout: Layout, row: bytes, size: int) -> None:
         if self._rows_bytes >= _BLOCK_BYTES or (self._rows and layout.run != self._layouts[-1].run):
             self._publish_rows()
+        if self._rows and layout is not self._layouts[-1] and layout not in self._layouts[-8:]:
+            size += NAME_BYTES * len(layout.names)
         self._layouts.append(layout)
         self._rows.append(row)
         self._rows_bytes += size
@@ -169,7 +171,7 @@ class Dispatcher:
         if own is None and not is_overdue and self._waiting_bytes < _MOST_WAITING_BYTES:
             self._arrivals.note_waiting(run, now)
             return False
-        self._arrivals.give_up_on(run, step, missing, None if own is None else own.fault)
+        self._arrivals.give_up_on(run, step, missing, own)
         return True
 
     def _let_remarks_overtake(self) -> None:

@@ -71,7 +71,11 @@ class Outlets:
                 worker.put(items, state, self._is_hurried)
 
     def drain(self, *, only_durable: bool = False) -> list[Drain]:
-        return [worker.drain() for worker in self.workers if worker.sink.is_durable or not only_durable]
+        return [
+            worker.drain()
+            for worker in self.workers
+            if not only_durable or (worker.sink.is_durable and not worker.is_stuck)
+        ]
 
     def close(self, deadline: float, seconds: float) -> None:
         """Wait for the sinks to finish, and say what each has missed. `seconds` is the time that they were given."""

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 
 from eventbus import events as ev
 from eventbus._capture.rows import Item, packed
@@ -13,16 +13,20 @@ from eventbus._delivery.context import SinkContext
 from eventbus._delivery.outlets import Outlets, open_sinks
 from eventbus._delivery.publisher import Publisher
 from eventbus._delivery.sink import Sink
+from eventbus._recording.stop_requests import HEEDED, StopRequest
 from eventbus._state.runs import Attempt, Key
 
 _CLOSE_SECONDS = 30.0
+_ANSWER_SECONDS = 3.0
 _STARTED_AGAIN = "the run was started again before it had reported an end"
 
 
 class Playback:
     """Works on the caller's thread. Every sink is waited for, and their errors are raised."""
 
-    def __init__(self, sinks: Sequence[Sink], source: Path, clock: Callable[[], float]) -> None:
+    def __init__(self, sinks: Sequence[Sink], source: Path, clock: Callable[[], float], *, strict: bool = True) -> None:
+        """Beside a running job it is not `strict`: a sink that fails or falls behind is then treated as in the job."""
+        self._strict = strict
         self.open: dict[Attempt, None] = {}
         """The attempts that the sinks have seen start, and not end."""
         self._sinks, self._source = sinks, source
@@ -32,8 +36,8 @@ class Playback:
         self._outlets = Outlets()
         self._publisher = Publisher(self._outlets, clock)
         displays = sum(sink.replaces_progress_bar for sink in sinks)
-        context = SinkContext(_CLOSE_SECONDS, displays, self._publisher.request_stop, self._recorded)
-        self._outlets.add(open_sinks(sinks, context, strict=True, lossless=True))
+        context = SinkContext(_CLOSE_SECONDS, displays, self._request_stop, self._recorded)
+        self._outlets.add(open_sinks(sinks, context, strict=strict, lossless=strict))
 
     def play(self, attempt: Attempt, events: list[ev.Event]) -> None:
         """The attempt must have been put in its run."""
@@ -59,7 +63,7 @@ class Playback:
                 raise ValueError(f"{self._source} cannot be both read and written; give the sink another target")
         continued = attempt.run.up_to(attempt)[:-1] if attempt.trains else []
         for earlier in [
-            each for each in self.open if each.start.run == first.run or (each in continued and each.trains)
+            each for each in self.open if each.start.run == first.run or (each in continued and each.has_steps)
         ]:
             if earlier.status is None or earlier.start.run == first.run:
                 self.end_without_word(earlier, _STARTED_AGAIN)
@@ -73,6 +77,18 @@ class Playback:
         del self.open[attempt]
         self._taken_for_dead[attempt] = attempt.end_without_word(cause)
         self._publisher.add(self._taken_for_dead[attempt])
+
+    def _request_stop(self, run: str) -> str | None:
+        request, deadline = StopRequest(self._source, run), monotonic() + _ANSWER_SECONDS
+        try:
+            request.ask()
+        except OSError as error:
+            return f"It cannot be told: {error.strerror}."
+        while (answer := request.answer()) is None and request.is_pending and monotonic() < deadline:
+            sleep(0.05)
+        if answer is None and request.is_pending:
+            return "It has not answered yet."
+        return None if answer is None or answer.strip() == HEEDED else answer.strip()
 
     def end_round(self) -> None:
         """Hand over what has been played, and let time pass."""
@@ -95,13 +111,14 @@ class Playback:
         self._raise_any_error()
 
     def _raise_any_error(self) -> None:
-        if (error := self._outlets.take_error()) is not None:
+        if self._strict and (error := self._outlets.take_error()) is not None:
             raise error
 
     def __enter__(self) -> "Playback":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._publisher.publish()
         self._outlets.close(monotonic() + _CLOSE_SECONDS, _CLOSE_SECONDS)
         if error is None:
             self._raise_any_error()

@@ -132,6 +132,8 @@ class Publisher:
     def _append(self, live: _Live, item: Item) -> None:
         if not self._batch and type(item) is not Block:
             self._cut_time = self._outlets.next_snapshot_time(item.time)
+        if type(item) is ev.EvalEnd:  # or it could be shown as the best
+            self._take_recalled(live, wait=True)
         if not live.is_recorded:
             live.attempt.note(item)
         self._batch.append(live.fold.apply(item))
@@ -145,6 +147,8 @@ class Publisher:
         self._take_recalled(live, wait=True)
         if live.owner is not None:
             monitor = live.owner.monitor
+            if end.step > live.attempt.step:  # a signal came between counting a step and queueing it
+                end = end.model_copy(update={"step": live.attempt.step})
             with self._guard:
                 self._batch += map(live.fold.apply, monitor.observe(self._batch, live.fold.snapshot))
             with self._guard:
@@ -160,8 +164,10 @@ class Publisher:
                 self._runs.forget(attempt.run)
 
     def _take_recalled(self, live: _Live, *, wait: bool) -> None:
-        if live.recall is not None and (wait or live.recall.is_done):
-            past, live.recall = live.recall.result(), None
+        if live.recall is not None and wait:
+            live.recall.hurry()
+        if live.recall is not None and live.recall.is_done:
+            past, live.recall = live.recall.past, None
             if past is not None:
                 live.fold.id = past.id
                 live.fold.follow(past.scores, past.seconds)

@@ -1,7 +1,6 @@
 """Turns the `sinks=` argument into sinks."""
 
 import copy
-import difflib
 import inspect
 import os
 import re
@@ -13,6 +12,8 @@ from typing import Any, TypeAlias, TypeVar
 from pydantic import ValidationError
 
 from eventbus._delivery.sink import Sink
+from eventbus._delivery.sink_names import BUILTIN, GROUP, check_name, registered, split_names, suggest
+from eventbus._launch.job import current_job
 from eventbus._support.secrets import redact
 from eventbus._view.screen import Screen, running_kernel
 from eventbus.events import Event
@@ -22,17 +23,6 @@ Sinks: TypeAlias = SinkSpec | Iterable[SinkSpec] | None
 Factory: TypeAlias = Callable[..., Sink]
 _F = TypeVar("_F", bound=Factory)
 
-_GROUP = "eventbus.sinks"
-_BUILTIN = {
-    "discord": "eventbus.sinks.discord.sink:DiscordSink",
-    "notebook": "eventbus.sinks.notebook.sink:NotebookSink",
-    "jsonl": "eventbus.sinks.jsonl:JsonlSink",
-    "tensorboard": "eventbus.sinks.tensorboard.sink:TensorBoardSink",
-    "terminal": "eventbus.sinks.terminal.sink:TerminalSink",
-    "tqdm": "eventbus.sinks.tqdm:TqdmSink",
-}
-_registered: dict[str, Factory] = {}
-
 
 def register_sink(name: str) -> Callable[[_F], _F]:
     """Decorate a sink class, or a function that returns a sink, to make it available by name.
@@ -41,37 +31,23 @@ def register_sink(name: str) -> Callable[[_F], _F]:
     """
     if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name):
         raise ValueError(f'a sink name is one word, as in @register_sink("mine"), not {name!r}')
-    if name in _BUILTIN or name == "auto":
+    if name in BUILTIN or name == "auto":
         raise ValueError(f"{name!r} is a built-in sink; choose another name")
 
     def register(factory: _F) -> _F:
-        _registered[name] = factory
+        registered[name] = factory
         return factory
 
     return register
 
 
-def sink_names() -> list[str]:
-    return sorted({*_BUILTIN, *_registered, *entry_points(group=_GROUP).names})
-
-
 def find_factory(name: str) -> Factory:
-    if name in _registered:
-        return _registered[name]
-    if name in _BUILTIN:
-        found = [EntryPoint(name, _BUILTIN[name], _GROUP)]
-    else:
-        found = list(entry_points(group=_GROUP, name=name))
-    if not found:
-        known = ["auto", *sink_names()]
-        raise ValueError(f"unknown sink {redact(name)!r}.{suggest(name, known)} Sinks: {', '.join(known)}.")
+    check_name(name)
+    if name in registered:
+        return registered[name]
+    found = [EntryPoint(name, BUILTIN[name], GROUP)] if name in BUILTIN else list(entry_points(group=GROUP, name=name))
     factory: Factory = found[0].load()
     return factory
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 class BuiltSinks(list[Sink]):
@@ -81,9 +57,11 @@ class BuiltSinks(list[Sink]):
 
 
 def make_sinks(sinks: Sinks) -> BuiltSinks:
-    """Build the sinks asked for, and those in EVENTBUS_SINKS. Nothing is opened yet."""
+    """Build the sinks asked for, and those that EVENTBUS_SINKS and `eventbus run` add. Nothing is opened yet."""
     made = BuiltSinks()
-    made.from_environment = tuple(split_names(os.environ.get("EVENTBUS_SINKS", "")))
+    job = current_job()
+    for_supervisor = [*job.displays, f"jsonl:{job.file}"] if job else []
+    made.from_environment = (*split_names(os.environ.get("EVENTBUS_SINKS", "")), *for_supervisor)
     present = sinks.from_environment if isinstance(sinks, BuiltSinks) else ()
     added = [name for name in made.from_environment if name not in present]
     asked = [*_entries("auto" if sinks is None else sinks), *_entries(added)]
@@ -96,10 +74,6 @@ def make_sinks(sinks: Sinks) -> BuiltSinks:
         if not any(sink is other or (sink.fields_are_options and sink == other) for other in made):
             made.append(copy.copy(sink) if sink.fields_are_options else sink)
     return made
-
-
-def split_names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 _Named: TypeAlias = tuple[str, dict[str, Any]]

@@ -5,15 +5,13 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex
+from typing import Any, Literal, SupportsIndex
 
 from pydantic import SecretStr
 
+from eventbus._delivery.context import SinkContext
 from eventbus._state.snapshot import RunState
 from eventbus.events import Event, RunStart
-
-if TYPE_CHECKING:
-    from eventbus._delivery.context import SinkContext
 
 
 class Sink(ABC):
@@ -59,8 +57,17 @@ class Sink(ABC):
     Each bus then gets a copy, two equal ones count as one, and `SecretStr` fields are left out of pickles.
     """
 
-    bus_context: "SinkContext"
-    """What the sink may ask of its bus. The bus sets it before `open`."""
+    bus_context: SinkContext = SinkContext(10.0, 1, lambda run: "It cannot be stopped from here.", {})
+    """What the sink may ask of its bus, which sets it before `open`. Pass it on to any sink that yours wraps."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "write" in vars(cls) and "takes_rows" not in vars(
+            cls
+        ):  # its parent's choice says nothing of its own `write`
+            cls.takes_rows = False
+        if "__init__" in vars(cls) and "fields_are_options" not in vars(cls):
+            cls.fields_are_options = False
 
     def check_environment(self) -> None:  # noqa: B027
         """Raise a ValueError that says what is lacking, if the sink cannot work here. The commands call this."""

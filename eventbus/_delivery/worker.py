@@ -58,6 +58,10 @@ class Worker:
     def _is_urgent(items: list[Item], state: RunState) -> bool:
         return state.signal is not None or any(item.__traits__.priority >= Priority.RESULT for item in items)
 
+    @property
+    def is_stuck(self) -> bool:
+        return self._is_retrying or monotonic() - self._busy_since > PATIENCE_SECONDS
+
     def _is_full(self) -> bool:
         batches = len(self._backlog.batches)
         if self._patience == math.inf and batches >= MOST_UNMERGED:  # a replay can wait, and keep every state

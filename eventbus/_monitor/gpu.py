@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -51,7 +52,8 @@ def torch_figures() -> dict[str, float]:
 
 
 class Nvml:
-    def __init__(self) -> None:
+    def __init__(self, pids: Callable[[], set[int]] = lambda: {os.getpid()}) -> None:
+        self._pids = pids
         self._library: Any = None
         self._is_absent = not is_installed("pynvml")
 
@@ -91,6 +93,6 @@ class Nvml:
         for index in range(nvml.nvmlDeviceGetCount()):
             with contextlib.suppress(nvml.NVMLError):
                 handle = nvml.nvmlDeviceGetHandleByIndex(index)
-                if any(each.pid == os.getpid() for each in nvml.nvmlDeviceGetComputeRunningProcesses(handle)):
+                if any(each.pid in self._pids() for each in nvml.nvmlDeviceGetComputeRunningProcesses(handle)):
                     return handle
         return None

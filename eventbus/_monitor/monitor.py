@@ -8,6 +8,7 @@ from typing import Any
 
 from eventbus import events as ev
 from eventbus._capture.rows import Item, place_of
+from eventbus._monitor.criterion import MissingMonitor
 from eventbus._monitor.custom import CheckOptions, Checks
 from eventbus._monitor.layers import LayerNotes
 from eventbus._monitor.options import BUILTIN
@@ -35,7 +36,7 @@ class Monitor:
         request_stop: Callable[[], object],
     ) -> None:
         self._newest: Item = start
-        self._jumps, self._layers = Jumps(clock), LayerNotes()
+        self._jumps, self._layers, self._missing = Jumps(clock), LayerNotes(), MissingMonitor(start)
         self._options, self._clock, self._request_stop = rules, clock, request_stop
         self._rules: dict[str, Rule] = {name: BUILTIN[name](rules[name]) for name in BUILTIN if name in rules}
         stall = self._rules.get("stall")
@@ -64,6 +65,7 @@ class Monitor:
         # A remark can overtake steps that wait for their device, and must not move the position past them.
         self._newest = next((each for each in reversed(events) if not each.__traits__.is_remark), self._newest)
         self._layers.observe(events)
+        self._missing.observe(events, state)
         added = [self._event(kind, fields) for kind, fields in (self._arrived.popleft() for _ in tuple(self._arrived))]
         seen = [*events, *added] if added else events
         kinds = {None, *map(type, seen)}

@@ -72,7 +72,7 @@ def _watched_among(names: tuple[str, ...]) -> list[int]:
     return [at for at, name in enumerate(names) if (is_loss(name) or _is_norm(name)) and not name.startswith(LAYERS)]
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2**15)
 def _is_norm(name: str) -> bool:
     return "grad" in name.lower() and "norm" in name.lower()
 

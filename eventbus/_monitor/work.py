@@ -19,20 +19,22 @@ class Work:
         self._waited: float | None = None
         self._waiting_since: float | None = None
         self._idle: _IdleTimer | None = None
+        self._is_on_device = False
         self.start = self.mark()
 
     def begin_wait(self) -> None:
         if self._idle is None and (device := self._devices.cuda()) is not None:
             self._idle = _IdleTimer(device, self._clock)
-        if self._idle is None or not self._idle.begin():
-            self._waiting_since = self._clock()
+        self._is_on_device = self._idle is not None and self._idle.begin()
+        self._waiting_since = self._clock()
 
     def end_wait(self, *, counts: bool) -> None:
         since, self._waiting_since = self._waiting_since, None
-        if since is not None and counts:
-            self._waited = (self._waited or 0.0) + max(0.0, self._clock() - since)
-        elif self._idle is not None:
-            self._idle.end(counts=counts)
+        seconds = max(0.0, self._clock() - since) if since is not None and counts else None
+        if self._is_on_device and self._idle is not None:
+            self._idle.end(seconds)
+        elif seconds is not None:
+            self._waited = (self._waited or 0.0) + seconds
 
     def settle(self) -> None:
         if self._idle is not None:
@@ -78,14 +80,13 @@ class _IdleTimer:
         self.seconds, self._clock = 0.0, clock
         self._device, self._backend = device, devices.mailboxes["cuda"].backend
         self._open: tuple[Any, Any, Any] | None = None
-        self._pending: deque[tuple[Any, Any, int]] = deque()
+        self._pending: deque[tuple[Any, Any, float, float]] = deque()
         self._spare: list[tuple[Any, Any]] = []
-        self._waits = 0
+        self._unmeasured = 0.0
         self._measured_at = -math.inf
 
     def begin(self) -> bool:
         """False if the device cannot be asked."""
-        self._waits += 1
         if 0 <= (now := self._clock()) - self._measured_at < self._SECONDS_BETWEEN and self._open is None:
             return True
         self.collect()
@@ -95,27 +96,30 @@ class _IdleTimer:
                 self._open = (*events, self._backend.stream(self._device))
                 events[0].record(self._open[2])
         except RuntimeError:  # a fault of the device is reported with the end
-            self._open, self._waits = None, 0
+            self._open = None
             return False
         self._measured_at = now
         return True
 
-    def end(self, *, counts: bool) -> None:
+    def end(self, host_seconds: float | None) -> None:
+        """With None, the wait does not count."""
         if self._open is None:
+            self._unmeasured += host_seconds or 0.0
             return
         (before, after, stream), self._open = self._open, None
         with contextlib.suppress(RuntimeError):
-            if counts and not self._backend.is_capturing():
+            if host_seconds is not None and not self._backend.is_capturing():
                 after.record(stream)
-                self._pending.append((before, after, self._waits))  # it stands for those that were not measured
-                self._waits = 0
+                self._pending.append((before, after, host_seconds, self._unmeasured))
+                self._unmeasured = 0.0
                 return
-        self._waits -= 1
         self._spare.append((before, after))
 
     def collect(self) -> None:
+        """Of the host's waits that were not measured, the device is taken to have shared as much as of the next one."""
         with contextlib.suppress(RuntimeError):
             while self._pending and not self._backend.is_capturing() and self._pending[0][1].query():
-                before, after, waits = self._pending.popleft()
-                self.seconds += waits * before.elapsed_time(after) / 1000
+                before, after, host_seconds, unmeasured = self._pending.popleft()
+                idle = before.elapsed_time(after) / 1000
+                self.seconds += idle + (unmeasured * min(1.0, idle / host_seconds) if host_seconds else 0.0)
                 self._spare.append((before, after))

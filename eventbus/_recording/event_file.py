@@ -1,28 +1,55 @@
 """One attempt's part of an event file."""
 
 import contextlib
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from eventbus._capture.rows import Rows
 from eventbus._recording.files import AppendFile
 from eventbus._recording.outline import outline_of
+from eventbus._recording.stop_requests import StopRequest
+from eventbus._recording.timing import HEARTBEAT_SECONDS
 from eventbus._recording.traces import Trace
-from eventbus._recording.writing import HEARTBEAT_SECONDS, encode, heartbeat
+from eventbus._recording.writing import encode, heartbeat
 from eventbus._state.snapshot import RunState
 from eventbus.events import ConfigUpdate, Event
+
+_claims: dict[tuple[str, int], object] = {}
+_MOST_CLAIMS = 64
+
+
+def _claim(path: Path, state: RunState) -> bool:
+    """False if another sink writes this very start there, as when a script and `eventbus run` name one file."""
+    claim = [state.start]  # it keeps the start alive, and so its id unique
+    is_first = state.start is None or _claims.setdefault((os.path.realpath(path), id(state.start)), claim) is claim
+    for stale in list(_claims)[:-_MOST_CLAIMS]:
+        _claims.pop(stale, None)
+    return is_first
 
 
 class EventFile:
     """Appends one attempt to an event file, which other attempts may share. `eventbus.read_events` reads it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, request_stop: Callable[[str], str | None] | None = None) -> None:
+        """With `request_stop`, such as the bus context's, the attempt also listens for `eventbus stop`."""
+        self._request_stop = request_stop
+        self._is_second = False
+        self._stop_request: StopRequest | None = None
         self._file = AppendFile(path, whole_lines=True)
         self._written_at = 0.0
         self._signal: str | None = None
 
     def write(self, events: Sequence[Event | Rows], state: RunState) -> None:
         """Pass on what `Sink.write` gets. With no events, this leaves a heartbeat every five seconds."""
+        if self._stop_request is None:
+            self._stop_request = StopRequest(self._file.path, state.run)
+            self._is_second = not _claim(self._file.path, state)
+        if self._is_second:
+            return
+        if self._request_stop is not None and self._stop_request is not None:
+            self._stop_request.heed(partial(self._request_stop, state.run))
         signal = None if state.end or state.signal == self._signal else state.signal
         is_beat_due = not events and not state.end and not 0 <= state.time - self._written_at < HEARTBEAT_SECONDS
         if not (events or is_beat_due or signal):
@@ -39,6 +66,8 @@ class EventFile:
 
     def close(self) -> None:
         self._file.close()
+        if self._request_stop is not None and self._stop_request is not None:
+            self._stop_request.withdraw()
 
     @staticmethod
     def traces(path: Path) -> list[Trace]:

@@ -9,8 +9,8 @@ from eventbus import events as ev
 from eventbus._recording.outline import Outline, without_middles
 from eventbus._recording.reading import Record
 from eventbus._recording.tail import Tail
+from eventbus._recording.timing import HEARTBEAT_SECONDS
 from eventbus._recording.traces import process_lives
-from eventbus._recording.writing import HEARTBEAT_SECONDS
 from eventbus._state.runs import Attempt, RunRecord, Runs, last_sitting
 from eventbus._support.warn import WarnOnce
 from eventbus._view import format as fmt

@@ -15,7 +15,7 @@ from eventbus._support.threads import Latch, start_thread
 from eventbus.events import RunStart
 
 _MOST_BYTES = 256 * 2**20
-_SECONDS_AT_THE_END = 2.0
+_PATIENCE_SECONDS = 2.0
 _SETTLING_SECONDS = 0.5
 
 
@@ -30,7 +30,7 @@ class Recall:
 
     def __init__(self, attempt: Attempt, sources: Sequence[Callable[[RunStart], Iterable[Path]]]) -> None:
         self._attempt, self._sources = attempt, sources
-        self._past: Past | None = None
+        self.past: Past | None = None
         self._done, self._is_wanted = Latch(), Latch()
         start_thread("recall", self._run)
 
@@ -38,16 +38,17 @@ class Recall:
     def is_done(self) -> bool:
         return self._done.is_open
 
-    def result(self) -> Past | None:
-        self._is_wanted.open()
-        self._done.wait(monotonic() + _SECONDS_AT_THE_END)
-        return self._past
+    def hurry(self) -> None:
+        """Have it go at full speed, and give it a moment, once."""
+        if not self._is_wanted.is_open:
+            self._is_wanted.open()
+            self._done.wait(monotonic() + _PATIENCE_SECONDS)
 
     def _run(self) -> None:
         try:
             self._is_wanted.wait(monotonic() + _SETTLING_SECONDS)  # for an `update_config` right after the start
             with contextlib.suppress(OSError, ValueError):
-                self._past = self._read()
+                self.past = self._read()
         finally:
             self._done.open()
 

@@ -26,17 +26,41 @@ def read_metrics(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
 class Table:
     def __init__(self, path: str | os.PathLike[str], on_progress: Callable[[int], object] = lambda count: None) -> None:
         self.columns: Row = dict.fromkeys(_PLACE)
-        self.recording = Recording([path], on_progress, lambda event: self.columns.update(_cells(event)))
+        self._reached: dict[str, int] = {}
+        self._added_later: dict[tuple[str, int], dict[str, float]] = {}
+        """What `record` added to a step that the run had passed."""
+        self.recording = Recording([path], on_progress, self._look_ahead)
+
+    def _look_ahead(self, event: ev.Event) -> None:
+        self.columns.update(cells := _cells(event))
+        if type(event) is ev.RunStart:
+            self._reached[event.run] = event.step
+        elif cells and type(event) is not ev.Step and event.step < self._reached.get(event.run, 0):
+            self._added_later.setdefault((event.run, event.step), {}).update(cells)
+        elif type(event) is ev.Step:
+            self._reached[event.run] = event.step
 
     def __iter__(self) -> Iterator[Row]:
         labels = self.recording.runs.labels()
         unfinished: dict[RunRecord, Row] = {}
+        told: set[tuple[str, int]] = set()
         for attempt, events in self.recording.kept_events():
             run, only_looked = attempt.run, attempt.only_looked
             for event in events:
                 cells, row = _cells(event), unfinished.get(run)
                 if not cells and type(event) is not ev.Step:
                     continue
+                if (key := (event.run, event.step)) in self._added_later:
+                    if key in told and (row is None or row["step"] != event.step):
+                        continue
+                    cells = {**cells, **self._added_later[key]}
+                    told.add(key)
+                    if row is not None and row["step"] > event.step and type(event) is not ev.Step:
+                        yield {
+                            **dict(zip(_PLACE, (labels[run], event.step, event.epoch, event.time), strict=True)),
+                            **cells,
+                        }
+                        continue
                 # A later evaluation on its own may be of other weights, such as the best checkpoint's.
                 if row is None or row["step"] != event.step or (only_looked and not row.keys().isdisjoint(cells)):
                     yield from self._finished(unfinished, run)

@@ -12,11 +12,11 @@ _KNOWN_BYTES = 256
 
 
 class Tail:
-    def __init__(self, path: Path, *, quiet: bool = False) -> None:
-        self.offset = 0
+    def __init__(self, path: Path, *, quiet: bool = False, offset: int = 0) -> None:
         self.written_at = 0.0
         self._path, self._quiet = path, quiet
         self._start_over()
+        self.offset = offset
 
     def _start_over(self) -> None:
         self.offset, self._known = 0, b""
@@ -31,7 +31,8 @@ class Tail:
         """The file is opened each time: it may have been replaced, and a network file system then looks again."""
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
             file.seek(self.offset - len(self._known))
-            if file.read(len(self._known)) != self._known:  # not the file that we read, nor a longer copy of it
+            is_shorter = os.fstat(file.fileno()).st_size < self.offset
+            if is_shorter or file.read(len(self._known)) != self._known:  # not the file that we read, nor a copy
                 self._start_over()
                 file.seek(0)
             self.written_at = os.fstat(file.fileno()).st_mtime

@@ -8,7 +8,7 @@ from time import monotonic, sleep, time
 from typing import NamedTuple
 
 from eventbus import events as ev
-from eventbus._recording.writing import HEARTBEAT_SECONDS, SILENCE_SECONDS
+from eventbus._recording.timing import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from eventbus._state.runs import Attempt, Key, Runs
 from eventbus._support.processes import is_running
 from eventbus._support.warn import WarnOnce
@@ -52,19 +52,19 @@ def may_be_going(attempt: Attempt) -> bool:
 
 
 def silent_after_waiting(attempt: Attempt, read_traces: Callable[[], Iterable[Trace]]) -> set[Key]:
-    """Of the attempts that this one could continue and that may be going, those that give no sign of life."""
+    """The attempts on other hosts that this one could continue, that have no end, and that give no sign of life."""
     if not (attempt.may_continue and attempt.trains):
         return set()
     candidates = _runs_among(read_traces())[0].candidates_for(attempt)
-    open_ones = [each for run in candidates for each in run.attempts if may_be_going(each)]
-    silent = {
-        each.key: each.time for each in open_ones if not (each.start.run in own_attempts or each.was_alive_at(attempt))
-    }
-    deadline = monotonic() + SECONDS_FOR_A_SIGN
+    elsewhere = [
+        each for run in candidates for each in run.attempts if may_be_going(each) and process_lives(each.start) is None
+    ]
+    silent = {each.key: each.time for each in elsewhere}
+    # One that has been silent for that long already, as after a real requeue, costs no wait.
+    deadline = monotonic() + min(SECONDS_FOR_A_SIGN, max(silent.values(), default=0.0) + SECONDS_FOR_A_SIGN - time())
     while silent and monotonic() < deadline:
-        sleep(0.5)
-        found = map(_attempt_of, read_traces())
-        silent = {each.key: each.time for each in found if silent.get(each.key) == each.time and may_be_going(each)}
+        sleep(0.25)
+        silent = {each.key: each.time for each in map(_attempt_of, read_traces()) if silent.get(each.key) == each.time}
     return set(silent)
 
 

@@ -11,10 +11,6 @@ from eventbus._capture.rows import Block, Layout, Rows, place_of
 from eventbus._recording.lines import LONGEST_LINE
 from eventbus.events import Event, Message, RunStart
 
-HEARTBEAT_SECONDS = 5.0
-SILENCE_SECONDS = 120.0
-"""After this long with no line, a writer is taken for dead."""
-
 # Left out while they are empty: steps stay short, and a file of the first release is copied unchanged.
 _OPTIONAL = ("totals", "id", "continues", "group", "tags", "show", "origin")
 _BYTES_AT_ONCE = 2**16  # one call of a builtin holds the GIL, and with it the training
@@ -68,6 +64,12 @@ def _template(layout: Layout) -> bytes:
 
     kind = layout.kind.model_fields["kind"].default
     head = b'{"kind":%b,"run":%b,"time":%%b,"step":%%b' % (literal(kind), literal(layout.run))
-    metrics = b",".join([literal(name) + b":%b" for name in layout.names])
+    names = literal(layout.names)[1:-1]
+    is_simple = b"\\" not in names and "," not in layout.names  # then `","` occurs only between two names
+    metrics = (
+        b",".join([literal(name) + b":%b" for name in layout.names])
+        if not is_simple
+        else names.replace(b'","', b'":%b,"') + b":%b" * bool(names)
+    )
     totals = b"" if layout.totals is None else b',"totals":' + layout.totals.model_dump_json().encode()
     return b'%b,"epoch":%b,"rank":%d,"metrics":{%b}%b}\n' % (head, literal(layout.epoch), layout.rank, metrics, totals)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from eventbus import events as ev
 from eventbus._delivery.channel import Channel
 from eventbus._delivery.inbox import Request
+from eventbus._launch.job import current_job
 from eventbus._recording.traces import own_attempts
 from eventbus._run import exits
 from eventbus._run.sender import Sender
@@ -30,7 +31,8 @@ class _Signal(NamedTuple):
 class Ending:
     """Any of its methods may be interrupted and called again. The bus drops all that follows the first end."""
 
-    def __init__(self, sender: Sender, channel: Channel, stop: Stop, *, owns_channel: bool) -> None:
+    def __init__(self, sender: Sender, channel: Channel, stop: Stop, *, owns_channel: bool, is_automatic: bool) -> None:
+        self.is_automatic = is_automatic
         self.total_is_guessed = self.stopped_early = False
         self._sender, self._channel, self._stop, self._owns_channel = sender, channel, stop, owns_channel
         self._began = sender.step, sender.clock()
@@ -39,7 +41,7 @@ class Ending:
         self._signal: _Signal | None = None
         self._earlier_error = exits.uncaught_error()
         self._cell_error: tuple[BaseException, int] | None = None
-        self._cell_mark: tuple[int, float] | None = None
+        self._cell_mark: tuple[int, float, ev.Totals] | None = None
         self._shell: Any = None
 
     def watch(self) -> None:
@@ -142,7 +144,12 @@ class Ending:
     def end_with_process(self, error: BaseException | None) -> None:
         error = self._unreported_error() if error is None or error is self._earlier_error else error
         status = self._status_after(error)
-        self._end_on_own_thread(status if error is not None or status == "interrupted" else "unknown", error)
+        if error is not None or status == "interrupted":
+            self._end_on_own_thread(status, error)
+        elif (job := current_job()) is not None and job.is_supervised:  # the supervisor will see the exit code
+            self._sender.devices.wait_for_all(self._patience(went_well=True))
+        else:
+            self._end_on_own_thread("unknown", None)
 
     def abandon(self) -> None:
         self._sender.close()
@@ -150,7 +157,7 @@ class Ending:
     def _after_cell(self, result: Any) -> None:
         """The run stays open, since the next cell may go on with it."""
         sender, error = self._sender, getattr(result, "error_in_exec", None)
-        mark, self._cell_mark = self._cell_mark, (sender.step, sender.last_time)
+        mark, self._cell_mark = self._cell_mark, (sender.step, sender.last_time, sender.totals)
         if not sender.is_open:
             return
         if error is not None:

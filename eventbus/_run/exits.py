@@ -16,6 +16,8 @@ _UNINTERRUPTED_SECONDS = 2.0
 
 
 class OpenRun(Protocol):
+    is_automatic: bool
+
     def end_with_process(self, error: BaseException | None) -> None: ...
     def note_signal(self, number: int) -> None: ...
     def end_by_signal(self) -> None: ...
@@ -24,10 +26,12 @@ class OpenRun(Protocol):
 
 _runs: list[OpenRun] = []
 _finalizer_pid: int | None = None
+_runs_so_far = 0
 
 
 def watch(run: OpenRun) -> None:
-    global _finalizer_pid
+    global _finalizer_pid, _runs_so_far
+    _runs_so_far += 1
     _runs.append(run)
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process() and _finalizer_pid != os.getpid():
@@ -43,6 +47,14 @@ def forget(run: OpenRun) -> None:
         _runs.remove(run)
     if not _runs:
         signals.uninstall()
+
+
+def runs_so_far() -> int:
+    return _runs_so_far
+
+
+def has_users_run() -> bool:
+    return any(not run.is_automatic for run in tuple(_runs))
 
 
 def is_exiting() -> bool:

@@ -12,11 +12,42 @@ from typing import Any, Literal
 from eventbus._capture.config import plain_config
 from eventbus._delivery.bus import Bus, channels
 from eventbus._delivery.registry import Sinks, make_sinks
+from eventbus._launch.job import current_job
 from eventbus._monitor.options import Alerts, rule_options
 
 _SYSTEM_SECONDS = 10.0
 _LAYER_STEPS = 100
-_HIGHER_IS_BETTER = re.compile(r"(^|[_/])(acc|accuracy|f1|auc|auroc|bleu|precision|recall)$", re.IGNORECASE)
+_HIGHER_IS_BETTER = {
+    "acc",
+    "accuracy",
+    "accuracies",
+    "precision",
+    "recall",
+    "f1",
+    "auc",
+    "auroc",
+    "ap",
+    "map",
+    "mcc",
+    "r2",
+}
+_HIGHER_IS_BETTER |= {
+    "reward",
+    "rewards",
+    "return",
+    "score",
+    "success",
+    "win",
+    "match",
+    "em",
+    "top1",
+    "top5",
+    "ndcg",
+    "mrr",
+}
+_HIGHER_IS_BETTER |= {"bleu", "sacrebleu", "chrf", "meteor", "rouge1", "rouge2", "rougel", "rougelsum", "rouge"}
+_HIGHER_IS_BETTER |= {"iou", "miou", "dice", "psnr", "ssim", "pearson", "spearman", "spearmanr", "correlation"}
+_LOWER_IS_BETTER = {"loss", "error", "err", "std", "fid", "brier"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,13 +66,15 @@ class RunOptions:
     show: str | Iterable[str] = ()
     config: object = None
     monitor: str | None = None
-    mode: Literal["min", "max"] = "min"
+    mode: Literal["min", "max"] | None = None
     rank: int | None = None
     alerts: Alerts = True
     system: bool | float = True
     sync_stop: bool = False
     layers: bool | int = False
     peak_tflops: float | None = None
+    is_automatic: bool = False
+    """Set by `eventbus run`. An adapter should then keep any settings that the script has given it itself."""
 
     def __post_init__(self) -> None:
         if self.bus is not None and self.sinks is not None:
@@ -50,7 +83,7 @@ class RunOptions:
             raise TypeError(f"bus must be an eventbus.Bus, not {type(self.bus).__name__}")
         if self.id is not None and (not isinstance(self.id, str | int) or not 0 < len(str(self.id)) <= 200):
             raise ValueError(f"id must be a text of 1 to 200 characters, not {self.id!r:.80}")
-        if self.mode not in ("min", "max"):
+        if self.mode not in ("min", "max", None):
             raise ValueError(f"mode must be 'min' or 'max', not {self.mode!r}")
         if not isinstance(self.system, int | float) or not (self.system is False or 0 < self.system < 1e6):
             raise ValueError(f"system must be True, False or the seconds between samples, not {self.system!r}")
@@ -104,8 +137,19 @@ def layer_steps(options: RunOptions) -> int:
     return _LAYER_STEPS if options.layers is True else options.layers
 
 
-def has_doubtful_mode(options: RunOptions) -> bool:
-    return options.mode == "min" and _HIGHER_IS_BETTER.search(options.monitor or "") is not None
+def mode_of(options: RunOptions) -> Literal["min", "max"]:
+    """If it is not given, the name of the monitored metric decides."""
+    name = (options.monitor or "").lower()
+    words = {*re.findall("[a-z0-9]+", name), *re.findall("[a-z]+", name)}
+    return options.mode or ("max" if words & _HIGHER_IS_BETTER and not words & _LOWER_IS_BETTER else "min")
+
+
+def with_command_line(options: RunOptions) -> RunOptions:
+    """The options, with what `eventbus run` was told."""
+    if (job := current_job()) is None:
+        return options
+    name = options.name if options.name and (not job.is_named or options.name.startswith(f"{job.name}-")) else job.name
+    return dataclasses.replace(options, name=name, sinks=None if options.bus else options.sinks, **job.labels)
 
 
 def given_id(options: RunOptions) -> str | None:
@@ -114,6 +158,8 @@ def given_id(options: RunOptions) -> str | None:
 
 def script_name() -> str:
     """The name of a run that has not been given one."""
+    if (job := current_job()) is not None:
+        return job.name
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     if script is None or "ipykernel" in sys.modules:
         return "run"

@@ -22,7 +22,7 @@ _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
 _TASK_VARIABLES = ("LSB_JOBINDEX", "SGE_TASK_ID")  # here the tasks of an array share the job's id
 
 
-def find_origin(*, with_git: bool) -> Origin:
+def find_origin(*, with_git: bool, command: list[str] | None = None) -> Origin:
     folder = ""
     with contextlib.suppress(OSError):  # it may have been removed
         folder = os.getcwd()
@@ -32,7 +32,7 @@ def find_origin(*, with_git: bool) -> Origin:
     commit, is_dirty = _git_state(checkout, monotonic() // _SECONDS_REMEMBERED) if checkout else (None, None)
     imported = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     return Origin(
-        command=tuple(str(each)[:2000] for each in without_secret_arguments(sys.orig_argv[:500])),
+        command=tuple(str(each)[:2000] for each in without_secret_arguments((command or sys.orig_argv)[:500])),
         folder=folder,
         git_commit=commit,
         git_dirty=is_dirty,

@@ -75,7 +75,7 @@ class Sender:
             self._extras = []
         totals, self._told_totals = None if self.totals is self._told_totals else self.totals, self.totals
         self.step += 1
-        layout = self._put_row(ev.Step, now, captured, len(metrics), totals)
+        layout = self._put_row(ev.Step, now, self.step, captured, len(metrics), totals)
         self.devices.count_batch()
         self.emit_matrices()
         if not 0 < self._chores_at - now <= _SECONDS_BETWEEN_CHORES:
@@ -97,14 +97,20 @@ class Sender:
         return added
 
     def _put_row(
-        self, kind: type[ev.Step | ev.Log], time: float, metrics: Captured, count: int, totals: ev.Totals | None = None
+        self,
+        kind: type[ev.Step | ev.Log],
+        time: float,
+        step: int,
+        metrics: Captured,
+        count: int,
+        totals: ev.Totals | None = None,
     ) -> Layout:
         names = tuple(metrics) if isinstance(metrics, dict) else ()
         layout = shared_layout(kind, self.run, self.epoch, self.rank, names, totals)
         if isinstance(metrics, dict):
-            self._put(layout, layout.pack(time, self.step, *metrics.values()), layout.row_bytes)
+            self._put(layout, layout.pack(time, step, *metrics.values()), layout.row_bytes)
         else:
-            self._put(layout, LateRow(time, self.step, metrics), EVENT_BYTES + 64 * count)
+            self._put(layout, LateRow(time, step, metrics), EVENT_BYTES + 64 * count)
             self._channel.watch_device()
         return layout
 
@@ -125,20 +131,20 @@ class Sender:
         self._quick_until = -math.inf
         self._extras.append(self.read(metrics))
 
-    def log(self, metrics: Mapping[Any, Any]) -> None:
-        self._log(self.read(metrics), len(metrics))
+    def log(self, metrics: Mapping[Any, Any], step: int | None = None) -> None:
+        self._log(self.read(metrics), len(metrics), step)
         self.emit_matrices()
 
     def log_leftovers(self) -> None:
         """Micro-batches that no step followed."""
         self._log(merged(*self._take_added()), 1)
 
-    def _log(self, metrics: Captured, count: int) -> None:
+    def _log(self, metrics: Captured, count: int, step: int | None = None) -> None:
         if metrics != {}:
             if self._left_epoch_at is not None:
                 self.end_epoch()
             self.last_time = self.clock()
-            self._put_row(ev.Log, self.last_time, metrics, count)
+            self._put_row(ev.Log, self.last_time, self.step if step is None else step, metrics, count)
 
     def emit(self, build: Callable[..., ev.Event], **fields: Any) -> None:
         """Queue an event at the current position. Any `metrics` must have come from `read`."""

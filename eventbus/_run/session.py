@@ -6,7 +6,6 @@ import socket
 import uuid
 from collections.abc import Iterable, Mapping
 from functools import partial
-from time import monotonic
 from typing import Any, Literal, get_args
 
 from eventbus import events as ev
@@ -19,23 +18,32 @@ from eventbus._capture.model import describe_model
 from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
 from eventbus._delivery.bus import Bus, channels
 from eventbus._delivery.publisher import Owner
+from eventbus._launch.job import current_job
 from eventbus._monitor.monitor import Monitor
 from eventbus._monitor.options import rule_options
 from eventbus._monitor.work import Work
 from eventbus._run import exits
 from eventbus._run.collectives import require_group
 from eventbus._run.ending import Ending
-from eventbus._run.options import RunOptions, given_id, has_doubtful_mode, layer_steps, script_name, system_seconds
+from eventbus._run.options import (
+    RunOptions,
+    given_id,
+    layer_steps,
+    mode_of,
+    script_name,
+    system_seconds,
+    with_command_line,
+)
 from eventbus._run.origin import find_origin
 from eventbus._run.passes import Pass, PassTask
 from eventbus._run.sender import Sender
+from eventbus._run.splits import by_split
 from eventbus._run.stop import Stop
 from eventbus._support.rank import find_ranks
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.threads import on_own_thread
 
 _CHECKPOINT_SECONDS = 0.5
-_REST_AFTER_A_SLOW_CHECKPOINT_SECONDS = 30.0
 
 
 class Session:
@@ -50,6 +58,7 @@ class Session:
 
     `config` holds the framework's own settings, to which the user's are added. `follows` has the `lineage` of each
     session that this one goes on from, such as the one that saved its checkpoint. The last gives the run's id.
+    Pass `can_stop=False` if nothing will read `should_stop`, so that whoever asks for a stop is told so.
     """
 
     def __init__(
@@ -62,34 +71,36 @@ class Session:
         model: object = None,
         config: object = None,
         follows: Iterable[Mapping[str, str]] = (),
+        can_stop: bool = True,
     ) -> None:
         keep_environment_secret()
-        options = RunOptions() if options is None else options
+        options = with_command_line(RunOptions() if options is None else options)
         # Built before any sink opens, so that a bad argument leaves nothing behind.
         start = _start_of(
             options, list(follows), plain_config(config), model, task=task, step=start_step, total_steps=total_steps
         )
         layers = Layers(model, layer_steps(options), start.rank) if options.layers and task == "train" else None
-        self.bus = Bus(options.sinks, rank=start.rank) if options.bus is None else options.bus
+        # A trainer that `eventbus run` has attached keeps quiet inside the script's own run.
+        self._is_shown = start.rank == 0 and not (options.is_automatic and exits.has_users_run())
+        self.bus = Bus(options.sinks, rank=int(not self._is_shown)) if options.bus is None else options.bus
         self._channel = channel = channels[self.bus]
         self._start = start = start.model_copy(update={"time": channel.clock()})
         self._sender = Sender(channel, start, exits.signals.renew)
-        self._stop = Stop(start.world_size, sync=options.sync_stop)
+        self._stop = Stop(start.world_size, sync=options.sync_stop, is_possible=can_stop)
         self._work = Work(channel.clock, self._sender.devices, options.peak_tflops)
-        self._ending = Ending(self._sender, channel, self._stop, owns_channel=options.bus is None)
+        self._ending = Ending(
+            self._sender, channel, self._stop, owns_channel=options.bus is None, is_automatic=options.is_automatic
+        )
         self._layers = layers
-        self._checkpoints_wait_from = -math.inf
-        if has_doubtful_mode(options):
-            self._sender.warn(
-                "mode", f'the lowest {options.monitor} will count as the best; pass mode="max" for the highest'
-            )
         self._begin(options)
 
     def _begin(self, options: RunOptions) -> None:
         start, channel = self._start, self._channel
         exempt_from_compiler()
-        if start.rank == 0:
+        if self._is_shown:
             channel.open_sinks()
+        if (job := current_job()) is not None:
+            job.leave_note("attempt", run=start.run)
         if self._layers is not None:
             self._layers.start(
                 lambda: self._sender.step + 1 if self.is_open else None, self._sender.attach_to_next_step
@@ -97,10 +108,10 @@ class Session:
         if channel.is_open:
             monitor = Monitor(start, rule_options(options.alerts), channel.clock, self._stop.request)
             if options.system:
-                paths = partial(channel.output_paths, start) if start.rank == 0 else set
+                paths = partial(channel.output_paths, start) if self._is_shown else set
                 monitor.sample_system(system_seconds(options), self._work, paths)
             exits.signals.install()
-            channel.begin(start, Owner(start.rank == 0, monitor, self._stop.request))
+            channel.begin(start, Owner(self._is_shown, monitor, self._stop.request))
             self._ending.watch()
 
     @property
@@ -131,6 +142,8 @@ class Session:
 
     def advance(self, metrics: Mapping[str, Any]) -> None:
         """Count one update. Its metrics are these, and what has been added since the last."""
+        if self._layers is not None:
+            self._layers.before_report(self._sender.step + 1)
         self._sender.advance(metrics)
         if self._stop.needs_votes:
             self._stop.vote()
@@ -142,6 +155,21 @@ class Session:
     def log(self, metrics: Mapping[str, Any]) -> None:
         """Record metrics without advancing the step."""
         self._sender.log(metrics)
+
+    def record(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """As `Run.record`."""
+        sender = self._sender
+        step = sender.step + 1 if step is None else step
+        if not 0 <= step < 2**62:
+            raise ValueError(f"step must be from 0 up, not {step}")
+        training, results = by_split(metrics)
+        if step > sender.step:
+            sender.step = step - 1
+            self.advance(training)
+        else:
+            sender.log(training, step)
+        for split, values in results.items():
+            self.emit(ev.EvalEnd, split=split, metrics=values, step=step)
 
     def emit(self, kind: type[ev.Event], /, **fields: Any) -> None:
         """Report an event, such as a `Message`, at the current position. It is built and checked later."""
@@ -222,9 +250,8 @@ class Session:
         self._work.end_wait(counts=False)
         self._sender.devices.ripen()
         self._sender.emit(ev.Checkpoint, path=os.fspath(path))
-        may_wait = self._start.rank == 0 and monotonic() >= self._checkpoints_wait_from and not on_own_thread()
-        if may_wait and not self._channel.flush(_CHECKPOINT_SECONDS, only_durable=True):
-            self._checkpoints_wait_from = monotonic() + _REST_AFTER_A_SLOW_CHECKPOINT_SECONDS
+        if self._is_shown and not on_own_thread():
+            self._channel.flush(_CHECKPOINT_SECONDS, only_durable=True)
 
     def request_stop(self) -> None:
         self._stop.request()
@@ -254,11 +281,14 @@ def _start_of(
     attempt, ranks, given = uuid.uuid4().hex[:12], find_ranks(options.rank), given_id(options)
     # An id that the user gives comes first: with a new one, a checkpoint starts a run of its own.
     follows = [each for each in follows if given in (None, each["id"])]
-    own_config = plain_config(options.config)
+    own_config, job = plain_config(options.config), current_job()
     return ev.RunStart(
         run=attempt,
         id=given or (follows[-1]["id"] if follows else attempt),
-        continues=tuple(each["attempt"] for each in follows),
+        continues=(
+            *([job.stand_in] if job and not exits.runs_so_far() else []),
+            *(each["attempt"] for each in follows),
+        ),
         name=script_name() if options.name is None else str(options.name),
         group=None if options.group is None else str(options.group),
         tags=tuple(options.tags),
@@ -266,7 +296,7 @@ def _start_of(
         config={**own_config, **config, **own_config},  # the user's come first, and win
         model=None if model is None else describe_model(model),
         monitor=options.monitor,
-        mode=options.mode,
+        mode=mode_of(options),
         host=socket.gethostname(),
         pid=os.getpid(),
         rank=ranks.rank,

@@ -5,13 +5,13 @@ That works whenever the handler was set, and also while the main thread is stuck
 run a handler and so would outlive a signal that used to kill it.
 """
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import ctypes
 import os
 import signal
 import socket
 import struct
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -24,14 +24,33 @@ _GUARDED = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGUSR1", "
 _LONGEST_DELAY_SECONDS = 60.0
 
 
+class _Handler:
+    """Ours for one signal, in front of the one that it replaced."""
+
+    def __init__(self, handle: Callable[[int, FrameType | None, Any], None], previous: Any) -> None:
+        self.handle, self.previous = handle, previous
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self.handle(number, frame, self.previous)
+
+
+class _UnseenHandler(_Handler, int):
+    """It equals SIG_DFL, and `signal.getsignal` shows it as that.
+
+    Programs act on what they find there. Lightning, for one, sets its requeue handler only on a signal that has none.
+    """
+
+    def __new__(cls, *_: Any) -> "_UnseenHandler":
+        return int.__new__(cls, signal.SIG_DFL)
+
+
 class SignalGuard:
-    """`note` is told each signal's number, on any thread. `flush` comes before a handler of the user's that was there
-    before us, as that may exit without unwinding. `end_all` comes when a signal is about to kill the process.
+    """`note` is told each signal's number, on any thread. `flush` comes before a handler of the user's, as that may
+    exit without unwinding. `end_all` comes when a signal is about to kill the process.
     """
 
     def __init__(self, note: Callable[[int], None], flush: Callable[[], None], end_all: Callable[[], None]) -> None:
         self._note, self._flush, self._end_all = note, flush, end_all
-        self._previous: dict[int, Any] = {}
         self._wakeup: _Wakeup | None = None
         self._fatal: int | None = None
         self._masks = threading.local()
@@ -41,14 +60,17 @@ class SignalGuard:
             return
         wakeup = self._wakeup = _Wakeup(self._on_signal)
         start_thread("signals", lambda: self._listen(wakeup))
-        for number in filter(_may_handle, _GUARDED):
-            if (current := signal.signal(number, self._handle)) != self._handle:
-                self._previous[number] = current
+        self.renew()
 
     def renew(self) -> None:
-        """Take the wakeup descriptor back, if an event loop has taken it since."""
-        if self._wakeup is not None and _on_main_thread():
-            self._wakeup.take_over()
+        """Get in front of any handler that has been set since, and take the wakeup descriptor back."""
+        if self._wakeup is None or not _on_main_thread():
+            return
+        self._wakeup.take_over()
+        for number in _GUARDED:
+            if not isinstance(current := _signal.getsignal(number), _Handler) and _may_handle(number, current):
+                kind = _Handler if callable(current) or number == signal.SIGTERM else _UnseenHandler
+                _signal.signal(number, kind(self._handle, current))
 
     def catch_up(self) -> None:
         """Note any signal that the listener has not got to yet."""
@@ -59,9 +81,9 @@ class SignalGuard:
         if self._wakeup is None or not _on_main_thread() or (self._fatal and not forked):
             return
         wakeup, self._wakeup, self._fatal = self._wakeup, None, None
-        for number, previous in self._previous.items():
-            if signal.getsignal(number) == self._handle:
-                signal.signal(number, previous)
+        for number in _GUARDED:
+            while isinstance(current := _signal.getsignal(number), _Handler):
+                _signal.signal(number, current.previous)
         wakeup.close(forked=forked)
 
     def before_fork(self) -> None:
@@ -74,7 +96,7 @@ class SignalGuard:
 
     def _is_fatal(self, number: int) -> bool:
         # If a later handler has replaced ours and chains to it, the process's fate is that one's.
-        return bool(self._previous.get(number) == signal.SIG_DFL and signal.getsignal(number) == self._handle)
+        return isinstance(current := _signal.getsignal(number), _Handler) and not callable(current.previous)
 
     def _on_signal(self, number: int) -> None:
         if number in (*_GUARDED, signal.SIGINT):
@@ -83,12 +105,12 @@ class SignalGuard:
             self._fatal = number
             self._wakeup.nudge()
 
-    def _handle(self, number: int, frame: FrameType | None) -> None:
+    def _handle(self, number: int, frame: FrameType | None, previous: Any) -> None:
         self._on_signal(number)
-        if self._is_fatal(number):
+        if not callable(previous) and self._is_fatal(number):
             time.sleep(_LONGEST_DELAY_SECONDS if self._fatal else 0)  # the listener ends the process
             _die(number)
-        elif callable(previous := self._previous.get(number)):
+        elif callable(previous):
             self._flush()
             previous(number, frame)
 
@@ -172,17 +194,9 @@ def _on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def _may_handle(number: int) -> bool:
-    current = signal.getsignal(number)
+def _may_handle(number: int, current: Any) -> bool:
     if current != signal.SIG_DFL:
         return callable(current)
-    # Lightning sets its requeue handler only on a signal that has none.
-    if (
-        number != signal.SIGTERM
-        and "SLURM_JOB_ID" in os.environ
-        and {"lightning", "pytorch_lightning"} & sys.modules.keys()
-    ):
-        return False
     # Python does not know of a handler that was set from C, as by `faulthandler.register`.
     action = (ctypes.c_void_p * 32)()
     ctypes.CDLL(None).sigaction(number, None, action)

@@ -8,7 +8,8 @@ from eventbus._view.format import error_text
 class Stop:
     """One rank that stopped alone would leave the others waiting in a collective, so several must vote."""
 
-    def __init__(self, world_size: int, *, sync: bool) -> None:
+    def __init__(self, world_size: int, *, sync: bool, is_possible: bool = True) -> None:
+        self._is_possible = is_possible
         self._is_alone = world_size == 1
         self.needs_votes = sync and not self._is_alone
         self.was_heeded = False
@@ -17,6 +18,8 @@ class Stop:
 
     def request(self) -> str | None:
         """From any thread. Gives the reason if the request cannot be heeded."""
+        if not self._is_possible:
+            return "It cannot: nothing in its loop asks whether to stop. Send it a signal instead."
         self._is_requested = True
         if self._is_alone or self.needs_votes:
             return None

@@ -7,6 +7,7 @@ from typing import Any
 
 from eventbus import events as ev
 from eventbus._capture.rows import Block, Item, block_of
+from eventbus._state.criterion import Criterion
 from eventbus._state.history import Bucket
 from eventbus._state.pace import Pace
 from eventbus._state.scores import Scores, Series
@@ -96,7 +97,7 @@ class RunFold:
         self._totals = ev.Totals(steps=event.total_steps)
         self._pace = Pace(event.step, event.time)
         self._config = MappingProxyType(event.config)
-        self.scores.monitor, self.scores.shown = event.monitor, event.show
+        self.scores.criterion, self.scores.shown = Criterion(event.monitor), event.show
         self.scores.records.sign = 1.0 if event.mode == "min" else -1.0
 
     def _start_epoch(self, event: ev.EpochStart) -> None:

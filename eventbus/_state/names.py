@@ -16,10 +16,15 @@ def bulk_among(names: tuple[str, ...]) -> frozenset[str]:
     """The per-layer metrics, and those of which there are many that differ only in a number."""
     if len(names) <= _LARGEST_SMALL_FAMILY:
         return frozenset(name for name in names if name.startswith(LAYERS))
-    families = [_NUMBERS.sub("0", name) for name in names]
+    families = list(map(_family, names))
     sizes = Counter(families)
     pairs = zip(names, families, strict=True)
     return frozenset(name for name, family in pairs if sizes[family] > _LARGEST_SMALL_FAMILY or name.startswith(LAYERS))
+
+
+@lru_cache(maxsize=2**15)
+def _family(name: str) -> str:
+    return _NUMBERS.sub("0", name)
 
 
 def has_layers(names: tuple[str, ...]) -> bool:
@@ -27,7 +32,7 @@ def has_layers(names: tuple[str, ...]) -> bool:
     return bool(names) and names[-1].startswith(LAYERS)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2**15)
 def is_loss(name: str) -> bool:
     """Not bookkeeping such as `best_loss`, which starts at infinity, or `loss_scale`."""
     words = re.split(r"[^a-z]+", name.lower())

@@ -225,28 +225,26 @@ class Runs:
         if not attempt.may_continue:
             return []
         named = [run for run in namesakes if any(each.start.run in start.continues for each in run.attempts)]
-        found = [run for run in named if run.trains]
+        found = [run for run in named if run.has_steps]
         # An id that an evaluation made up just before says nothing about the checkpoint that was loaded since.
-        is_made_up = any(not run.trains and run.attempts[0].start.run == start.id for run in named)
+        is_made_up = any(not run.has_steps and run.attempts[0].start.run == start.id for run in named)
         if not found and attempt.given_id is not None and not is_made_up:
             found = [run for run in namesakes if any(each.start.id == start.id for each in run.attempts)]
         elif not found and start.step:
             found = [run for run in namesakes if run.trains] or ([] if attempt.trains else namesakes)
-        # Steps from 0 would hide all that came before. So they start a run, and only a look at the model joins one.
-        starts_over = attempt.trains and not start.step and (attempt.has_steps or attempt.status is None)
-        return [run for run in found if not (starts_over and run.has_steps)]
+        return [run for run in found if not _would_hide_all_of(run, attempt)]
 
     def _previews_of(self, attempt: Attempt) -> list[RunRecord]:
-        """Runs that only evaluated the model that this attempt goes on with, before it knew its checkpoint."""
+        """Runs with no steps that lead up to this attempt, such as an evaluation before it knew its checkpoint."""
         start = attempt.start
 
         def leads_to_it(earlier: ev.RunStart) -> bool:
             if start.id is not None:
                 return earlier.run in start.continues
-            return (earlier.host, earlier.pid, earlier.step) == (start.host, start.pid, 0)
+            return earlier.task != "train" and (earlier.host, earlier.pid, earlier.step) == (start.host, start.pid, 0)
 
         namesakes = self._by_name.get(start.name, []) if attempt.trains or not start.step or start.continues else []
-        return [run for run in namesakes if not run.trains and leads_to_it(run.attempts[-1].start)]
+        return [run for run in namesakes if not run.has_steps and leads_to_it(run.attempts[-1].start)]
 
     def _continued_by(
         self, attempt: Attempt, is_alive: Callable[[RunRecord], bool], previews: list[RunRecord]
@@ -284,15 +282,28 @@ class Runs:
         return run
 
 
+def _would_hide_all_of(run: RunRecord, attempt: Attempt) -> bool:
+    """Steps from where a run began, which is usually 0, start a new one. A mere look at the model joins it."""
+    makes_steps = attempt.trains and (attempt.has_steps or attempt.status is None)
+    began = min((each.start.step for each in run.attempts if each.has_steps), default=-1)
+    return makes_steps and attempt.start.step <= (began if attempt.given_id is None else min(began, 0))
+
+
 def last_sitting(runs: list[RunRecord]) -> set[RunRecord]:
     """The run that spoke last in a file. If it was part of a sweep, whose jobs ran side by side, all of them."""
-    attempts = sorted((each for run in runs for each in run.attempts if not each.only_looked), key=lambda each: each.began_at)
+    attempts = sorted(
+        (each for run in runs for each in run.attempts if not each.only_looked), key=lambda each: each.began_at
+    )
     sitting: set[RunRecord] = set()
     is_sweep, spoke_at, time = False, -1, -math.inf
     for attempt in attempts:
         overlaps = attempt.began_at <= spoke_at
         # Between two jobs of a sweep there can be a gap, while the next ones start up or wait in the queue.
-        if not (overlaps or attempt.run in sitting or (is_sweep and attempt.start.time - time < _LONGEST_GAP_IN_A_SWEEP_SECONDS)):
+        if not (
+            overlaps
+            or attempt.run in sitting
+            or (is_sweep and attempt.start.time - time < _LONGEST_GAP_IN_A_SWEEP_SECONDS)
+        ):
             sitting, is_sweep = set(), False
         sitting.add(attempt.run)
         is_sweep, spoke_at, time = is_sweep or overlaps, max(spoke_at, attempt.spoke_at), max(time, attempt.time)
@@ -302,13 +313,19 @@ def last_sitting(runs: list[RunRecord]) -> set[RunRecord]:
 def _fit(attempt: Attempt, earlier: Attempt) -> tuple[bool, bool, int]:
     """The same file, the same scheduler job, and then how few settings differ."""
     job, other_job = (each.start.origin and each.start.origin.job_id for each in (attempt, earlier))
-    mine, theirs = flatten(attempt.settings), flatten(earlier.settings)
+    mine, theirs = _comparable(attempt.settings), _comparable(earlier.settings)
     differences = sum(mine.get(name, _NO_VALUE) != theirs.get(name, _NO_VALUE) for name in mine.keys() | theirs.keys())
     return attempt.source == earlier.source, bool(job) and job == other_job, -differences
 
 
-def _likelihood(attempt: Attempt, earlier: Attempt) -> tuple[bool, bool, bool]:
+def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
+    """A record may hold nothing but numbers and texts, as TensorBoard's does."""
+    return {name: value if isinstance(value, int | float) else str(value) for name, value in flatten(settings).items()}
+
+
+def _likelihood(attempt: Attempt, earlier: Attempt) -> tuple[bool, ...]:
     """Among equal fits, before the newest: one that got that far, that had more to do, and that stopped just there."""
-    step = attempt.start.step
-    stopped_there = earlier.step == step
-    return earlier.step >= step, stopped_there or (attempt.trains and earlier.status != "finished"), stopped_there
+    reached, stopped_there = earlier.step >= attempt.start.step, earlier.step == attempt.start.step
+    if attempt.given_id is not None:  # a job that started over with its id has left the earlier run behind
+        return (reached,)
+    return reached, stopped_there or (attempt.trains and earlier.status != "finished"), stopped_there

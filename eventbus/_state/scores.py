@@ -8,6 +8,7 @@ from types import MappingProxyType
 
 from eventbus._capture.rows import Block
 from eventbus._state.best import Records
+from eventbus._state.criterion import Criterion
 from eventbus._state.history import Curve
 from eventbus._state.names import bulk_among
 from eventbus._state.snapshot import Result
@@ -83,15 +84,24 @@ class Scores:
         self.evaluated = Series()
         self.results: list[Result] = []
         self.records = Records()
-        self.monitor: str | None = None
+        self.criterion = Criterion()
         self.shown: tuple[str, ...] = ()
         self.keeps_means = False
         self._epoch_sums: dict[str, tuple[float, int]] = {}
         self._loss_since_result = (0.0, 0)
 
+    @property
+    def monitor(self) -> str | None:
+        return self.criterion.name
+
+    def _start_over_if(self, criterion_has_changed: bool) -> None:
+        if criterion_has_changed:
+            self.records = Records(self.records.sign)
+
     def add_training(self, block: Block) -> None:
         """Column by column, so that builtins do the work of a Python loop."""
-        self.training.update(block.newest_values())
+        self.training.update(newest := block.newest_values())
+        self._start_over_if(self.criterion.meet_training(newest))
         for name, (steps, values) in block.columns(self._followed).items():
             added = sum(values)
             if name in self.training.curves:
@@ -115,9 +125,8 @@ class Scores:
         return sorted(followed)
 
     def add_result(self, event: EvalEnd) -> None:
-        if self.monitor is None and "loss" in event.metrics:
-            self.monitor = f"{event.split}/loss"
-        self._respell_monitor(event.split, event.metrics)
+        if event.metrics:
+            self._start_over_if(self.criterion.meet_result(event.split, event.metrics))
         metrics = {f"{event.split}/{name}": value for name, value in event.metrics.items()}
         self.evaluated.update(metrics)
         self.evaluated.start_curves(tuple(metrics), (self.monitor, *self.shown))
@@ -128,15 +137,6 @@ class Scores:
         if metrics:
             self.records.mark_landmark()
             self._add_row(event, metrics)
-
-    def _respell_monitor(self, split: str, names: Iterable[str]) -> None:
-        """A framework's `val_loss` is our `val/loss`."""
-        if (
-            self.monitor is not None
-            and self.monitor.startswith(f"{split}_")
-            and self.monitor[len(split) + 1 :] in names
-        ):
-            self.monitor = f"{split}/{self.monitor[len(split) + 1 :]}"
 
     def _add_row(self, event: EvalEnd, metrics: Mapping[str, float]) -> None:
         if self.results and self.results[-1].step == event.step and len(self.results[-1].metrics) < MOST_MEANS:
@@ -162,8 +162,7 @@ class Scores:
         """Put in front what the earlier attempts at this run recorded up to `step`."""
         self.training.prepend(earlier.training, step)
         self.evaluated.prepend(earlier.evaluated, step)
-        if self.monitor is None or self.monitor == (earlier.monitor or "").replace("/", "_", 1):
-            self.monitor = earlier.monitor
+        self._start_over_if(self.criterion.meet_earlier(earlier.criterion))
         rows = [row for row in earlier.results if row.step <= step]
         latest = {name: value for row in rows for name, value in row.metrics.items()}
         self.evaluated.latest = {**latest, **self.evaluated.latest}

@@ -8,13 +8,15 @@ MASK = "***"
 
 _SECRET_WORDS = {"secret", "password", "passwd", "passphrase", "apikey", "credential", "credentials"}
 _SECRET_LAST_WORDS = {"webhook", "authorization", "auth", "cookie", "dsn", "pwd"}
+_PASS_KINDS = {"db", "sql", "mysql", "pg", "redis", "smtp", "mail", "proxy", "user", "admin", "ftp"}
 _KEY_KINDS = {"api", "access", "private", "auth", "license", "ssh", "account", "signing", "encryption"}
 _KEY_KINDS |= {"wandb", "openai", "comet", "anthropic", "hf", "aws", "azure", "gemini", "neptune"}
 # A tokenizer's special tokens are settings.
 _VOCABULARY = {"pad", "eos", "bos", "unk", "sep", "cls", "mask", "start", "end", "stop", "image", "special"}
+_VOCABULARY |= {"per", "next", "last", "first", "target"}
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_RANDOM_LOOKING = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+=-]{24,}")
+_RANDOM_LOOKING = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{16})[A-Za-z0-9+=-]{24,}")
 # In each alternative, the one group is the part to keep.
 _LOOKS = re.compile(
     r"(/webhooks/\d+/)[\w-]+"
@@ -22,7 +24,7 @@ _LOOKS = re.compile(
     r"|(://[^\s/:@]{0,256}:)[^\s/@]{1,512}(?=@)"
     r"|((?i:[?&](?:[\w-]{0,40}(?:token|signature|credential|password)|api_?key|key|sig|AWSAccessKeyId)=))[^\s&\"']+"
     r"|\b((?i:bearer)\s{1,4})(?=[a-z]{0,40}[0-9A-Z._-]\S|[a-z]{20})[\w.~+/=-]{8,}"
-    r"|\b((?i:authorization['\"]?\s?[:=]\s?['\"]?(?:basic|bot|token)\s{1,4}))[\w.~+/=-]{6,}"
+    r"|\b((?i:authorization['\"]?\s?[:=,]\s?['\"]?(?:basic|bot|token)\s{1,4}))[\w.~+/=-]{6,}"
     r"|\b(hf_|ghp_|gho_|ghs_|github_pat_)[A-Za-z0-9_]{30,}"
     r"|\b(sk-|xox[abp]-|glpat-)[\w-]{20,}"
 )
@@ -35,7 +37,7 @@ _NAMED_VALUE = re.compile(
     r"(?=(?P<value>'[^'\n]{1,4096}'|\"[^\"\n]{1,4096}\"|[^\s'\",;&()\[\]{}]{1,4096}))"
 )
 _NO_SECRET = re.compile(
-    r"None|True|False|null|true|false|(Bearer|Basic|Bot)( \*\*\*)?|\*\*\*|--.*|=.*|[-+]?\d{1,5}(\.\d+)?"
+    r"None|True|False|null|true|false|(Bearer|Basic|Bot)( \*\*\*)?|\*\*\*|--.*|=.*|[-+]?\d{1,5}(\.\d+)?(e[-+]?\d+)?"
 )
 _SHORTEST_REMEMBERED = 12  # a shorter value could be an ordinary word of some other text
 _MOST_REMEMBERED = 1000
@@ -49,6 +51,8 @@ def is_secret(name: str, value: object = "") -> bool:
     return (
         not _SECRET_WORDS.isdisjoint(words)
         or last in _SECRET_LAST_WORDS
+        or (last == "pass" and before in _PASS_KINDS)
+        or last.endswith("password")
         or (last == "token" and before not in _VOCABULARY)
         or (before in _KEY_KINDS and last in ("key", "keys"))
         or (before, last) == ("webhook", "url")
@@ -81,7 +85,7 @@ def without_secret_arguments(items: Iterable[object]) -> Iterator[object]:
         elif value and " " not in name and "/" not in name and is_secret(name, value) and not _is_setting(value):
             keep_secret(value)
             item = f"{name}={MASK}"
-        flag = text if text.startswith("-") and not equals else ""
+        flag = text if (text.startswith("-") and not equals) or text.lower() == "authorization" else ""
         yield item
 
 
@@ -104,6 +108,8 @@ def _without_named_values(text: str) -> str:
         quoted = match["value"][0] in "'\""
         start, end = match.start("value") + quoted, match.end("value") - quoted
         if start >= done and _names_a_secret(match, text[start:end], quoted):
+            if not quoted and "pass" in match["name"].lower() and text[end : end + 1] in ("&", ";", "("):
+                end += len(re.split(r"[\s'\"]", text[end : end + 200], maxsplit=1)[0])  # a password may hold any sign
             parts += [text[done:start], MASK]
             done = end
     return "".join([*parts, text[done:]])

@@ -81,6 +81,9 @@ class RunWriter:
             if isinstance(event, Rows):
                 file, prefix = self._destination("train")
                 file.records.append(records.row_records(prefix, event))
+            elif isinstance(event, ev.Step | ev.Log):
+                file, prefix = self._destination("train")
+                file.records.append(records.scalars_record(prefix, event.metrics, event.step, event.time))
             elif isinstance(event, ev.EvalEnd | ev.PredictEnd):
                 file, prefix = self._destination(phrases.series_of(event.split))
                 file.records.append(records.scalars_record(prefix, event.metrics, event.step, event.time))

@@ -41,6 +41,7 @@ class TensorBoardSink(Sink):
         import_module("eventbus.sinks.tensorboard.run")
         self._target = (self.path or Path("runs")).expanduser().absolute()
         self._writers: dict[str, RunWriter] = {}
+        self._starts: dict[str, ev.RunStart | None] = {}
         self._held: dict[str, tuple[list[ev.Event | Rows], RunState]] = {}
         """The first events of attempts whose folder is not yet known."""
 
@@ -48,34 +49,40 @@ class TensorBoardSink(Sink):
         return [self._target]
 
     def write(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
-        if events and events[0] is state.start:
+        if self._starts.setdefault(state.run, state.start) is not state.start:  # a new attempt with an old one's id
             self._close(state.run)
+            self._starts[state.run] = state.start
         if state.run not in self._writers and (events or state.run in self._held):
-            held = self._held.get(state.run, ([], state))[0]
+            held = self._held.setdefault(state.run, ([], state))[0]
             if _may_still_change_run(state) and len(held) < _MOST_HELD:
                 self._held[state.run] = [*held, *events], state
                 return
-            self._begin(held, state)
+        self._write_held(state)
         if state.run in self._writers:
             self._writers[state.run].write(events, state)
         if state.end is not None:
             self._close(state.run)
 
-    def _begin(self, held: list[ev.Event | Rows], state: RunState) -> None:
+    def _write_held(self, state: RunState) -> None:
+        """The writer is kept from before its first write, so that a second try does not claim a second folder."""
         from eventbus.sinks.tensorboard.folders import claimed_folder, default_root
         from eventbus.sinks.tensorboard.run import RunWriter
 
-        start = state.start or ev.RunStart(run=state.run, name=state.name, time=state.time - state.elapsed)
-        root = contextlib.nullcontext(self._target) if self.path else default_root(self._target, state.name)
-        with root as path, claimed_folder(path, state, self.bus_context) as folder:
-            writer = RunWriter(folder, start, keras=self.layout == "keras")
-            writer.write(held, state)
-        self._writers[state.run] = writer
-        self._held.pop(state.run, None)
+        if state.run not in self._held:
+            return
+        with contextlib.ExitStack() as claim:
+            if state.run not in self._writers:
+                root = self._target if self.path else claim.enter_context(default_root(self._target, state.name))
+                folder = claim.enter_context(claimed_folder(root, state, self.bus_context))
+                start = state.start or ev.RunStart(run=state.run, name=state.name, time=state.time - state.elapsed)
+                self._writers[state.run] = RunWriter(folder, start, keras=self.layout == "keras")
+            self._writers[state.run].write(self._held[state.run][0], state)
+        del self._held[state.run]
 
     def _close(self, run: str) -> None:
         if run in self._held:
-            self._begin(*self._held[run])
+            self._write_held(self._held[run][1])
+        self._starts.pop(run, None)
         if run in self._writers:
             self._writers.pop(run).close()
 

@@ -1,0 +1,86 @@
+"""Puts whatever a trainer logs on its right step and split. A subclass may log from anywhere."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from eventbus import Session
+from eventbus import events as ev
+from eventbus.adapters._framework import without_prefixes
+from eventbus.extending import Pass
+
+_BOOKKEEPING = ("epoch", "num_input_tokens_seen")
+
+
+class Logs:
+    """For one session."""
+
+    def __init__(self, session: Session) -> None:
+        self.current_pass: Pass | None = None
+        self.is_in_step = False
+        self.per_step_names: set[str] = set()
+        """What we report at each step. The trainer's own log of these adds nothing."""
+        self._session = session
+        self._splits = {"eval", "test"}
+        self._of_pass: dict[str, Any] = {}
+
+    def begin_pass(self, begun: Callable[[], Pass]) -> Pass:
+        self.end_pass()
+        self.current_pass = begun()
+        self._splits.add(self.current_pass.split)
+        return self.current_pass
+
+    def end_pass(self, metrics: Mapping[str, Any] | None = None) -> None:
+        """An `evaluate` of the user's own may never call the hook for this, so whatever comes next calls it."""
+        progress, self.current_pass = self.current_pass, None
+        logged, self._of_pass = {**self._of_pass, **(metrics or {})}, {}
+        if progress is not None:
+            progress.set(without_prefixes(_without(logged, _BOOKKEEPING), progress.split))
+            progress.end()
+
+    def take(self, logs: Mapping[str, Any], *, is_in_loop: bool) -> None:
+        """`is_in_loop` says that it comes from one batch of an evaluation."""
+        if self.current_pass is not None and is_in_loop:
+            self.current_pass.add(without_prefixes(_without(logs, _BOOKKEEPING), self.current_pass.split))
+        elif (
+            self.current_pass is not None
+            and "loss" not in logs
+            and "train_runtime" not in logs.keys() - self._own(logs)
+        ):
+            self._of_pass.update(logs)
+        else:
+            self.end_pass()
+            self._take_outside_pass(logs)
+
+    def _own(self, logs: Mapping[str, Any]) -> set[str]:
+        prefix = f"{self.current_pass.split}_" if self.current_pass else None
+        return {name for name in logs if prefix and name.startswith(prefix)}
+
+    def _take_outside_pass(self, logs: Mapping[str, Any]) -> None:
+        session, training = self._session, _without(logs, ("epoch",))
+        if "train_runtime" in logs and "train_loss" in logs:
+            # The summary. Its mean loss hides NaN, and is wrong after a resume on 4.57.
+            session.end_epoch()
+            del training["train_loss"]
+        for split in sorted(self._splits - {"train"}, key=len, reverse=True):
+            if results := {
+                name: value for name, value in training.items() if name.startswith((f"{split}_", f"{split}/"))
+            }:
+                training = _without(training, (*results, *_BOOKKEEPING))
+                session.emit(ev.EvalEnd, split=split, metrics=without_prefixes(results, split))
+        if self.is_in_step:  # as from `compute_loss`, once for each micro-batch
+            values = without_prefixes(_without(training, _BOOKKEEPING), "train")
+            session.add(
+                {f"logged_{name}" if name in self.per_step_names else name: value for name, value in values.items()}
+            )
+            return
+        session.end_wait(counts=False)
+        if "loss" in training and "loss" in self.per_step_names and session.start.world_size > 1:
+            training["global_loss"] = training["loss"]  # ours is this rank's
+        values = without_prefixes(_without(training, self.per_step_names), "train")
+        session.log(
+            {f"logged_{name}" if name in self.per_step_names else name: value for name, value in values.items()}
+        )
+
+
+def _without(logs: Mapping[str, Any], names: Any) -> dict[str, Any]:
+    return {name: value for name, value in logs.items() if name not in names}

@@ -1,0 +1,45 @@
+"""The names of the sinks. This imports little, because `eventbus run` checks them before it starts its command."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+GROUP = "eventbus.sinks"
+BUILTIN = {
+    "discord": "eventbus.sinks.discord.sink:DiscordSink",
+    "notebook": "eventbus.sinks.notebook.sink:NotebookSink",
+    "jsonl": "eventbus.sinks.jsonl:JsonlSink",
+    "tensorboard": "eventbus.sinks.tensorboard.sink:TensorBoardSink",
+    "terminal": "eventbus.sinks.terminal.sink:TerminalSink",
+    "tqdm": "eventbus.sinks.tqdm:TqdmSink",
+}
+DISPLAYS = ("auto", "tqdm", "terminal", "notebook")
+registered: dict[str, Callable[..., Any]] = {}
+
+
+def sink_names() -> list[str]:
+    from importlib.metadata import entry_points
+
+    return sorted({*BUILTIN, *registered, *entry_points(group=GROUP).names})
+
+
+def is_known(name: str) -> bool:
+    return name == "auto" or name in BUILTIN or name in sink_names()
+
+
+def check_name(name: str) -> None:
+    if not is_known(name):
+        from eventbus._support.secrets import redact
+
+        known = ["auto", *sink_names()]
+        raise ValueError(f"unknown sink {redact(name)!r}.{suggest(name, known)} Sinks: {', '.join(known)}.")
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def split_names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]

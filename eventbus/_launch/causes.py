@@ -1,0 +1,77 @@
+"""Works out why a command ended."""
+
+import contextlib
+import signal
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from eventbus._view.format import size
+
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_ASKING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+class Cause(NamedTuple):
+    status: Literal["finished", "interrupted", "failed"]
+    error: dict[str, str] | None
+
+
+def cause_of(
+    code: int, signals: Sequence[int], errors: Sequence[dict[str, Any]], stacks: str, kills_before: int
+) -> Cause:
+    """`signals` are those that the job was sent lately, and `errors` its uncaught exceptions in order."""
+    asked = next((name for name in map(_name, signals) if name in _ASKING), None)
+    if code == 0:
+        return Cause("interrupted" if asked else "finished", None)
+    killer = _name(-code if code < 0 else code - 128)  # a shell gives 128 more than the signal
+    if memory_kills() > kills_before:
+        limit = memory_limit()
+        message = "it ran out of memory" + (f" at the limit of {size(limit)}" if limit else "") + ", and was killed"
+        return Cause("failed", {"type": "SIGKILL", "message": message})
+    if stacks:
+        headline = stacks.partition("\n")[0].removeprefix("Fatal Python error: ")
+        return Cause("failed", {"type": killer or "Crash", "message": headline, "traceback": stacks})
+    if asked or killer in _ASKING:
+        return Cause("interrupted", {"type": killer or str(asked), "message": _how(code, killer)})
+    if errors and code > 0:
+        error = {name: errors[0][name] for name in ("type", "message", "traceback")}
+        return Cause("interrupted" if error["type"] == "KeyboardInterrupt" else "failed", error)
+    return Cause("failed", {"type": killer if killer and code < 0 else "ExitCode", "message": _how(code, killer)})
+
+
+def _how(code: int, killer: str | None) -> str:
+    if code < 0:
+        return f"the command was killed by {killer or f'signal {-code}'}"
+    return f"the command ended with exit code {code}" + (f", which a shell gives for {killer}" if killer else "")
+
+
+def _name(number: int) -> str | None:
+    with contextlib.suppress(ValueError):
+        return signal.Signals(number).name
+    return None
+
+
+def memory_kills() -> int:
+    """How many processes of our control group the kernel has killed for want of memory."""
+    for line in (line for text in _read("memory.events", "memory.oom_control") for line in text.splitlines()):
+        if line.startswith("oom_kill "):
+            return int(line.split()[1])
+    return 0
+
+
+def memory_limit() -> int | None:
+    limits = [int(text) for text in _read("memory.max", "memory.limit_in_bytes") if text.strip().isdecimal()]
+    return min((each for each in limits if each < 2**60), default=None)
+
+
+def _read(name: str, older_name: str) -> Iterator[str]:
+    """A file of our control group, and of each one above it."""
+    lines: list[str] = []
+    with contextlib.suppress(OSError):
+        lines = _OWN_CGROUPS.read_text().splitlines()
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if not controllers or "memory" in controllers.split(","):
+            for folder in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
+                with contextlib.suppress(OSError):
+                    yield (_CGROUPS / controllers / folder / (older_name if controllers else name)).read_text()

@@ -1,0 +1,82 @@
+"""The run that the supervisor reports for a job in which there is nothing to hook."""
+
+import contextlib
+import os
+import socket
+import subprocess
+from collections import deque
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from eventbus import events as ev
+from eventbus._launch.job import Job
+from eventbus._monitor.gpu import GIB, Nvml
+from eventbus._recording.files import AppendFile
+from eventbus._recording.timing import HEARTBEAT_SECONDS
+from eventbus._recording.writing import encode, heartbeat
+from eventbus._run.origin import find_origin
+from eventbus._support.optional import is_installed
+
+_SAMPLE_SECONDS = 10.0
+_FIRST_SAMPLE_SECONDS = 1.0
+
+
+class StandIn:
+    """It gathers figures from the start, and writes nothing until it is opened."""
+
+    def __init__(self, job: Job, process: "subprocess.Popen[bytes]", began: float) -> None:
+        self.is_open = False
+        self.figures: dict[str, float] = {}
+        self._job, self._process, self._began = job, process, began
+        self._file = AppendFile(Path(job.file), whole_lines=True)
+        self._unwritten: deque[ev.Event] = deque(maxlen=100)
+        self._sample_at, self._beat_at = began + _FIRST_SAMPLE_SECONDS, began
+        self._used = began, 0.0
+        self._pids = {process.pid}
+        self._nvml = Nvml(lambda: self._pids)
+
+    def open(self) -> None:
+        job, command = self._job, list(map(str, self._process.args))  # type: ignore[arg-type]
+        start = ev.RunStart(
+            run=job.stand_in,
+            id=os.environ.get("EVENTBUS_ID") or job.stand_in,
+            time=self._began,
+            name=job.name,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            origin=find_origin(with_git=True, command=command),
+            **{name: job.labels[name] for name in ("group", "tags") if name in job.labels},
+        )
+        self.is_open, self._file.header = True, encode([start])
+
+    def keep_up(self, now: float) -> None:
+        if now >= self._sample_at:
+            self._sample_at, self.figures = now + _SAMPLE_SECONDS, self._sample(now) or self.figures
+            self._unwritten += [ev.SystemStats(run=self._job.stand_in, metrics=self.figures)] if self.figures else []
+        if self.is_open and (self._unwritten or now >= self._beat_at):
+            self._file.append(encode(self._unwritten) or heartbeat(self._job.stand_in, now))
+            self._unwritten.clear()
+            self._beat_at = now + HEARTBEAT_SECONDS
+
+    def end(self, **fields: Any) -> None:
+        self.is_open, used = False, os.times()
+        end = ev.RunEnd(run=self._job.stand_in, **fields)
+        load = 100 * (used.children_user + used.children_system) / max(end.time - self._began, 1e-3)
+        figures = self.figures or {"cpu_percent": load}
+        self._file.append(encode([*self._unwritten, ev.RunEnd(**{**dict(end), "system": figures})]))
+        self._file.close()
+
+    def _sample(self, now: float) -> dict[str, float]:
+        """Of the command and all that it has started."""
+        if not is_installed("psutil"):
+            return self._nvml.figures()
+        psutil = import_module("psutil")
+        with contextlib.suppress(psutil.Error):
+            processes = [root := psutil.Process(self._process.pid), *root.children(recursive=True)]
+            self._pids = {each.pid for each in processes}
+            before, self._used = self._used, (now, sum(sum(each.cpu_times()[:4]) for each in processes))
+            load = max(0.0, 100 * (self._used[1] - before[1]) / (now - before[0]))
+            memory = sum(each.memory_info().rss for each in processes) / GIB
+            return {"memory_gib": memory, "cpu_percent": load, **self._nvml.figures()}
+        return {}

@@ -1,0 +1,126 @@
+"""Watches over a running command, and sees to it that each of its runs gets a true end."""
+
+import contextlib
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from eventbus import events as ev
+from eventbus._launch.causes import Cause, cause_of
+from eventbus._launch.feed import Feed
+from eventbus._launch.job import STACKS, Job
+from eventbus._launch.stand_in import StandIn
+from eventbus._recording.files import AppendFile
+from eventbus._recording.traces import process_lives
+from eventbus._recording.writing import encode
+from eventbus._state.runs import Attempt
+from eventbus._support.rank import find_ranks
+from eventbus._support.secrets import keep_environment_secret
+from eventbus._support.warn import Guard
+
+_POLL_SECONDS = 0.5
+_SECONDS_FOR_A_RUN_TO_START = 5.0
+_SECONDS_TO_ANSWER_A_SIGNAL = 120.0
+
+
+class Supervisor:
+    def __init__(
+        self, job: Job, process: "subprocess.Popen[bytes]", sinks: list[str], offset: int, began: float, kills: int
+    ) -> None:
+        keep_environment_secret()
+        self._job, self._process, self._began, self._kills_before = job, process, began, kills
+        self._feed = Feed(Path(job.file), offset, sinks, has_display=bool(job.displays))
+        self._stand_in = StandIn(job, process, began)
+        self._needs_stand_in = find_ranks().rank == 0
+        self._own = _OwnAttempts(job)
+        self._guard = Guard("supervising")
+
+    def run(self, signals: list[int]) -> None:
+        signalled_at: list[float] = []
+        with self._feed.playback:
+            while self._process.poll() is None:
+                with self._guard:
+                    self._look()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(_POLL_SECONDS)
+                signalled_at += [time.monotonic()] * (len(signals) - len(signalled_at))
+            ages = (time.monotonic() - each for each in signalled_at)
+            self._conclude([number for number in signals if next(ages, 0.0) < _SECONDS_TO_ANSWER_A_SIGNAL])
+            self._feed.poll(self._own)
+
+    def _look(self) -> None:
+        self._feed.poll(self._own)
+        notes, now = self._job.notes(), time.time()
+        if any(note["kind"] == "attempt" for note in notes):
+            self._needs_stand_in = False
+            if self._stand_in.is_open:  # the job's own run takes over from it
+                self._stand_in.end(status="finished")
+        elif self._needs_stand_in:
+            patience = max(
+                [_SECONDS_FOR_A_RUN_TO_START, *(each["seconds"] for each in notes if each["kind"] == "patience")]
+            )
+            if not self._stand_in.is_open and now - self._began > patience:
+                self._stand_in.open()
+            self._stand_in.keep_up(now)
+        # The command has gone on to another process, so its exit code will not be this one's.
+        for attempt in self._open_attempts()[:-1]:
+            if process_lives(attempt.start) is False:
+                self._append(attempt.end_without_word("its process ended, and the command went on"))
+
+    def _open_attempts(self) -> list[Attempt]:
+        return [each for each in self._feed.attempts if each.status is None and each.start.run != self._job.stand_in]
+
+    def _conclude(self, signals: list[int]) -> None:
+        self._look()
+        errors = [note for note in self._job.notes() if note["kind"] == "error"]
+        stacks = ""
+        with contextlib.suppress(OSError):
+            stacks = Path(self._job.folder, STACKS).read_text(errors="replace")[:100_000]
+        cause = cause_of(self._process.returncode, signals, errors, stacks, self._kills_before)
+        fields: dict[str, Any] = {"status": cause.status, "error": cause.error and ev.ErrorInfo(**cause.error)}
+        if self._needs_stand_in:
+            self._feed.ended_by_us.add(self._job.stand_in)
+            if not self._stand_in.is_open:
+                self._stand_in.open()
+            self._stand_in.end(**fields)
+        elif unfinished := self._open_attempts():
+            for attempt in unfinished:
+                if not process_lives(attempt.start):  # one that was put in the background goes on by itself
+                    self._append(ev.RunEnd(run=attempt.start.run, step=attempt.step, epoch=attempt.epoch, **fields))
+        elif self._feed.attempts:
+            self._add_late_failure(self._feed.attempts[-1].run.main, cause, fields)
+
+    def _add_late_failure(self, last: Attempt, cause: Cause, fields: dict[str, Any]) -> None:
+        """Training went well and then the command failed, as in saving the model. That is one more attempt."""
+        if cause.status == "failed" and all(each.status in ("finished", "stopped") for each in last.run.attempts[-1:]):
+            run = f"{self._job.stand_in}-end"
+            update = {
+                "run": run,
+                "time": time.time(),
+                "step": last.step,
+                "continues": (last.start.run,),
+                "config": last.settings,
+            }
+            self._own.known.add(run)
+            self._append(last.start.model_copy(update=update), ev.RunEnd(run=run, step=last.step, **fields))
+
+    def _append(self, *events: ev.Event) -> None:
+        self._feed.ended_by_us.add(events[-1].run)
+        with contextlib.closing(AppendFile(Path(self._job.file), whole_lines=True)) as file:
+            file.append(encode(events))
+
+
+class _OwnAttempts:
+    """A job leaves a note before it writes a start, so an attempt that has none by now is another job's."""
+
+    def __init__(self, job: Job) -> None:
+        self.known = {job.stand_in}
+        self._job = job
+        self._foreign: set[object] = set()
+
+    def __contains__(self, run: object) -> bool:
+        if run not in self.known and run not in self._foreign:
+            self.known.update(note["run"] for note in self._job.notes() if note["kind"] == "attempt")
+            self._foreign.update({run} - self.known)
+        return run in self.known

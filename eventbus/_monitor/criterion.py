@@ -1,0 +1,47 @@
+"""Warns early if the metric that `monitor` names does not come, since the run would then have no best."""
+
+import difflib
+from collections.abc import Callable, Sequence
+
+from eventbus import events as ev
+from eventbus._capture.rows import Block, Item
+from eventbus._state.criterion import Criterion
+from eventbus._state.snapshot import RunState
+from eventbus._support.warn import warn
+
+_STEPS_OF_PATIENCE = 100
+_SPLITS = ("val", "eval", "test")
+
+
+class MissingMonitor:
+    def __init__(self, start: ev.RunStart) -> None:
+        self._criterion, self._first_step = Criterion(start.monitor), start.step
+        self._is_settled = start.monitor is None or start.task != "train" or start.rank > 0
+        self._has_result = False
+
+    def observe(self, items: Sequence[Item], state: Callable[[], RunState]) -> None:
+        for item in () if self._is_settled else items:
+            if type(item) is ev.EvalEnd and item.metrics:
+                self._criterion.meet_result(item.split, item.metrics)
+                self._has_result |= item.step > self._first_step
+            elif type(item) is Block:
+                self._criterion.meet_training({name for layout in item.distinct for name in layout.names})
+            self._is_settled |= self._criterion.is_found
+            if not self._is_settled and type(item) is Block and self._has_had_its_chance(item):
+                self._warn(list(state().latest))
+
+    def _has_had_its_chance(self, block: Block) -> bool:
+        """Training has gone on after the first evaluation, or for a good while if the name is of no split."""
+        wanted = str(self._criterion.wanted)
+        is_of_a_split = "/" in wanted or wanted.startswith(_SPLITS) or wanted.startswith("train")
+        has_waited = not is_of_a_split and block.step - self._first_step >= _STEPS_OF_PATIENCE
+        return block.newest_step_layout() is not None and (self._has_result or has_waited)
+
+    def _warn(self, names: list[str]) -> None:
+        wanted = str(self._criterion.wanted)
+        near = difflib.get_close_matches(wanted, names[:2000], n=5, cutoff=0.5)
+        if near or self._has_result:
+            self._is_settled = True
+            if wanted not in names:
+                hint = f"The nearest names are {', '.join(near)}" if near else f"There are {', '.join(names[:8])}"
+                warn(f"monitor={wanted!r} has not been logged so far, so there is no best. {hint}.")

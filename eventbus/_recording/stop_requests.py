@@ -1,0 +1,51 @@
+"""Asks a job to stop through a small file beside its event file, which needs no network and no common host."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+from eventbus._view.paths import file_stem
+
+_ANSWER = "answer: "
+HEEDED = "It stops after its current step."
+
+
+class StopRequest:
+    def __init__(self, event_file: Path, attempt: str) -> None:
+        self._path = event_file.with_name(f".stop-{file_stem(attempt)}")
+        self._question = f"stop {attempt}"
+
+    def ask(self) -> None:
+        draft = self._path.with_name(f"{self._path.name}-{os.urandom(4).hex()}")
+        draft.touch(0o600, exist_ok=False)
+        draft.write_text(self._question, encoding="utf-8")
+        draft.replace(self._path)
+
+    @property
+    def is_pending(self) -> bool:
+        return self._path.exists()
+
+    def answer(self) -> str | None:
+        """What the job has replied, once it has."""
+        with contextlib.suppress(OSError):
+            text = self._path.read_text(encoding="utf-8")
+            return text.removeprefix(_ANSWER) if text.startswith(_ANSWER) else None
+        return None
+
+    def heed(self, request_stop: Callable[[], str | None]) -> None:
+        """In the job. Others may be able to write to the folder, so only a file of our own user counts."""
+        with contextlib.suppress(OSError, ValueError):
+            status = self._path.lstat()
+            is_own = not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+            if is_own and stat.S_ISREG(status.st_mode) and status.st_size < 1000:
+                with self._path.open("r+", encoding="utf-8") as file:
+                    if os.path.samestat(status, os.fstat(file.fileno())) and file.read() == self._question:
+                        reply = request_stop() or HEEDED
+                        file.seek(0)
+                        file.write(f"{_ANSWER}{reply}".ljust(len(self._question)))
+
+    def withdraw(self) -> None:
+        with contextlib.suppress(OSError):
+            self._path.unlink()

@@ -1,0 +1,54 @@
+"""Finds the metric that "best" follows, among those that a run turns out to log."""
+
+import math
+import re
+from collections.abc import Iterable
+
+_TRAINING_DATA = re.compile(r"(?<![a-z])train", re.IGNORECASE)
+
+
+class Criterion:
+    """It follows the closest match so far, and changes over if a closer one comes."""
+
+    def __init__(self, wanted: str | None = None) -> None:
+        self.wanted = self.name = wanted
+        self.distance = math.inf
+
+    @property
+    def is_found(self) -> bool:
+        return self.distance < math.inf
+
+    def meet_training(self, names: Iterable[str]) -> bool:
+        """Returns whether it now follows another metric. So does `meet_result`."""
+        return self.distance > 0 and self.wanted is not None and self.wanted in names and self._consider(self.wanted, 0)
+
+    def meet_result(self, split: str, names: Iterable[str]) -> bool:
+        if self.distance == 0:
+            return False
+        if self.wanted is None:
+            is_training_data = _TRAINING_DATA.search(split) is not None
+            if "loss" in names:
+                return self._consider(f"{split}/loss", 2 if is_training_data else 0)
+            return not is_training_data and self._consider(None, 1)  # no best is truer than one on training data
+        distances = {f"{split}/{name}": self._distance_to(split, name) for name in names}
+        closest = min(distances, key=distances.__getitem__, default=None)
+        return closest is not None and self._consider(closest, distances[closest])
+
+    def meet_earlier(self, earlier: "Criterion") -> bool:
+        """Take over what the attempt before this one had found."""
+        return earlier.wanted == self.wanted and self._consider(earlier.name, earlier.distance, ties=True)
+
+    def _distance_to(self, split: str, name: str) -> float:
+        """Frameworks write `val/loss` as `val_loss`, drop the loader's number, or give no split at all."""
+        family = split.partition("_")[0]
+        spellings = [f"{split}/{name}", f"{split}_{name}", f"{family}/{name}", f"{family}_{name}"]
+        spellings += [name] * (_TRAINING_DATA.search(split) is None)
+        spellings += [f"{each}_epoch" for each in spellings]
+        distance = spellings.index(self.wanted) if self.wanted in spellings else math.inf
+        return distance + 100 if distance > 1 and _TRAINING_DATA.search(split) else distance
+
+    def _consider(self, name: str | None, distance: float, *, ties: bool = False) -> bool:
+        if distance > self.distance or (distance == self.distance and not ties) or distance == math.inf:
+            return False
+        has_changed, self.name, self.distance = name != self.name, name, distance
+        return has_changed

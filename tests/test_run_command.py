@@ -1,0 +1,339 @@
+"""`eventbus run` and `eventbus stop`, with real processes."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from fake_discord import BOT_TOKEN
+from support import board_scalars, free_port, kinds, of_kind, wait_until
+from tiny_language import TRL_OPTIONS, saved_model
+
+import eventbus
+from eventbus._cli.main import main
+from eventbus._cli.play import watch
+from eventbus._launch import causes
+from eventbus._recording.stop_requests import StopRequest
+
+FILE = Path("runs/train.jsonl")
+RUN = [sys.executable, "-m", "eventbus", "run"]
+
+
+def launch(source, *options, command=("train.py",), **popen):
+    Path("train.py").write_text(textwrap.dedent(source))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*RUN, *options, "--", *command], **{**pipes, **popen})
+
+
+def run(source, *options, given="", **more):
+    with launch(source, *options, **more) as process:
+        output, errors = process.communicate(given, timeout=200)
+    return process.returncode, output, errors
+
+
+def events(kind=None):
+    found = list(eventbus.read_events(FILE)) if FILE.exists() else []
+    return of_kind(found, kind) if kind else found
+
+
+def column(name):
+    return {row["step"]: row[name] for row in eventbus.read_metrics(FILE) if name in row}
+
+
+ENDINGS = {
+    "pass": (0, "finished", None, ""),
+    "raise SystemExit(3)": (3, "failed", "ExitCode", "exit code 3"),
+    "def inner(): 1 / 0\ninner()": (1, "failed", "ZeroDivisionError", "in inner"),
+    "os.kill(os.getpid(), 9)": (-9, "failed", "SIGKILL", "killed by SIGKILL"),
+    "def inner(): ctypes.string_at(1)\ninner()": (-11, "failed", "SIGSEGV", "in inner"),
+}
+
+
+@pytest.mark.parametrize(
+    "start", ["", "import eventbus; r = eventbus.track(); r.step(loss=1); r.bus.flush()"], ids=["bare", "tracked"]
+)
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_end_names_the_true_cause_and_the_exit_code_is_the_commands(start, ending):
+    code, status, kind, detail = ENDINGS[ending]
+    result = run(f"import ctypes, os\n{start}\n{ending}")
+
+    *_, end = found = events()
+    assert (result[0], kinds(found).count("run_start"), kinds(found).count("run_end")) == (code, 1, 1), result
+    assert (end.status, end.error and end.error.type, end.step) == (status, kind, int(bool(start)))
+    assert detail in (end.error.message + end.error.traceback if end.error else "")
+    assert f"train {status} at step" in result[1] + result[2]
+
+
+def test_a_failure_after_a_run_that_finished_fails_the_run():
+    assert (
+        run("import eventbus\nwith eventbus.track(sinks='jsonl') as run: run.step(loss=1)\nraise SystemExit(4)")[0] == 4
+    )
+
+    assert ([end.status for end in events("run_end")], len(events("step"))) == (["finished", "failed"], 1)
+    assert main(["watch", str(FILE), "--sinks", "terminal:log"]) == 1
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ("0::/a/b", "a/b/memory.events", "a/memory.max"),
+        ("5:memory:/a", "memory/a/memory.oom_control", "memory/a/memory.limit_in_bytes"),
+    ],
+)
+def test_a_kill_for_memory_names_the_limit(monkeypatch, files):
+    for path, text in zip(("own", *files[1:]), (files[0], "oom_kill_disable 0\noom_kill 3\n", str(2**31)), strict=True):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(text)
+    monkeypatch.setattr(causes, "_CGROUPS", Path())
+    monkeypatch.setattr(causes, "_OWN_CGROUPS", Path("own"))
+
+    assert "out of memory at the limit of 2.0 GiB" in causes.cause_of(-9, [], [], "", 2).error["message"]
+    assert "memory" not in causes.cause_of(-9, [], [], "", 3).error["message"]
+
+
+def test_input_output_and_an_existing_sitecustomize_stay_the_commands(monkeypatch):
+    Path("own").mkdir()
+    Path("own/sitecustomize.py").write_text("MARK = 'theirs'")
+    monkeypatch.setenv("PYTHONPATH", "own")
+    source = "import sys, sitecustomize; print(input(), sitecustomize.MARK, sys.argv[1:], 'pydantic' in sys.modules)"
+
+    assert run(source, given="typed\n", command=["train.py", "--name", "--"])[:2] == (
+        0,
+        "typed theirs ['--name', '--'] False\n",
+    )
+    assert "cpu_percent" in events("run_end")[0].system
+
+
+def test_an_interpreter_without_eventbus_runs_as_before():
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
+    result = run("print(1)", "--sinks", "jsonl", command=["bare/bin/python", "train.py"])
+
+    assert (result, events("run_end")[0].status) == ((0, "1\n", ""), "finished")
+
+
+COUNTS_SIGNALS = """
+    import signal, sys, time
+    seen = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda number, _: seen.append(number))
+    print("ready", sys.stdin.isatty(), flush=True)
+    while not seen:
+        time.sleep(0.01)
+    time.sleep(1)
+    print("seen", len(seen), flush=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGTERM), (os.kill, signal.SIGUSR1)]
+)
+def test_a_signal_reaches_the_job_once(send, number):
+    with launch(COUNTS_SIGNALS, start_new_session=True) as process:
+        process.stdout.readline()
+        send(process.pid, number)
+        assert process.communicate(timeout=60)[0] == "seen 1\n"
+
+    assert (process.returncode, events("run_end")[0].status) == (0, "interrupted")
+
+
+def test_the_terminal_is_the_jobs_own_and_ctrl_c_comes_once():
+    ours, theirs = pty.openpty()
+    Path("train.py").write_text(textwrap.dedent(COUNTS_SIGNALS))
+    command = ["setsid", "--ctty", "--wait", "env", "--default-signal=INT", *RUN, "train.py"]
+    with (
+        subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=subprocess.DEVNULL),
+        open(ours, "r+b", 0) as terminal,
+    ):
+        assert terminal.readline() == b"ready True\r\n"
+        terminal.write(b"\x03")
+        assert terminal.readline().endswith(b"seen 1\r\n")
+    os.close(theirs)
+
+
+UNTIL_STOPPED = """
+    import os, time, eventbus
+    run = eventbus.track()
+    while not run.should_stop and not os.path.exists("enough"):
+        run.step(loss=1)
+        time.sleep(0.01)
+    if run.should_stop:
+        run.finish()
+"""
+
+
+def test_the_job_survives_its_supervisor():
+    with launch(UNTIL_STOPPED) as process:
+        wait_until(lambda: events("step"))
+        process.kill()
+        process.wait()
+        steps = len(events("step"))
+        wait_until(lambda: len(events("step")) > steps + 50)
+        Path("enough").touch()
+
+    assert wait_until(lambda: events("run_end"))[0].status == "unknown"
+
+
+def test_stop_reaches_a_job_through_the_file_system(capfd):
+    with launch(UNTIL_STOPPED, "--id", "mine", "--sinks", "tensorboard") as process:
+        wait_until(lambda: events("step"))
+        assert (main(["stop", "other"]), main(["stop", "mine"]), process.wait(60)) == (2, 0, 0)
+
+    assert "Asked train (mine) to stop. It stops after" in capfd.readouterr().out
+    assert (events("run_end")[0].status, sorted(os.listdir("runs"))) == ("stopped", ["train", "train.jsonl"])
+    assert len(board_scalars("runs/train")["train/loss"]) == len(events("step"))
+
+
+@pytest.mark.parametrize("flaw", [None, "another user's", "anybody may write it", "a link"])
+def test_only_the_owners_request_counts(flaw, monkeypatch):
+    request, heeded = StopRequest(Path("run.jsonl"), "a"), []
+    request.ask()
+    if flaw == "another user's":
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    elif flaw == "anybody may write it":
+        Path(".stop-a").chmod(0o666)
+    elif flaw == "a link":
+        Path(".stop-a").rename("elsewhere")
+        Path(".stop-a").symlink_to("elsewhere")
+    request.heed(lambda: heeded.append(1))
+
+    assert bool(heeded) == (flaw is None)
+
+
+def test_discords_stop_reaction_works_from_outside_the_job(discord_server):
+    sink = {"discord": {"token": BOT_TOKEN, "channel": "training", "stop_users": [7], "edit_seconds": 0.2}}
+    with launch(UNTIL_STOPPED) as process, ThreadPoolExecutor() as pool:
+        watching = pool.submit(watch, FILE, sink, 120, forever=False)
+        try:
+            discord_server.react(wait_until(lambda: next(iter(discord_server.messages), None)), "🛑", 7)
+            assert (process.wait(60), watching.result(60)) == (0, 0)
+        finally:
+            Path("enough").touch()
+
+    assert events("run_end")[0].status == "stopped"
+
+
+def test_a_job_with_nothing_to_hook_is_seen_while_it_runs_and_hands_over_to_a_late_run():
+    source = "input()\nimport eventbus\nwith eventbus.track() as run: run.step(loss=1)"
+    with launch(source) as process:
+        assert wait_until(lambda: events("system_stats"))[0].metrics["memory_gib"] > 0
+        process.communicate("\n", timeout=60)
+
+    assert main(["report", str(FILE)]) == 0
+    assert ("train (2)" in Path("report.html").read_text(), column("loss")) == (False, {1: 1})
+
+
+@pytest.mark.parametrize("writer", ["torch.utils.tensorboard", "tensorboardX"])
+def test_a_loop_is_seen_through_its_writer_and_wandb_which_go_on_working(writer):
+    code, _, errors = run(f"""
+        import torch, wandb
+        from {writer} import SummaryWriter
+
+        class Noisy(torch.utils.data.Dataset):
+            __len__ = lambda self: 3
+            def __getitem__(self, index):
+                SummaryWriter("worker").add_scalar("in_worker", 1, 99)
+                return index
+
+        with SummaryWriter("own") as writer, wandb.init(config={{"lr": 1}}):
+            for step, _ in enumerate(torch.utils.data.DataLoader(Noisy(), num_workers=1), 1):
+                writer.add_scalar("Loss/train", torch.tensor(1 / step), 10 * step)
+                writer.add_scalar(tag="val/acc", scalar_value=step, global_step=10 * step)
+                wandb.log({{"val/acc": step, "extra": step, "text": "a"}})
+    """)
+
+    assert (code, "eventbus:" in errors, kinds(events()).count("run_start")) == (0, False, 1), errors
+    assert column("Loss") == dict(board_scalars("own")["Loss/train"])
+    assert (column("val/acc"), len(events("eval_end"))) == (column("extra"), 3)
+    assert (events("run_end")[0].status, column("in_worker")) == ("finished", {})
+
+
+HUGGING_FACE = """
+    import json, os, torch, transformers
+    from trainers import Net, examples
+    arguments = transformers.TrainingArguments("out", max_steps=4, logging_steps=1, report_to="tensorboard",
+        use_cpu=True, per_device_train_batch_size=2, ddp_backend="gloo" if "RANK" in os.environ else None)
+    trainer = transformers.Trainer(Net(), arguments, train_dataset=examples())
+    trainer.train()
+"""
+LIGHTNING = """
+    import json, pandas, lightning.pytorch as pl
+    from lightning_modules import Module
+    from trainers import loader
+    class Logs(Module):
+        def training_step(self, batch, index):
+            self.log("loss", loss := super().training_step(batch, index))
+            return loss
+    loggers = [pl.loggers.CSVLogger("."), pl.loggers.TensorBoardLogger("board")]
+    pl.Trainer(max_steps=4, logger=loggers, log_every_n_steps=1, accelerator="cpu").fit(Logs(), loader())
+    json.dump(list(pandas.read_csv(f"{loggers[0].log_dir}/metrics.csv").loss), open("theirs.json", "w"))
+"""
+KERAS = """
+    import json, keras, numpy
+    model, x = keras.Sequential([keras.layers.Dense(1)]), numpy.ones((4, 1))
+    model.compile("sgd", "mse")
+    json.dump(model.fit(x, x, epochs=4).history["loss"], open("theirs.json", "w"))
+    model.predict(x)
+"""
+
+
+@pytest.mark.parametrize("how", ["huggingface", "torchrun", "lightning", "keras", "trl"])
+def test_an_unchanged_script_is_reported_once_with_its_own_numbers(how):
+    source, command = {"lightning": LIGHTNING, "keras": KERAS}.get(how, HUGGING_FACE), ["train.py"]
+    if how == "torchrun":
+        command = [
+            Path(sys.executable).with_name("torchrun"),
+            "--nproc-per-node=2",
+            "--master-addr=127.0.0.1",
+            f"--master-port={free_port()}",
+            "train.py",
+        ]
+    elif how == "trl":
+        Path("data").mkdir()
+        Path("data/train.jsonl").write_text('{"text": "the sky is blue"}\n' * 8)
+        settings = {**TRL_OPTIONS, "model_name_or_path": saved_model(), "dataset_name": "data", "output_dir": "out"}
+        settings |= {"max_steps": 4, "logging_steps": 1, "save_strategy": "steps"}
+        Path("sft.yaml").write_text("".join(f"{name}: {json.dumps(value)}\n" for name, value in settings.items()))
+        command = [Path(sys.executable).with_name("trl"), "sft", "--config", "sft.yaml"]
+    code, output, errors = run(
+        source, "--name", "train", command=command, env={**os.environ, "HF_HUB_OFFLINE": "1", "HF_HOME": "cache"}
+    )
+
+    assert (code, "eventbus:" in errors, output.count("train finished at step 4/4")) == (0, False, 1), errors
+    if how in ("lightning", "keras"):
+        theirs = json.loads(Path("theirs.json").read_text())
+    else:
+        theirs = [
+            each["loss"] for each in json.loads(Path("out/checkpoint-4/trainer_state.json").read_text())["log_history"]
+        ]
+    assert list(column("global_loss" if how == "torchrun" else "loss").values()) == pytest.approx(theirs, rel=1e-4)
+    assert kinds(events()).count("run_start") == 1
+
+
+def test_a_script_that_attaches_or_tracks_by_itself_is_reported_once():
+    code, _, errors = run("""
+        import eventbus
+        from trainers import hf_trainer
+        eventbus.attach(trainer := hf_trainer(max_steps=2, report_to="eventbus"), "jsonl", tags=["attached"])
+        trainer.train()
+        trainer = hf_trainer(max_steps=3)
+        with eventbus.track(tags=["tracked"]) as run:
+            run.step(loss=trainer.train().training_loss)
+    """)
+
+    assert (code, [start.tags for start in events("run_start")], len(events("step"))) == (
+        0,
+        [("attached",), ("tracked",)],
+        3,
+    ), errors
+
+
+def test_a_mistake_is_refused_before_the_command_starts(capfd):
+    assert main(["run", "--sinks", "tensorbord", "--", "touch", "started"]) == main(["run"]) == 2
+    assert (main(["run", "--", "no-such-command"]), os.listdir()) == (127, [])
+    assert "Did you mean 'tensorboard'" in capfd.readouterr().err
