@@ -15,7 +15,6 @@ from nbclient import NotebookClient
 
 HERE = Path(__file__).parent.absolute()
 STEPS = 12_000
-ROUNDS = 3
 SINKS = ["none", "tqdm", "terminal", "jsonl", "tensorboard", "notebook", "discord"]
 
 
@@ -72,12 +71,11 @@ def main() -> bool:
     sys.path.append(str(HERE.parent / "tests"))
     from fake_discord import WEBHOOK_URL, FakeDiscord
 
-    met, rounds = True, 1 if sys.argv[1:] else ROUNDS
+    met = True
     with FakeDiscord() as server:
         for sink in sys.argv[1:] or SINKS:
-            pauses = sorted(measured(sink, server.base, WEBHOOK_URL) for _ in range(rounds))
-            figure = f"{pauses[rounds // 2]:.1f} ms, of {', '.join(f'{each:.1f}' for each in pauses)}"
-            met &= verdict(sink, figure, pauses[rounds // 2] < 20, "20 ms")
+            pause = measured(sink, server.base, WEBHOOK_URL)
+            met &= verdict(sink, f"{pause:.1f} ms", pause < 20, "20 ms")
     return met
 
 

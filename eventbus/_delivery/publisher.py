@@ -57,6 +57,8 @@ class _Live:
     is_recorded: bool = False
     """Its attempt comes from a file, and whoever reads that keeps it up to date."""
     recall: Recall | None = None
+    snapshot_time: float = math.inf
+    """The first event at or after it ends a batch, for the sinks that have `snapshot_seconds`."""
     heard_this_round: bool = True
     start_is_untold: bool = False
 
@@ -74,7 +76,6 @@ class Publisher:
         self._current: _Live | None = None
         self._batch: list[Item] = []
         self._batch_bytes = 0
-        self._cut_time = math.inf
         self._holds_result = False
         self._guard, self._warn = Guard("alerts"), WarnOnce()
 
@@ -87,6 +88,7 @@ class Publisher:
         opening = first.part(0, 1) if type(first) is Block else first
         now = self._clock()
         live = _Live(RunFold(opening, attempt.run.id), attempt, owner, now, now, is_recorded=recorded is not None)
+        live.snapshot_time = self._outlets.next_snapshot_time(opening.time)
         self._current = self._live[first.run] = live
         self._ended.pop(first.run, None)
         self._add_to(live, first)
@@ -116,7 +118,10 @@ class Publisher:
             self._add_to(live, item)
 
     def _add_to(self, live: _Live, item: Item) -> None:
-        while type(item) is Block and (cut := self._rows_until_cut(item)) < len(item):
+        while type(item) is Block and item.time >= live.snapshot_time:
+            cut = bisect_left(item.places()[0], live.snapshot_time) + 1
+            if cut >= len(item):
+                break
             self._append(live, item.part(0, cut))
             item = item.part(cut)
         if type(item) is ev.RunEnd:
@@ -124,24 +129,20 @@ class Publisher:
         else:
             self._append(live, item)
 
-    def _rows_until_cut(self, block: Block) -> int:
-        if not self._batch:
-            self._cut_time = self._outlets.next_snapshot_time(block.part(0, 1).time)
-        return len(block) if block.time < self._cut_time else bisect_left(block.places()[0], self._cut_time) + 1
-
     def _append(self, live: _Live, item: Item) -> None:
-        if not self._batch and type(item) is not Block:
-            self._cut_time = self._outlets.next_snapshot_time(item.time)
         if type(item) is ev.EvalEnd:  # or it could be shown as the best
             self._take_recalled(live, wait=True)
         if not live.is_recorded:
             live.attempt.note(item)
         self._batch.append(live.fold.apply(item))
         self._batch_bytes += item.__queued_bytes__()
-        if item.time >= self._cut_time or self._batch_bytes >= BATCH_BYTES:
+        is_due, live.snapshot_time = item.time >= live.snapshot_time, self._outlets.next_snapshot_time(item.time)
+        if is_due or self._batch_bytes >= BATCH_BYTES:
             self.publish()
         elif type(item) is ev.EvalEnd:
-            self._holds_result = self._cut_time < math.inf or bool(live.owner and live.owner.monitor.wants_each_result)
+            self._holds_result = live.snapshot_time < math.inf or bool(
+                live.owner and live.owner.monitor.wants_each_result
+            )
 
     def _end(self, live: _Live, end: ev.RunEnd) -> None:
         self._take_recalled(live, wait=True)
@@ -237,6 +238,10 @@ class Publisher:
                 live.heard_at = now
                 self._send(live, found, now)
             # A run that was just heard may have more in the inbox, which a tick would overtake.
-            if not live.heard_this_round and not 0 <= now - live.published_at < _TICK_SECONDS:
+            if (
+                silent_until is not None
+                and not live.heard_this_round
+                and not 0 <= now - live.published_at < _TICK_SECONDS
+            ):
                 self._send(live, [], now)
             live.heard_this_round = False
