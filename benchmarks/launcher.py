@@ -31,7 +31,7 @@ def seconds_to_first_line(command: list[str]) -> float:
 
 def cpu_of_job(api: str, sinks: list[str]) -> float:
     command = [sys.executable, "-c", SUPERVISOR, api, "run", "--sinks", *sinks, "--", sys.executable, "-c", JOB]
-    return float(subprocess.run(command, capture_output=True, check=True).stdout)
+    return float(subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1])
 
 
 def main() -> bool:

@@ -54,7 +54,7 @@ def evaluate(run: eventbus.Run, model: Model, rows: torch.Tensor) -> None:
 def save(run: eventbus.Run, state: dict[str, object], path: Path) -> None:
     if helpers.is_rank_zero():
         path.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(state, path.with_suffix(".part"))
+        torch.save({**state, "run_id": run.id}, path.with_suffix(".part"))
         path.with_suffix(".part").replace(path)
         run.checkpoint_saved(path)
 
@@ -65,17 +65,18 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     rows = corpus.unfold(0, CONTEXT + 1, CONTEXT)
     model = Model().to(device)
     optimizer = torch.optim.AdamW(model.parameters(), args.learning_rate)
-    step = 0
+    step, run_id = 0, None
     if args.checkpoint.exists():
         saved = torch.load(args.checkpoint, map_location=device)
         model.load_state_dict(saved["model"])
         optimizer.load_state_dict(saved["optimizer"])
-        step = saved["step"]
+        step, run_id = saved["step"], saved.get("run_id")
     parallel = nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
     mixed = device.type == "cuda" and torch.cuda.is_bf16_supported()
 
     with eventbus.track(
         "language-model",
+        id=run_id,
         sinks=["auto", "tensorboard", "jsonl"],
         total_steps=args.steps,
         start_step=step,

@@ -11,7 +11,7 @@ from support import FORMAT_1, ROOT
 from trainers import hf_trainer, lightning_trainer, loader
 
 import eventbus
-from eventbus._cli.main import main
+from eventbus._cli.main import _parser, main
 from eventbus._delivery import registry, sink_names
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -59,8 +59,16 @@ def test_the_command_lines_run():
     assert [main(shlex.split(line)[1:]) for line in commands.splitlines()] == [0] * 6
 
 
+def test_the_launchers_command_lines_are_understood():
+    (commands,) = blocks(ROOT / "docs/launcher.md", "sh")
+
+    parsed = [_parser().parse_args(shlex.split(line)[1:]) for line in commands.splitlines()]
+
+    assert [each.words[-1] for each in parsed] == ["3", "train.py", "sft.yaml"]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))
 
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [each for each in targets if "://" not in each and not (page.parent / each).exists()] == []

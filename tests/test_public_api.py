@@ -19,7 +19,7 @@ MODULES = [
     ".events",
     ".testing",
     ".extending",
-    *(f".adapters.{name}" for name in ("loop", "pytorch", "huggingface", "lightning")),
+    *(f".adapters.{name}" for name in ("loop", "pytorch", "huggingface", "lightning", "keras", "accelerate")),
 ]
 MADE_BY_US = {"RunState", "Run", "Evaluation", "Prediction", "Pass", "SinkContext", "Rows", "Table"}
 
