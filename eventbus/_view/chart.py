@@ -50,7 +50,7 @@ def curves_of(state: RunState, metric: str) -> list[Line]:
 
 
 class LiveChart:
-    """Redraws every second or two at first, and ever more rarely as a run goes on."""
+    """Redraws every two seconds at first, and ever more rarely as a run goes on."""
 
     def __init__(self, inches: tuple[float, float]) -> None:
         self.drawn_at_step: int | None = None
@@ -65,7 +65,7 @@ class LiveChart:
             curves = next((curves_of(state, name) for name in metric_names(state)), [])
             if curves != self._drawn and any(len(curve.buckets) > 1 for curve in curves):
                 self._png, self._drawn, self.drawn_at_step = draw(curves, self._inches), curves, state.step
-                self._due = state.elapsed + min(max(1.0, state.elapsed / 8), 30.0)
+                self._due = state.elapsed + min(max(2.0, state.elapsed / 4), 30.0)
         return self._png
 
 
