@@ -51,7 +51,7 @@ class EventBusLogger(Logger):
     @property
     def experiment(self) -> Run | None:
         """The run, for images and messages, once something has been logged. A trainer asks for this much earlier."""
-        return self._session and Run(self._session)
+        return None if self._session is None else Run(self._session)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         settings = dict(params if isinstance(params, Mapping) else vars(params))
