@@ -142,7 +142,7 @@ def test_best_follows_the_trainers_own_criterion_and_a_later_evaluation_replaces
     assert recorder.state.best[:3] == ("eval/loss", trainer.state.best_metric, 5)
     trainer.evaluate()
     first, second, again = [row for row in eventbus.read_metrics("run.jsonl") if "eval/loss" in row]
-    assert (again["step"], again["eval/loss"]) == (10, first["eval/loss"]) != (second["step"], second["eval/loss"])
+    assert (again["step"], again["eval/loss"]) == (5, first["eval/loss"]) != (second["step"], second["eval/loss"])
 
     trainer = lightning_trainer(callbacks=[ModelCheckpoint(monitor="val/loss", mode="max")], enable_checkpointing=True)
     eventbus.attach(trainer, [recorder])

@@ -73,7 +73,7 @@ def test_an_array_on_a_device_is_not_waited_for(device, bus, recorder):
     values = on_device([[1.0, 2.0]])
     with eventbus.track(bus=bus) as run:
         run.step(loss=1, corr_img_x=values)
-        device.stream.append(values.zero_)
+        device.queue("overwrite", values.zero_)
         assert not bus.flush(0.05)
         device.run()
 

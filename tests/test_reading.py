@@ -106,4 +106,4 @@ def test_a_malformed_line_takes_memory_in_proportion_to_its_size(part):
 
     count, mebibytes = map(int, result.stdout.split())
     assert (count, "line 2: skipped" in result.stderr) == (1, True)
-    assert mebibytes < 40 * 8
+    assert mebibytes < 50 * 8

@@ -23,7 +23,7 @@ _MOST_CLAIMS = 64
 def _claim(path: Path, state: RunState) -> bool:
     """False if another sink writes this very start there, as when a script and `eventbus run` name one file."""
     claim = [state.start]  # it keeps the start alive, and so its id unique
-    is_first = state.start is None or _claims.setdefault((os.path.realpath(path), id(state.start)), claim) is claim
+    is_first = _claims.setdefault((os.path.realpath(path), id(state.start)), claim) is claim
     for stale in list(_claims)[:-_MOST_CLAIMS]:
         _claims.pop(stale, None)
     return is_first
@@ -45,7 +45,7 @@ class EventFile:
         """Pass on what `Sink.write` gets. With no events, this leaves a heartbeat every five seconds."""
         if self._stop_request is None:
             self._stop_request = StopRequest(self._file.path, state.run)
-            self._is_second = not _claim(self._file.path, state)
+            self._is_second = bool(events) and events[0] is state.start and not _claim(self._file.path, state)
         if self._is_second:
             return
         if self._request_stop is not None and self._stop_request is not None:

@@ -59,7 +59,7 @@ class Ending:
             return
         try:
             self._end_on_own_thread(status, error)
-        except KeyboardInterrupt as interrupt:
+        except (KeyboardInterrupt, SystemExit) as interrupt:  # from a signal's handler
             self._queue_end(status or self._status_after(error or interrupt), error or interrupt)
             raise
         if self._owns_channel:
@@ -144,6 +144,8 @@ class Ending:
     def end_with_process(self, error: BaseException | None) -> None:
         error = self._unreported_error() if error is None or error is self._earlier_error else error
         status = self._status_after(error)
+        if error is None and self._signal is not None and self._signal.step == self._sender.step:
+            status = "interrupted"  # its handler left before `finish` could begin
         if error is not None or status == "interrupted":
             self._end_on_own_thread(status, error)
         elif (job := current_job()) is not None and job.is_supervised:  # the supervisor will see the exit code

@@ -5,6 +5,7 @@ This goes through `logging`: under `-W error`, `warnings.warn` would raise into 
 
 import contextlib
 import logging
+import os
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from typing import Any
 from eventbus._support.secrets import redact
 from eventbus._view.format import clip, error_text, one_line
 from eventbus._view.screen import bars_lifted
-from eventbus._view.streams import has_room
+from eventbus._view.streams import descriptor_of, has_room, write_what_fits
 
 logger = logging.getLogger("eventbus")
 _unsaid: deque[str] = deque(maxlen=100)
@@ -21,7 +22,7 @@ _unsaid: deque[str] = deque(maxlen=100)
 
 def warn(text: str) -> None:
     """Log a warning, with secrets masked. If nobody is reading the terminal, it is kept until somebody does."""
-    _unsaid.append(clip(one_line(redact(text)), 2000))
+    _unsaid.append(f"eventbus: {clip(one_line(redact(text)), 2000)}")
     say_unsaid()
 
 
@@ -29,7 +30,23 @@ def say_unsaid() -> None:
     # A thread that blocked in `logging` would hold a handler's lock, which the program needs to log and to exit.
     while _unsaid and all(map(has_room, _streams())):
         with bars_lifted(), contextlib.suppress(IndexError):  # another thread may have said it
-            logger.warning("eventbus: %s", _unsaid.popleft())
+            if rest := _say(_unsaid.popleft()):
+                _unsaid.appendleft(rest)
+                return
+
+
+def _say(line: str) -> str:
+    """Returns the part that is still to be said."""
+    descriptor = descriptor_of(sys.stderr)
+    is_logged = logger.hasHandlers() or logger.filters or not logger.isEnabledFor(logging.WARNING)
+    if is_logged or descriptor is None or not os.isatty(descriptor):
+        logger.warning("%s", line)
+        return ""
+    # A terminal says that it has room even if that is one byte, so the write of logging's last resort could block.
+    with contextlib.suppress(OSError):
+        rest = write_what_fits(descriptor, f"{line}\n".encode(sys.stderr.encoding, "backslashreplace"))
+        return rest.decode(sys.stderr.encoding, "ignore").removesuffix("\n")
+    return ""
 
 
 def _streams() -> Iterator[Any]:
