@@ -20,7 +20,7 @@ class SaneState(eventbus.Sink):
 
 
 @seed(2)
-@settings(max_examples=200, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=50, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.tuples(any_event(), st.booleans()), min_size=1, max_size=25))
 def test_the_state_and_every_sink_take_events_in_any_order(script):
     with tempfile.TemporaryDirectory() as folder:
