@@ -14,14 +14,13 @@ from eventbus._launch.stand_in import StandIn
 from eventbus._recording.files import AppendFile
 from eventbus._recording.traces import process_lives
 from eventbus._recording.writing import encode
-from eventbus._state.runs import Attempt
+from eventbus._state.runs import SECONDS_TO_ANSWER_A_SIGNAL, Attempt
 from eventbus._support.rank import find_ranks
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.warn import Guard
 
 _POLL_SECONDS = 0.5
 _SECONDS_FOR_A_RUN_TO_START = 5.0
-_SECONDS_TO_ANSWER_A_SIGNAL = 120.0
 
 
 class Supervisor:
@@ -46,7 +45,7 @@ class Supervisor:
                     self._process.wait(_POLL_SECONDS)
                 signalled_at += [time.monotonic()] * (len(signals) - len(signalled_at))
             ages = (time.monotonic() - each for each in signalled_at)
-            self._conclude([number for number in signals if next(ages, 0.0) < _SECONDS_TO_ANSWER_A_SIGNAL])
+            self._conclude([number for number in signals if next(ages, 0.0) < SECONDS_TO_ANSWER_A_SIGNAL])
             self._feed.poll(self._own)
 
     def _look(self) -> None:

@@ -12,7 +12,7 @@ from eventbus._state.snapshot import RunState
 from eventbus._view.format import flatten
 
 _CLOCK_SKEW_SECONDS = 60.0
-_SECONDS_TO_ANSWER_A_SIGNAL = 120.0
+SECONDS_TO_ANSWER_A_SIGNAL = 120.0
 _LONGEST_GAP_IN_A_SWEEP_SECONDS = 600.0
 _NO_VALUE = object()
 
@@ -81,7 +81,7 @@ class Attempt:
     def end_without_word(self, cause: str) -> ev.RunEnd:
         """The end of one that could not report its own."""
         name, time = self.signalled or ("", -math.inf)
-        was_signalled = self.time - time < _SECONDS_TO_ANSWER_A_SIGNAL
+        was_signalled = self.time - time < SECONDS_TO_ANSWER_A_SIGNAL
         error = ev.ErrorInfo(type="NoRunEnd", message=f"it fell silent after {name}" if was_signalled else cause)
         status: ev.Status = "interrupted" if was_signalled else "unknown"
         return ev.RunEnd(
