@@ -22,13 +22,15 @@ _NUMBERED = re.compile(r"run-(\d+)")
 def default_root(runs: Path, name: str) -> Iterator[Path]:
     """`runs/<name>`, unless another name that is written the same way has it. The block must put a file there."""
     plain, own = (runs / stem for stem in file_stems(name))
-    first = None
     with contextlib.ExitStack() as lock:
-        if not own.exists() and not any(plain.glob(FILES)):
-            lock.enter_context(locked(runs / f".{plain.name}.lock"))
-        if file := min(plain.glob(FILES), default=None):
-            first = trace_of(file, name)
-        yield own if own.exists() or plain.is_file() or (first is not None and first.start.name != name) else plain
+        # Held even to look: a file that another job has only just made does not yet say whose it is.
+        lock.enter_context(locked(runs / f".{plain.name}.lock"))
+        file = min(plain.glob(FILES), default=None)
+        first = None if file is None else trace_of(file, name)
+        is_taken = own.exists() or plain.is_file() or (first is not None and first.start.name != name)
+        if is_taken or file is not None:  # the block may wait for seconds, and can no longer change the answer
+            lock.close()
+        yield own if is_taken else plain
 
 
 @contextlib.contextmanager
