@@ -55,14 +55,15 @@ class Inbox:
         """Those not yet reached. Their deadlines hold for the entries in front of them."""
         self._entries: list[Any] = []
         self._bytes = 0
+        self._bytes_to_act_at = _WAKING_BYTES
         self._is_woken = False
         self._calls: queue.SimpleQueue[Latch | None] = queue.SimpleQueue()
 
     def put(self, how: Any, what: Any, size: int) -> None:
         if self.is_open:
-            self._entries += how, what, size
-            self._bytes += size
-            if self._bytes >= _WAKING_BYTES:
+            self._entries.extend((how, what, size))
+            self._bytes = queued = self._bytes + size
+            if queued >= self._bytes_to_act_at:
                 self._make_room()
 
     def _make_room(self) -> None:
@@ -72,6 +73,7 @@ class Inbox:
             self._calls.put(emptied)
             emptied.wait(monotonic() + _LONGEST_HOLD_SECONDS)
         else:
+            self._bytes_to_act_at = _HOLDING_BYTES
             self.wake()
 
     def wake(self) -> None:
@@ -105,7 +107,8 @@ class Inbox:
                 calls.append(self._calls.get_nowait())
         except queue.Empty:
             pass
-        self._is_woken, self._bytes, count = False, 0, len(self._entries)
+        self._is_woken, self._bytes, self._bytes_to_act_at = False, 0, _WAKING_BYTES
+        count = len(self._entries)
         entries = self._entries[:count]
         del self._entries[:count]
         for emptied in filter(None, calls):

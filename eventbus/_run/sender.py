@@ -52,15 +52,19 @@ class Sender:
         """Count one update. This is the hot path: numbers under known names go straight into a row."""
         now = self.clock()
         if now < self._quick_until and (layout := self._step_layouts.get(tuple(metrics))) is not None:
-            values: Any = metrics.values()
+            values, step = metrics.values(), self.step + 1
             try:
-                if len(values) <= _FEW_METRICS or not plain_types.issuperset(map(type, values)):
-                    values = [each if type(each) is float else quick_readers[type(each)](each) for each in values]
-                row = layout.pack(now, self.step + 1, *values)
+                if len(values) > _FEW_METRICS and plain_types.issuperset(map(type, values)):
+                    row = layout.pack(now, step, *values)
+                else:
+                    cells = [now, step]
+                    for each in values:  # a comprehension would cost a call
+                        cells.append(each if type(each) is float else quick_readers[type(each)](each))
+                    row = layout.pack(*cells)
             except Exception:  # such as a value on a device, or one that is no number
                 pass
             else:
-                self.step += 1
+                self.step = step
                 self._put(layout, row, layout.row_bytes)
                 return
         self._advance_in_full(metrics, now)
