@@ -213,13 +213,19 @@ class Run:
         self._session.emit(ev.Sample, **texts, expected=None if expected is None else _as_text(expected))
 
     def image(
-        self, name: str, images: Any, *, layout: str | None = None, value_range: tuple[float, float] | None = None
+        self,
+        name: str,
+        images: Any,
+        *,
+        layout: str | None = None,
+        value_range: tuple[float, float] | None = None,
+        grid: bool = False,
     ) -> None:
-        """Record an image, or a batch as `name/0`, `name/1` and so on.
+        """Record an image, or a batch as `name/0`, `name/1` and so on. With `grid`, a batch is one picture.
 
         `layout` names the axes, as in "CHW" or "NHWC", and `value_range` the values of black and white.
         """
-        self._session.image(str(name), images, layout=layout, value_range=value_range)
+        self._session.image(str(name), images, layout=layout, value_range=value_range, grid=grid)
 
     def matrix(self, name: str, values: Any, cluster: bool = True) -> None:
         """Record a matrix. With `cluster`, views put related rows and columns side by side."""

@@ -23,6 +23,7 @@ __all__ = [
     "read_events",
     "read_metrics",
     "register_sink",
+    "show",
     "track",
 ]
 
@@ -39,11 +40,13 @@ _HOMES = {
     "read_events": "_recording.reading",
     "read_metrics": "_recording.table",
     "register_sink": "_delivery.registry",
+    "show": "_browse.notebook",
     "track": "adapters.loop",
 }
 
 if TYPE_CHECKING:
     from eventbus import events
+    from eventbus._browse.notebook import show
     from eventbus._delivery.bus import Bus
     from eventbus._delivery.context import SinkContext
     from eventbus._delivery.registry import register_sink

@@ -145,6 +145,7 @@ class RunStart(Event):
 
     `id` is the run's. It equals `run` if nobody gave one, and is None in files of the first release.
     `continues` names attempts that are known to come before this one, such as the one that saved its checkpoint.
+    `defaults` has the dotted names of the settings, or groups of them, that are the framework's own choice.
     """
 
     __traits__ = Traits(Priority.ESSENTIAL)
@@ -166,6 +167,7 @@ class RunStart(Event):
     group: Text | None = None
     tags: tuple[Text, ...] = ()
     show: tuple[Text, ...] = ()
+    defaults: tuple[Text, ...] = ()
     origin: Origin | None = None
 
 

@@ -14,6 +14,7 @@ from eventbus import RunState, Sink
 from eventbus._view.paths import file_stem, file_stems, target_path
 from eventbus.events import Event, RunStart
 from eventbus.extending import EventFile, Rows, Trace, locked
+from eventbus.sinks._placing import local_path
 
 
 @dataclass(config=ConfigDict(extra="forbid"))
@@ -34,8 +35,7 @@ class JsonlSink(Sink):
         return target_path(target)
 
     def open(self) -> None:
-        # Absolute, because the program may change directory later.
-        self._target = Path(self.path or "runs").expanduser().absolute()
+        self._target = local_path(self.path or "runs")
         self._is_per_run = self.path is not None and (isinstance(self.path, str) or self._target.is_dir())
         self._files: dict[str, EventFile] = {}
         self._starts: dict[str, RunStart | None] = {}

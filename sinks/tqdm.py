@@ -15,7 +15,8 @@ from eventbus import RunState, Sink
 from eventbus._view import format as fmt
 from eventbus._view import phrases, ranking
 from eventbus._view.phrases import Activity
-from eventbus._view.screen import Screen, bar_lock, screens_with_bars
+from eventbus._view.prints import prints
+from eventbus._view.screen import Screen, bar_lock, cursor, screens_with_bars
 from eventbus.events import Alert, Event
 
 _SHORT_NAMES = {"accuracy": "acc", "learning_rate": "lr", "validation": "val", "perplexity": "ppl"}
@@ -34,6 +35,13 @@ class _Row(tqdm):  # type: ignore[type-arg]
 
     def __str__(self) -> str:
         return self.text
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool | None:
+        return False if cursor.is_taken else super().display(msg, pos)
+
+    def clear(self, nolock: bool = False) -> None:
+        if not cursor.is_taken:
+            super().clear(nolock)
 
     def show(self, text: str) -> None:
         if text != self.text:
@@ -71,12 +79,18 @@ class TqdmSink(Sink):
         self._screen = Screen(sys.stderr)
         self._is_live = self._screen.is_terminal if self.live is None else self.live
         self._rows: dict[tuple[str, str], _Row] = {}
+        self._runs: set[str] = set()
         self._logged_at: dict[str, float] = {}
         self._names = {**_SHORT_NAMES, **self.short_names}
         words = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
         self._long_name = re.compile(rf"(?<![^\W_])({words})(?![^\W_])")
         if self._is_live:
             screens_with_bars.append(self._screen)
+
+    def prepare_run(self, run: str) -> None:
+        if self._is_live:
+            self._runs.add(run)
+            prints.hold((id(self), run))
 
     def write(self, events: Sequence[Event], state: RunState) -> None:
         for alert in events if self.bus_context.displays == 1 else ():  # otherwise another display tells it in full
@@ -88,7 +102,10 @@ class TqdmSink(Sink):
             self._logged_at.pop(state.run, None)
             if state.trains and self.bus_context.displays == 1:  # otherwise it would race the other's summary
                 self._print(self._run_line(state))
+            self._runs.discard(state.run)
+            prints.release((id(self), state.run))
         elif self._is_live:
+            self.prepare_run(state.run)  # one that had no start
             self._draw(state)
             self._screen.wait_until_read()
         elif state.elapsed - self._logged_at.setdefault(state.run, 0.0) >= _SECONDS_BETWEEN_LOG_LINES:
@@ -98,6 +115,8 @@ class TqdmSink(Sink):
     def close(self) -> None:
         for key in list(self._rows):
             self._remove(key)
+        for run in tuple(self._runs):
+            prints.release((id(self), run))
         if self._is_live:
             screens_with_bars.remove(self._screen)
 
@@ -119,7 +138,7 @@ class TqdmSink(Sink):
         if key in self._rows:
             with bar_lock():
                 self._rows.pop(key).close()
-                self._screen.write("\r")
+                self._screen.write("" if cursor.is_taken else "\r")
 
     def _print(self, line: str) -> None:
         self._screen.print(line + "\n")
@@ -151,8 +170,7 @@ class TqdmSink(Sink):
         def shown(pairs: list[tuple[str, float]]) -> list[str]:
             return [f"{self._short(name)}={fmt.number(value)}" for name, value in pairs[:12]]
 
-        training, results = (ranking.by_importance(each, state) for each in (state.training, state.evaluated))
-        return shown(training), shown(results)
+        return shown(ranking.by_importance(state.training, state)), shown(ranking.results(state))
 
     def _short(self, name: str) -> str:
         return fmt.clip(fmt.one_line(self._long_name.sub(lambda match: self._names[match[0]], name)), 24)

@@ -11,12 +11,20 @@ from eventbus.testing import Recorder
 
 # Nothing in the developer's shell may steer a test, least of all to a real Discord channel.
 for variable in list(os.environ):
-    if variable.startswith(("EVENTBUS_", "DISCORD_", "SLURM_")) or variable in ("RANK", "WORLD_SIZE", "NO_COLOR"):
+    if variable.startswith(("EVENTBUS_", "DISCORD_", "SLURM_", "APPRISE_", "MLFLOW_", "WANDB_")) or variable in (
+        "RANK",
+        "WORLD_SIZE",
+        "NO_COLOR",
+    ):
         del os.environ[variable]
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.update(
-    KERAS_BACKEND="jax", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_DISABLE_TELEMETRY="1"
+    KERAS_BACKEND="jax",
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
 )
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
 

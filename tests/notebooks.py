@@ -6,13 +6,12 @@ import shutil
 import subprocess
 import sys
 import textwrap
-import urllib.request
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from support import free_port, wait_until
+from support import answers, free_port, wait_until
 
 
 def notebook(*cells):
@@ -67,15 +66,10 @@ def jupyterlab():
     command = [sys.executable, "-m", "jupyterlab", *options]
     with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            wait_until(lambda: _answers(f"{address}/api"))
+            wait_until(lambda: answers(f"{address}/api"))
             yield address
         finally:
             server.terminate()
-
-
-def _answers(url):
-    with contextlib.suppress(OSError), urllib.request.urlopen(url, timeout=5):
-        return True
 
 
 def open_in_lab(page, address, name):

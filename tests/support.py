@@ -1,5 +1,6 @@
 """Helpers that several test modules share."""
 
+import contextlib
 import fcntl
 import os
 import pty
@@ -11,6 +12,7 @@ import termios
 import textwrap
 import threading
 import time
+import urllib.request
 from pathlib import Path
 
 import eventbus
@@ -85,17 +87,20 @@ def wait_until(condition, seconds=60):
     return result
 
 
-def run_in_terminal(command, env=None, columns=80):
-    """Run on a pseudo-terminal. Returns all that was written to it."""
+def run_in_terminal(command, env=None, columns=80, typed=()):
+    """Run on a pseudo-terminal. Returns all that was written to it. `typed` has pairs of a prompt and an answer."""
     master, slave = pty.openpty()
     fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", 200, columns, 0, 0))
     env = {**os.environ, "TERM": "xterm-256color", "PYTHONIOENCODING": "utf-8", **(env or {})}
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=slave, stderr=slave, env=env) as process:
+    with subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave, env=env) as process:
         os.close(slave)
-        written = b""
+        written, answered, typed = b"", 0, list(typed)
         try:
             while chunk := os.read(master, 65536):
                 written += chunk
+                if typed and typed[0][0].encode() in written[answered:]:
+                    answered = len(written)
+                    os.write(master, typed.pop(0)[1].encode())
         except OSError:  # how Linux reports the end
             pass
     os.close(master)
@@ -139,3 +144,8 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def answers(url):
+    with contextlib.suppress(OSError), urllib.request.urlopen(url, timeout=5):
+        return True

@@ -17,7 +17,8 @@ from support import run_script, state_after, wait_until
 
 import eventbus
 from eventbus._delivery.registry import make_sinks
-from eventbus.sinks.discord.outbox import Job, Outbox, Wanted
+from eventbus.sinks._remote.outbox import Job
+from eventbus.sinks.discord.outbox import Outbox, Wanted
 from eventbus.sinks.discord.text import code, escaped
 
 WEBHOOK, BOT = {"webhook_url": WEBHOOK_URL}, {"token": BOT_TOKEN, "channel": "#training"}
@@ -298,7 +299,7 @@ def test_a_server_that_never_answers_holds_neither_the_loop_nor_the_exit(server)
         sys.exit(3)
     """)
 
-    assert (result.returncode, "Discord was not told the end" in result.stderr) == (3, True)
+    assert (result.returncode, "Discord did not get all" in result.stderr) == (3, True)
     assert time.time() - float(result.stdout) < 8  # well under any timeout of a request or of discord.py
 
 
@@ -374,3 +375,51 @@ def test_an_evaluation_alone_pings_nobody_and_an_end_is_told_once(server):
         bus.emit(eventbus.events.Step(step=1))
 
     assert [(message["content"], bool(message["flags"])) for message in server.messages.values()] == [("", True)] * 2
+
+
+def crash(login, server):
+    with pytest.raises(RuntimeError), track(login) as run:  # noqa: PT012
+        shows(server, "step 0")
+        run.step(loss=2)
+        run.step(loss=1)
+        wait_until(lambda: any(request["method"] == "PATCH" and request["status"] for request in server.requests))
+        raise RuntimeError("planted")
+
+
+@either
+@pytest.mark.parametrize(("status", "code"), [(400, 400001), (403, 50013)])
+def test_the_crash_arrives_without_files_where_uploads_are_refused(server, login, status, code, warned):
+    server.refuse = lambda request: request["files"] and (status, {"code": code, "message": "No files"}, {})
+    crash(login, server)
+
+    assert [embed["title"] for embed in server.embeds()] == ["❌ job failed"] * 2
+    assert ["refuses files" in warning for warning in warned()] == [True]
+    assert {request["agent"].split()[0] for request in server.requests} == {"DiscordBot"}
+
+
+@either
+@pytest.mark.parametrize("code", [0, 30046])
+def test_a_long_limit_on_edits_holds_no_crash_and_leaves_no_message_running(server, login, code, warned):
+    limit = 429, {"code": code, "message": "Later", "retry_after": 1336.5, "global": False}, {}
+    server.refuse = lambda request: request["method"] == "PATCH" and limit
+    crash(login, server)
+
+    assert ([embed["title"] for embed in server.embeds()], warned()) == (["❌ job failed"], [])
+
+
+def test_a_short_limit_on_an_old_message_is_waited_out(server):
+    limits = [(429, {"code": 30046, "message": "Later", "retry_after": 0.2, "global": False}, {})]
+    server.refuse = lambda request: request["method"] == "PATCH" and limits and limits.pop()
+    with track() as run:
+        shows(server, "step 0")
+        run.step(loss=1)
+        shows(server, "step 1")
+        assert (limits, len(server.messages)) == ([], 1)
+
+
+def test_a_channel_of_an_unknown_type_is_passed_over(server):
+    server.channel_types[5] = 99
+    server.guilds[GUILD_ID]["channels"][5] = "training"
+    track(BOT).finish()
+
+    assert {message["channel_id"] for message in server.messages.values()} == {str(CHANNEL_ID)}

@@ -1,5 +1,6 @@
 """What must hold across the adapters, and across processes."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -208,3 +209,15 @@ def test_a_sink_from_the_environment_gets_each_event_once(monkeypatch):
     trainer.fit(Module(), loader())
 
     assert [len(of_kind(sink.events, "run_end")) for sink in made] == [1]
+
+
+def test_the_header_shows_what_differs_from_the_frameworks_defaults():
+    def settings():
+        return dict(re.findall(r"([\w.]+)=(\S+)", Path("log").read_text().partition("split")[0].partition(" step ")[0]))
+
+    trainer = hf_trainer(learning_rate=0.01, label_names=["labels"])
+    eventbus.attach(trainer, sinks="terminal:log", config={"seed": 42})
+    trainer.train()
+    assert {"learning_rate", "label_names", "seed", "per_device_train_batch_size"} <= settings().keys()
+    assert len(settings()) < 16, settings()
+    assert not {"adam_beta1", "weight_decay", "optim", "do_eval"} & settings().keys()

@@ -33,7 +33,7 @@ def sources(folder):
     [
         ("eventbus", r"eventbus\.(adapters|sinks)\b|transformers|lightning|pytorch_lightning"),
         ("adapters", r"eventbus\.sinks\b"),
-        ("sinks", r"eventbus\.adapters\b|eventbus\.sinks\.(?!{own}\b)|torch\b"),
+        ("sinks", r"eventbus\.adapters\b|eventbus\.sinks\.(?!{own}\b|_)|torch\b"),
     ],
 )
 def test_layers_import_only_the_core(folder, forbidden):

@@ -1,7 +1,9 @@
 import html
 import io
+import itertools
 import math
 import re
+from pathlib import Path
 
 import matplotlib
 import nbformat
@@ -13,12 +15,13 @@ from nbconvert import HTMLExporter
 from notebooks import browser_page, command, execute, jupyterlab, notebook, open_in_lab
 from PIL import Image
 from strategies import any_event
-from support import ROOT, state_after
+from support import ROOT, state_after, wait_until
 
 import eventbus
 from eventbus import events as ev
-from eventbus._view import chart
-from eventbus.sinks.notebook.page import render
+from eventbus._state.fold import RunFold
+from eventbus._view import chart, curves
+from eventbus._view.cell import render
 
 TRAINING = """
     import eventbus
@@ -48,7 +51,7 @@ def test_a_saved_notebook_keeps_progress_table_and_chart_without_kernel_or_widge
     (output,) = document.cells[1].outputs
     markup = output.data["text/html"]
     assert rows(markup) == [
-        ["Epoch", "Step", "Training loss", "val/loss", "test/loss", "val/f1"],
+        ["Epoch", "Step", "Mean training loss", "val/loss", "test/loss", "val/f1"],
         ["1", "10", "0.2929", "0.5000", "7", "–"],
         ["2", "20", "0.06688", "0.2000", "7", "0.9000"],
         ["3", "30", "0.03972", "0.3000", "7", "0.9000"],
@@ -111,23 +114,40 @@ def test_the_example_notebook_runs():
     assert "digits finished" in document.cells[-1].outputs[0].data["text/plain"]
 
 
-def test_in_jupyterlab_controls_come_after_the_run_and_an_untrusted_copy_still_shows_it():
-    held = TRAINING + "        import os, time\n        while not os.path.exists('go'): time.sleep(0.05)"
-    nbformat.write(notebook(held), "live.ipynb")
+def test_in_jupyterlab_the_curve_moves_show_has_the_controls_and_a_reopened_notebook_has_the_results():
+    live = """
+        import eventbus, os, time
+        with eventbus.track("live", sinks=["auto", "jsonl"]) as run:
+            while not os.path.exists("go"):
+                run.step(loss=time.time() % 7, accuracy=0.5)
+                time.sleep(0.01)
+    """
+    nbformat.write(notebook(live), "live.ipynb")
+    nbformat.write(notebook("import eventbus; eventbus.show()"), "show.ipynb")
     nbformat.write(execute(notebook(TRAINING))[0], "saved.ipynb")
     with jupyterlab() as address, browser_page() as page:
+
+        def wait_for_another_chart():
+            before = page.get_attribute(".eventbus:visible img", "src")
+            page.wait_for_function("before => ![...document.images].some(each => each.src === before)", arg=before)
+
         open_in_lab(page, address, "live.ipynb")
         command(page, "notebook:run-all-cells")
-        page.locator(".eventbus", has_text="step 30/30").wait_for()
+        for _ in range(3):
+            wait_for_another_chart()
         assert "running" in page.inner_text(".eventbus")
-        assert page.locator(".widget-dropdown").count() == 0
+        Path("go").touch()
+        page.locator(".eventbus", has_text="finished").wait_for()
+        command(page, "docmanager:save")
+        wait_until(lambda: "finished" in Path("live.ipynb").read_text())
+        assert "widget" not in Path("live.ipynb").read_text()
 
-        open("go", "w").close()
-        picker = page.locator(".widget-dropdown select")
-        picker.wait_for()
-        before = page.get_attribute(".eventbus img", "src")
-        picker.select_option(label="accuracy")
-        page.wait_for_function("before => document.querySelector('.eventbus img').src !== before", arg=before)
+        open_in_lab(page, address, "show.ipynb")
+        command(page, "notebook:run-all-cells")
+        page.locator(".eventbus:visible", has_text="finished").wait_for()
+        before = page.get_attribute(".eventbus:visible img", "src")
+        page.locator(".widget-dropdown select").select_option(label="accuracy")
+        wait_until(lambda: page.get_attribute(".eventbus:visible img", "src") != before)
 
         open_in_lab(page, address, "saved.ipynb")
         output = page.locator(".jp-OutputArea-output:not(.jp-mod-trusted):visible", has_text="finished")
@@ -135,6 +155,36 @@ def test_in_jupyterlab_controls_come_after_the_run_and_an_untrusted_copy_still_s
         assert output.locator("img").evaluate("image => image.naturalWidth") > 500
         assert output.locator(".eventbus > div:nth-child(2) > div").bounding_box()["width"] == 640
         assert "rgba(22, 163, 74" in output.locator("tbody tr").nth(1).evaluate("row => row.style.backgroundColor")
+
+
+def test_show_follows_a_run_that_is_going_and_the_controls_can_come_with_the_run():
+    document, _ = execute(
+        notebook(
+            """
+            import eventbus, threading
+            run = eventbus.track("job", sinks={"jsonl": {}, "notebook": {"controls": True}})
+            run.step(loss=2); run.step(loss=1); run.bus.flush();
+            """,
+            "eventbus.show('runs')",
+            "run.finish('stopped'); [each.join() for each in threading.enumerate() if each.name == 'eventbus-show'];",
+        )
+    )
+
+    for cell in document.cells[:2]:
+        shown, controls = cell.outputs
+        assert shown.data["text/plain"].startswith("job stopped: step 2")
+        assert "application/vnd.jupyter.widget-view+json" in controls.data
+
+
+def test_the_curve_is_redrawn_often_at_first_and_says_how_old_it_is_later():
+    live, fold, drawn_at = chart.LiveChart((2, 1)), RunFold(ev.RunStart(time=0)), []
+    for second in [*range(1, 36), *range(3000, 3020)]:
+        fold.apply(ev.Step(step=second, time=second, metrics={"loss": second}))
+        png = live.png(state := fold.snapshot())
+        drawn_at += [second] * (live.drawn_from is state)
+
+    assert max(later - earlier for earlier, later in itertools.pairwise(drawn_at[:-1])) <= 2
+    assert "from step 3000, 19.0s ago" in render(state, png, [], live.drawn_from)["text/html"]
 
 
 def test_outside_a_kernel_it_warns_once(warned):
@@ -146,7 +196,7 @@ def test_outside_a_kernel_it_warns_once(warned):
 def test_with_no_evaluation_the_table_has_the_training_loss_at_intervals():
     markup = page_after(*(ev.Step(step=step, metrics={"loss": step}) for step in range(1, 101)))
 
-    assert rows(markup)[:3] == [["Step", "Training loss"], ["10", "5.500"], ["20", "15.50"]]
+    assert rows(markup)[:3] == [["Step", "Mean loss"], ["10", "5.500"], ["20", "15.50"]]
 
 
 def test_an_evaluation_alone_has_a_passing_bar():
@@ -159,7 +209,7 @@ def test_the_chart_keeps_a_spike_marks_nan_and_ignores_the_users_settings():
     def drawn(odd):
         state = state_after([ev.Step(step=n, metrics={"損失 $": odd if n == 5000 else n % 2}) for n in range(20_000)])
         with matplotlib.rc_context({"text.usetex": True}):
-            return np.asarray(Image.open(io.BytesIO(chart.draw(chart.curves_of(state, "損失 $"), (4, 2))))).astype(int)
+            return np.asarray(Image.open(io.BytesIO(chart.draw(curves.leading_charts(state), (4, 2))))).astype(int)
 
     def share_of_blue(image):
         return (image[50:120, :, 2] > 200)[image[50:120, :, 3] > 0].sum()

@@ -104,3 +104,15 @@ def test_awkward_matrices_are_drawn(values, colours):
     cells = drawn(values)
 
     assert (cells.shape[:2], len(np.unique(cells.reshape(-1, 3), axis=0))) == (np.shape(values), colours)
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 4, 6), (5, 4, 6, 3), (5, 5, 6)])
+def test_a_batch_can_be_one_grid(shape, bus, recorder):
+    batch = np.ones(shape) * np.arange(1, 6).reshape(-1, *[1] * (len(shape) - 1)) / 5
+    with eventbus.track(bus=bus) as run:
+        run.image("fakes", batch, grid=True, layout="NHWC" if shape[-1] == 3 else None)
+
+    (image,) = of_kind(recorder.events, "image")
+    pixels = np.asarray(Image.open(io.BytesIO(image.png)).convert("L"))
+    assert (image.name, image.width) == ("fakes", 20)
+    assert pixels[:: image.height // 2 + 1, ::7].tolist() == [[51, 102, 153], [204, 255, 0]]

@@ -1,12 +1,20 @@
+import contextlib
 import enum
 import json
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import urlopen
 
+import numpy as np
 import pytest
-from support import board_scalars, load_board
+from support import board_scalars, free_port, load_board, wait_until
 
 import eventbus
+from eventbus.sinks.tensorboard import superseded
 
 
 def train(start, end, value):
@@ -149,3 +157,73 @@ def test_the_keras_layout_has_a_sub_run_for_each_split():
         {"loss": [(1, 2)]},
         {"loss": [(1, 3)]},
     ]
+
+
+@contextlib.contextmanager
+def served(fast):
+    """The real server on runs/, as a function that asks one of its plugins."""
+    address = f"127.0.0.1:{free_port()}"
+    options = ["--logdir=runs", "--host=127.0.0.1", f"--port={address.partition(':')[2]}", f"--load_fast={fast}"]
+
+    def ask(plugin, **query):
+        with contextlib.suppress(OSError):
+            return json.load(urlopen(f"http://{address}/data/plugin/{plugin}?{urlencode(query)}"))
+
+    with subprocess.Popen([sys.executable, "-m", "tensorboard.main", *options], stderr=subprocess.DEVNULL) as server:
+        try:
+            yield ask
+        finally:
+            server.terminate()
+
+
+@pytest.mark.parametrize("fast", ["true", "false"])
+def test_both_loaders_hide_what_a_resume_repeats_and_keep_every_alert(fast, monkeypatch):
+    monkeypatch.setattr(superseded, "_WINDOW", 2000)
+    run = eventbus.track("job", sinks="tensorboard", system=False, alerts=False)
+    for step in range(1, 96):
+        run.step(loss=1)
+        if step in (40, 60, 90):
+            run.evaluated("val", loss=step)
+            run.image("noise", np.random.default_rng(step).random((60, 60)))
+            run.alert(f"at {step}")
+    run.finish("failed")
+    with eventbus.track("job", sinks="tensorboard", start_step=50, system=False, alerts=False) as run:
+        for _ in range(50):
+            run.step(loss=2)
+        run.evaluated("val", loss=100)
+        run.alert("at 100")
+        run.bus.emit(eventbus.events.Alert(run=run.id, step=70, text="found late, about 70"))
+
+    with served(fast) as ask:
+
+        def texts(tag):
+            return [each["text"] for each in ask("text/text", run="job", tag=tag) or ()]
+
+        wait_until(lambda: "finished" in "".join(texts("status")))
+        assert [point[1:] for point in ask("scalars/scalars", run="job", tag="val/loss")] == [[40, 40], [100, 100]]
+        assert [point[2] for point in ask("scalars/scalars", run="job", tag="train/loss")] == [1] * 50 + [2] * 50
+        assert [image["step"] for image in ask("images/images", run="job", tag="noise")] == [40]
+        assert re.findall(r"user: \D*(\d+)", "".join(texts("alerts"))) == ["40", "60", "90", "100", "70"]
+        assert re.findall("failed|finished", "".join(texts("status"))) == ["failed", "finished"]
+
+
+def test_no_chart_is_empty():
+    from tensorboard.context import RequestContext
+    from tensorboard.plugins.custom_scalar.custom_scalars_plugin import CustomScalarsPlugin
+
+    def titles(metrics):
+        with eventbus.track(sinks="tensorboard:board") as run:
+            run.step(metrics)
+        layout = json.loads(CustomScalarsPlugin(tensorboard_plugins()[0]).layout_impl(RequestContext(), "") or "{}")
+        return [chart["title"] for category in layout.get("category", ()) for chart in category["chart"]]
+
+    assert titles({"reward": 1}) == []
+    assert titles({"loss": 1}) == ["training and evaluation"]
+
+
+@pytest.mark.parametrize("sink", ["tensorboard", "jsonl", "terminal"])
+def test_a_url_as_a_target_warns_at_the_start_and_says_where_the_files_are(sink, warned):
+    with eventbus.track(sinks=f"{sink}:s3://bucket/logs"):
+        (warning,) = warned()
+
+    assert Path(warning.rpartition(" at ")[2]).exists()

@@ -49,23 +49,71 @@ def test_lines_stay_whole_above_the_bars_and_leave_no_debris():
 
     screen = screen_after(written)
     assert screen[0].startswith("naïve started 2027-01-15 08:00:00 on ")
-    assert screen[1:12] == [
-        "epoch    step  split       loss   accuracy     time",
-        "  1/3      20  val       0.5000     0.7500    0.00s  * best",
-        "  1/3      20  train     0.1799     0.5000    10.0s",
+    assert screen[1:13] == [
+        "epoch    step  split            loss   accuracy     time",
+        "  1/3      20  val            0.5000     0.7500    0.00s  * best",
+        "  1/3      20  train mean     0.1799     0.5000    10.0s",
         "08:00:20 warning the middle of an evaluation",
         "the user's own line",
-        "  2/3      40  val       0.2500     0.7500    0.00s  * best",
-        "  2/3      40  train    0.03404     0.5000    10.0s",
-        "  3/3      60  val       0.3750     0.7500    0.00s",
-        "  3/3      60  train    0.02007     0.5000    10.0s",
+        "  2/3      40  val            0.2500     0.7500    0.00s  * best",
+        "  2/3      40  train mean    0.03404     0.5000    10.0s",
+        "  3/3      60  val            0.3750     0.7500    0.00s",
+        "  3/3      60  train mean    0.02007     0.5000    10.0s",
         "naïve finished at step 60/60 after 30.0s (2.0 steps/s)",
-        "  loss     1 █▄▃▂▂▂▂▂▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁ 0.01667",
+        "  val/loss 0.5000 █▁▅ 0.3750",
+        "  loss     1 █▄▂▂▂▂▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁ 0.01667",
     ]
     assert not re.search("evaluating|Epoch", "".join(screen))
     assert re.search(r"evaluating val +33%", written)
     assert re.search(r"Epoch 2/3 \(10/20\) +50%.*00:15.*2.0it/s.* loss=0.03333.* val/loss=0.5000", written)
     assert "\x1b[1;32m" in written
+
+
+def test_prints_and_log_lines_go_above_the_bar_whole_and_in_order_with_our_rows():
+    written = run_in_terminal(
+        script("""
+            import builtins, logging, sys, eventbus
+            from eventbus._delivery import channel
+            channel._SECONDS_FOR_DISPLAYS = 60  # however busy this machine is
+            logging.basicConfig(format="%(message)s")
+            before = [dict(vars(each)) for each in (sys.stdout, sys.stderr)], builtins.input, sys.stdout
+            with eventbus.track("job", sinks=["terminal", {"tqdm": {"refresh_seconds": 0}}], total_steps=40) as run:
+                for step in range(1, 41):
+                    run.step(loss=1 / step)
+                    run.bus.flush()
+                    if step % 10 == 0:
+                        print("step", step, end=" ")
+                        print("done")
+                        run.evaluated("val", loss=step)
+                        logging.warning("after the row")
+            assert before == ([vars(each) for each in (sys.stdout, sys.stderr)], builtins.input, sys.stdout)
+        """)
+    )
+
+    lines = [" ".join(line.split()[:3]) for line in screen_after(written)[1:] if "split" not in line]
+    expected = [each for n in (10, 20, 30, 40) for each in (f"step {n} done", f"{n} val {n}", "after the row")]
+    assert lines[:13] == [*expected, "job finished at"]
+    assert re.search(r"after the row\r\n\rjob +\d+%", written)
+
+
+def test_a_half_line_and_a_debuggers_prompt_are_not_drawn_over():
+    command = script("""
+        import eventbus
+        def redraw():
+            run.step(loss=1)
+            return run.bus.flush()
+        with eventbus.track("job", sinks="tqdm", total_steps=9) as run:
+            redraw()
+            print("half", end="")
+            redraw()
+            print(" a line")
+            breakpoint()
+            print("after")
+    """)
+    written = run_in_terminal(command, typed=[("(Pdb) ", "p redraw()\n"), ("(Pdb) ", "c\n")])
+
+    screen = screen_after(written)
+    assert [screen[0], *screen[-5:-1]] == ["half a line", "(Pdb) p redraw()", "True", "(Pdb) c", "after"]
 
 
 @pytest.mark.parametrize(

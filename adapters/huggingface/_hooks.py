@@ -17,6 +17,7 @@ from eventbus.adapters.huggingface._text import candidates_in, check_text_model,
 from eventbus.adapters.huggingface._trainer import (
     config_of,
     criterion_of,
+    defaults_of,
     is_own_display,
     locals_of,
     prefix_of,
@@ -61,6 +62,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
             total_steps=state.max_steps if task == "train" and state.max_steps > 0 else None,
             model=model,
             config=config,
+            defaults=defaults_of(args, config),
         )
         self._step, self._logs = {}, Logs(session)
         if task == "train":

@@ -9,13 +9,17 @@ from typing import Any
 from eventbus.adapters._framework import Criterion
 
 _DISPLAYS = ("ProgressCallback", "PrinterCallback", "NotebookProgressCallback")
+# These are filled in after construction, from the machine or from other settings.
+_DERIVED = {
+    *("do_eval", "local_rank", "logging_dir", "fsdp_config", "report_to", "disable_tqdm", "_n_gpu"),
+    *("peft_version", "base_model_name_or_path"),
+}
 
 
 def config_of(args: Any, state: Any, model: Any) -> dict[str, Any]:
     """The arguments, those that the user changed first, and the model's configuration."""
-    fields = [field for field in dataclasses.fields(args) if not field.name.startswith("_")]
-    fields.sort(key=lambda field: _is_default(getattr(args, field.name, None), field))
-    config = {field.name: getattr(args, field.name, None) for field in fields}
+    names = [field.name for field in dataclasses.fields(args) if not field.name.startswith("_")]
+    config = {name: getattr(args, name, None) for name in sorted(names, key=_left_alone(args).__contains__)}
     if state is not None and state.train_batch_size and args.auto_find_batch_size:  # the one that turned out to fit
         config["per_device_train_batch_size"] = state.train_batch_size // max(1, args.n_gpu)
     if adapters := getattr(model, "peft_config", None):
@@ -38,9 +42,25 @@ def criterion_of(args: Any) -> Criterion | None:
     return f"eval_{metric.removeprefix('eval_')}", "max" if args.greater_is_better else "min"
 
 
-def _is_default(value: object, field: "dataclasses.Field[Any]") -> bool:
-    # Nearly all that is not a number or a word is filled in after construction.
-    return not isinstance(value, int | float | str) or value == field.default
+def defaults_of(args: Any, config: dict[str, Any]) -> list[str]:
+    """The names in `config` that the user did not choose. The model's own settings come with its checkpoint."""
+    untouched = [name for name in _left_alone(args) if config.get(name) is getattr(args, name, None)]
+    of_peft = _left_alone(config["peft"]) if dataclasses.is_dataclass(config.get("peft")) else ()
+    return ["model", *sorted(untouched), *(f"peft.{name}" for name in sorted(of_peft))]
+
+
+def _left_alone(settings: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(settings) if _is_default(settings, field)}
+
+
+def _is_default(settings: Any, field: "dataclasses.Field[Any]") -> bool:
+    value = getattr(settings, field.name, None)
+    default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    if field.name in _DERIVED or (field.name == "run_name" and value == getattr(settings, "output_dir", None)):
+        return True
+    if isinstance(value, int | float | str):
+        return bool(value == default or (default is None and not value))
+    return not isinstance(value, list | tuple | set | dict) or not value or value == default
 
 
 def is_own_display(callback: object) -> bool:

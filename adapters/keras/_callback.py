@@ -84,11 +84,20 @@ class EventBusCallback(FrameworkCallback, keras.callbacks.Callback):  # type: ig
     def _begin_for(self, task: Task, step: int, total: int | None = None) -> Session:
         model, trained_by = self._model, self._trained_by if step else None
         config = {name: (self._fit or {}).get(name) for name in ("epochs", "steps")} if task == "train" else {}
+        defaults = []
         if getattr(model, "optimizer", None) is not None:
             config["optimizer"] = model.optimizer.get_config()
+            defaults = [f"optimizer.{name}" for name in _left_alone(model.optimizer, config["optimizer"])]
         best = _criterion_among(self._others)
         return self._begin(
-            task, trained_by=trained_by, best=best, start_step=step, total_steps=total, model=model, config=config
+            task,
+            trained_by=trained_by,
+            best=best,
+            start_step=step,
+            total_steps=total,
+            model=model,
+            config=config,
+            defaults=defaults,
         )
 
     @guarded
@@ -183,6 +192,12 @@ class EventBusCallback(FrameworkCallback, keras.callbacks.Callback):  # type: ig
         self._end_pass(logs)
 
     on_predict_end = on_test_end
+
+
+def _left_alone(optimizer: Any, settings: Any) -> list[str]:
+    """Its name and rate are worth showing even then."""
+    usual = {name: each.default for name, each in inspect.signature(type(optimizer)).parameters.items()}
+    return [name for name in settings if name not in ("name", "learning_rate") and settings[name] == usual.get(name)]
 
 
 def _criterion_among(callbacks: list[Any]) -> Criterion | None:

@@ -11,7 +11,14 @@ from eventbus.adapters._framework import FrameworkCallback, Lineage, Task, guard
 from eventbus.adapters._samples import Sampler
 from eventbus.adapters.lightning._packages import base_class, derive_from_all
 from eventbus.adapters.lightning._passes import Passes
-from eventbus.adapters.lightning._trainer import batches_done, config_of, criterion_of, steps_per_epoch, total_steps
+from eventbus.adapters.lightning._trainer import (
+    batches_done,
+    config_of,
+    criterion_of,
+    defaults_of,
+    steps_per_epoch,
+    total_steps,
+)
 from eventbus.adapters.lightning._training import Training
 from eventbus.events import Status
 from eventbus.extending import RunOptions
@@ -95,6 +102,7 @@ class EventBusCallback(FrameworkCallback, Callback):
             total_steps=total,
             model=module,
             config=config,
+            defaults=defaults_of(trainer, module),
         )
         if self._task == "train":
             self._trained_by[trainer] = session.lineage

@@ -8,10 +8,18 @@ from typing import Any
 from eventbus.adapters._framework import Criterion
 
 PREFIXES = {"val": ("val", "valid", "validation", "eval"), "test": ("test",), "predict": ()}
-_SETTINGS = (
-    *("max_epochs", "max_steps", "accumulate_grad_batches", "precision", "gradient_clip_val"),
-    *("val_check_interval", "check_val_every_n_epoch", "num_devices", "num_nodes"),
-)
+# Each setting of the trainer that is recorded, and what it is if the user gives none.
+_SETTINGS = {
+    "max_epochs": (None, -1, 1000),
+    "max_steps": (-1,),
+    "accumulate_grad_batches": (1,),
+    "precision": ("32-true",),
+    "gradient_clip_val": (None,),
+    "val_check_interval": (1.0,),
+    "check_val_every_n_epoch": (1,),
+    "num_devices": (1,),
+    "num_nodes": (1,),
+}
 
 
 def config_of(trainer: Any, module: Any) -> dict[str, Any]:
@@ -36,6 +44,16 @@ def config_of(trainer: Any, module: Any) -> dict[str, Any]:
     if saver is not None:
         config.setdefault("cli", saver.config.as_dict())
     return config
+
+
+def defaults_of(trainer: Any, module: Any) -> list[str]:
+    """The names in `config_of` that the user did not choose, or that repeat others."""
+    names = [f"trainer.{name}" for name, usual in _SETTINGS.items() if getattr(trainer, name, None) in usual]
+    names += [
+        "trainer.accelerator",
+        *["trainer.strategy"] * (type(trainer.strategy).__name__ == "SingleDeviceStrategy"),
+    ]
+    return [name for name in (*names, "model", "cli") if name.partition(".")[0] not in module.hparams]
 
 
 def deciding_callback(trainer: Any) -> Any:

@@ -11,7 +11,7 @@ from eventbus._capture.devices import Devices
 from eventbus._view.png import LONGEST_IMAGE_SIDE, encode_png
 
 LAYOUTS = ("HW", "CHW", "HWC", "NHW", "NCHW", "NHWC")
-MOST_IMAGES = 32
+MOST_IMAGES, MOST_IN_A_GRID = 32, 256
 LONGEST_MATRIX_SIDE = 512
 _CHANNELS = (1, 3, 4)
 
@@ -29,7 +29,9 @@ def build_matrix(*, values: Any, **fields: Any) -> ev.Matrix:
     return ev.Matrix(values=values.tolist(), **fields)
 
 
-def capture_images(name: str, images: Any, layout: str | None, devices: Devices) -> Iterator[dict[str, Any]]:
+def capture_images(
+    name: str, images: Any, layout: str | None, devices: Devices, *, as_grid: bool
+) -> Iterator[dict[str, Any]]:
     """The fields that `build_image` needs, for each image."""
     if hasattr(images, "getbands"):  # Pillow's, whose values may be indices into a palette
         images, layout = images.convert("RGBA" if "A" in images.getbands() else "RGB"), "HWC"
@@ -40,14 +42,20 @@ def capture_images(name: str, images: Any, layout: str | None, devices: Devices)
         raise Unreadable(f"its shape {shape} does not fit the layout {layout} with 1, 3 or 4 channels")
     is_bytes = str(array.dtype).endswith("uint8")
     single = layout.removeprefix("N")
+    is_batch = single != layout
+    most = MOST_IN_A_GRID if as_grid else MOST_IMAGES
+    across = math.ceil(math.sqrt(min(shape[0], most))) if is_batch and as_grid else 1
     # Skipping pixels bounds the copy. The last halving is done properly, off this thread.
-    stride = math.ceil(max(shape[layout.index(axis)] for axis in "HW") / (2 * LONGEST_IMAGE_SIDE))
-    thinned = tuple(slice(None, None, 1 if axis == "C" else stride) for axis in single)
-    named = {name: array} if single == layout else {f"{name}/{i}": one for i, one in enumerate(array[:MOST_IMAGES])}
+    stride = math.ceil(across * max(shape[layout.index(axis)] for axis in "HW") / (2 * LONGEST_IMAGE_SIDE))
+    if is_batch and not as_grid:
+        named, axes = {f"{name}/{i}": one for i, one in enumerate(array[:most])}, single
+    else:
+        named, axes = {name: array[:most] if is_batch else array}, layout
+    thinned = tuple(slice(None, None, stride if axis in "HW" else 1) for axis in axes)
     for each, image in named.items():
-        yield {"name": each, "pixels": snapshot(image[thinned], devices), "layout": single, "is_bytes": is_bytes}
-    if single != layout and shape[0] > MOST_IMAGES:
-        raise Unreadable(f"only the first {MOST_IMAGES} of a batch are kept")
+        yield {"name": each, "pixels": snapshot(image[thinned], devices), "layout": axes, "is_bytes": is_bytes}
+    if is_batch and shape[0] > most:
+        raise Unreadable(f"only the first {most} of a batch are kept")
 
 
 def _guess_layout(shape: tuple[int, ...]) -> str:
@@ -64,11 +72,24 @@ def build_image(
 ) -> ev.Image:
     import numpy as np
 
-    pixels = pixels.transpose(1, 2, 0) if layout == "CHW" else pixels
+    pixels = np.moveaxis(pixels, -3, -1) if layout.endswith("CHW") else pixels
     low, high = value_range or ((0, 255) if is_bytes else _range_of(pixels[np.isfinite(pixels)]))
     levels = np.nan_to_num((pixels.clip(low, high) - low) / (high - low)) * 255
+    levels = _tiled(levels) if layout.startswith("N") else levels
     png, width, height = encode_png(levels.round().astype("uint8"))
     return ev.Image(png=png, width=width, height=height, **fields)
+
+
+def _tiled(batch: Any) -> Any:
+    """Row by row in a square, with a line of one pixel between them."""
+    import numpy as np
+
+    count, height, width, *channels = batch.shape
+    across = math.ceil(math.sqrt(count))
+    down = math.ceil(count / across)
+    padded = np.pad(batch, [(0, across * down - count), (0, 1), (0, 1), *[(0, 0)] * len(channels)])
+    rows = padded.reshape(down, across, height + 1, width + 1, *channels).swapaxes(1, 2)
+    return rows.reshape(down * (height + 1), across * (width + 1), *channels)[:-1, :-1]
 
 
 def _range_of(finite: Any) -> tuple[float, float]:

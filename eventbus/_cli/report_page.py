@@ -10,6 +10,7 @@ from eventbus._state.runs import Attempt
 from eventbus._state.snapshot import RunState
 from eventbus._view import chart, html, phrases
 from eventbus._view import format as fmt
+from eventbus._view.curves import Line, charts_of, lines_of
 from eventbus._view.format import flatten
 
 _MOST_CHARTS = 40
@@ -67,30 +68,21 @@ def _differences(states: Sequence[RunState]) -> str:
 
 
 def _charts(states: Sequence[RunState]) -> Iterator[str]:
-    charts = (
-        _overlaid(states)
-        if len(states) > 1
-        else {n: chart.curves_of(states[0], n) for n in chart.metric_names(states[0])}
-    )
+    charts = _overlaid(states) if len(states) > 1 else charts_of(states[0])
     yield "<h2>Curves</h2>" if charts else ""
-    if charts and len(states) > 1:  # outside the charts, which would cut long names short
-        keys = zip(states, itertools.cycle(chart.COLOURS))
-        yield html.block(
-            " &emsp; ".join(f'<b style="color:{hue}">● {html.text(state.name)}</b>' for state, hue in keys)
-        )
     for name, curves in itertools.islice(charts.items(), _MOST_CHARTS):
-        picture = html.image(chart.draw(curves, (5.6, 2.6)), f"curves of {name}", 540)
+        picture = html.image(chart.draw([curves], (5.6, 2.6)), f"curves of {name}", 540)
         yield f"<figure><figcaption>{html.text(name)}</figcaption>{picture}</figure>"
     if len(charts) > _MOST_CHARTS:
         yield html.block(html.faint(f"{len(charts) - _MOST_CHARTS} more metrics are left out."))
 
 
-def _overlaid(states: Sequence[RunState]) -> dict[str, list[chart.Line]]:
-    """A chart for each series, and a colour for each run."""
-    charts: dict[str, list[chart.Line]] = {}
-    for state, colour in zip(states, itertools.cycle(chart.COLOURS)):
-        for curve in (each for name in chart.metric_names(state) for each in chart.curves_of(state, name)):
-            charts.setdefault(curve.label, []).append(curve._replace(label="", colour=colour))
+def _overlaid(states: Sequence[RunState]) -> dict[str, list[Line]]:
+    """A chart for each series, and a line for each run."""
+    charts: dict[str, list[Line]] = {}
+    for state in states:
+        for line in lines_of(state):
+            charts.setdefault(line.name, []).append(line._replace(name=state.name))
     return charts
 
 

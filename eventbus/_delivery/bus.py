@@ -70,6 +70,7 @@ class Bus:
             channel.begin(event)
         else:
             channel.put(Event, event, event.__queued_bytes__())
+            channel.has_news |= event.__traits__.priority > Priority.ROUTINE
             if event.__traits__.priority >= Priority.RESULT:
                 channel.wake()
 

@@ -16,10 +16,13 @@ from eventbus._delivery.outlets import Outlets, open_sinks
 from eventbus._delivery.publisher import Owner, Publisher
 from eventbus._delivery.sink import Sink
 from eventbus._delivery.worker import Worker
+from eventbus._support.threads import on_own_thread
 from eventbus._support.warn import say_unsaid
+from eventbus._view.prints import before_a_line
 
 # The dispatcher needs a moment after the sinks' deadline, to count what they missed.
 _GRACE_SECONDS = 1.0
+_SECONDS_FOR_DISPLAYS = 0.25
 
 open_channels: list["Channel"] = []
 """For closing them as the process ends."""
@@ -31,6 +34,8 @@ class Channel:
     def __init__(self, sinks: list[Sink], *, strict: bool, close_seconds: float, clock: Callable[[], float]) -> None:
         self.sinks, self.strict, self.close_seconds, self.clock = sinks, strict, close_seconds, clock
         self.is_forked = False
+        self.has_news = False
+        """Set it on queueing an event that a display may print."""
         self._inbox = Inbox()
         self.put = self._inbox.put
         self._outlets = Outlets(is_hurried=lambda: any(each.closes for each in self._inbox.open_requests()))
@@ -51,6 +56,13 @@ class Channel:
             displays = sum(sink.replaces_progress_bar for sink in sinks)
             context = SinkContext(self.close_seconds, displays, self._publisher.request_stop, {})
             self.add_workers(open_sinks(sinks, context, strict=self.strict))
+            if displays:
+                before_a_line.append(self._let_displays_catch_up)
+
+    def _let_displays_catch_up(self) -> None:
+        if self.has_news and not on_own_thread():
+            self.has_news = False
+            self.flush(_SECONDS_FOR_DISPLAYS, only=lambda sink: sink.replaces_progress_bar)
 
     def add_workers(self, workers: list[Worker]) -> None:
         self._workers += workers
@@ -63,6 +75,7 @@ class Channel:
         for worker in self._workers if owner is None or owner.is_shown else ():
             worker.writer.guarded(partial(worker.sink.prepare_run, start.run))
         self._command(partial(self._publisher.begin, owner=owner), start)
+        self.has_news = True
 
     def note_signal(self, run: str, name: str) -> None:
         self._command(self._publisher.note_signal, run, name)
@@ -82,11 +95,15 @@ class Channel:
         if not self._inbox.is_polled:
             self._inbox.wake()
 
-    def flush(self, timeout: float | None, *, only_durable: bool = False) -> bool:
+    def flush(self, timeout: float | None, *, only: Callable[[Sink], bool] | None = None) -> bool:
+        """With `only`, it waits for those sinks alone, and not for one that is stuck."""
         if not self.is_open:
             return True
         deadline = monotonic() + (math.inf if timeout is None else timeout)
-        return self._inbox.submit(Request(only_durable=only_durable)).wait(deadline)
+        return self._inbox.submit(Request(only=only)).wait(deadline)
+
+    def flush_files(self, timeout: float) -> None:
+        self.flush(timeout, only=lambda sink: sink.is_durable)
 
     def end(self, fields: dict[str, Any], *, has_waited: bool, fault: str | None) -> Request | None:
         """Queue an attempt's end. `has_waited` says that its device has had its time."""
@@ -115,6 +132,8 @@ class Channel:
             say_unsaid()
             if self in open_channels:
                 open_channels.remove(self)
+            if self._let_displays_catch_up in before_a_line:
+                before_a_line.remove(self._let_displays_catch_up)
 
     def raise_if_strict(self) -> None:
         if self.strict:

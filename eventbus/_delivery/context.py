@@ -18,6 +18,8 @@ class SinkContext:
     """The time that all sinks together have to finish, once the bus is closing."""
     displays: int
     """How many of the bus's sinks have `replaces_progress_bar`."""
+    is_replay: bool = False
+    """The events come from `eventbus replay` or `watch`. No training waits, so a sink may take its time."""
 
     def __init__(
         self,

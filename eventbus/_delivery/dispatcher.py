@@ -196,7 +196,7 @@ class Dispatcher:
                 self._guarded(self._publisher.abandon_all)
                 self._outlets.close(request.deadline, self._close_seconds)
             else:
-                request.drains = self._outlets.drain(only_durable=request.only_durable)
+                request.drains = self._outlets.drain(request.only)
         finally:
             for each in self._inbox.open_requests() if request.closes else ():
                 each.reached.open()

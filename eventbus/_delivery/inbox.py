@@ -2,6 +2,7 @@
 
 import math
 import queue
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
@@ -18,7 +19,8 @@ class Request:
     """Asks for all that came before it to be written. The deadlines, on the monotonic clock, are its own."""
 
     closes: bool = False
-    only_durable: bool = False
+    only: Callable[[Any], bool] | None = None
+    """Picks the sinks to wait for."""
     deadline: float = math.inf
     """When the sinks must be done, for a request that ends a run or the bus."""
     give_up_at: float = math.inf

@@ -70,12 +70,8 @@ class Outlets:
             if wanted_by(worker.sink):
                 worker.put(items, state, self._is_hurried)
 
-    def drain(self, *, only_durable: bool = False) -> list[Drain]:
-        return [
-            worker.drain()
-            for worker in self.workers
-            if not only_durable or (worker.sink.is_durable and not worker.is_stuck)
-        ]
+    def drain(self, only: Callable[[Sink], bool] | None = None) -> list[Drain]:
+        return [each.drain() for each in self.workers if only is None or (only(each.sink) and not each.is_stuck)]
 
     def close(self, deadline: float, seconds: float) -> None:
         """Wait for the sinks to finish, and say what each has missed. `seconds` is the time that they were given."""

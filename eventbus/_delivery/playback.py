@@ -37,6 +37,7 @@ class Playback:
         self._publisher = Publisher(self._outlets, clock)
         displays = sum(sink.replaces_progress_bar for sink in sinks)
         context = SinkContext(_CLOSE_SECONDS, displays, self._request_stop, self._recorded)
+        context.is_replay = strict
         self._outlets.add(open_sinks(sinks, context, strict=strict, lossless=strict))
 
     def play(self, attempt: Attempt, events: list[ev.Event]) -> None:

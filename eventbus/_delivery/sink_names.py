@@ -1,10 +1,14 @@
 """The names of the sinks. This imports little, because `eventbus run` checks them before it starts its command."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 GROUP = "eventbus.sinks"
 BUILTIN = {
+    "apprise": "eventbus.sinks.apprise.sink:AppriseSink",
+    "mlflow": "eventbus.sinks.mlflow.sink:MlflowSink",
+    "wandb": "eventbus.sinks.wandb.sink:WandbSink",
     "discord": "eventbus.sinks.discord.sink:DiscordSink",
     "notebook": "eventbus.sinks.notebook.sink:NotebookSink",
     "jsonl": "eventbus.sinks.jsonl:JsonlSink",
@@ -42,4 +46,15 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def split_names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
+    """At commas, except for those inside a URL, such as one with several recipients."""
+    names: list[str] = []
+    for part in filter(None, map(str.strip, text.split(","))):
+        if (
+            names
+            and names[-1].startswith("apprise:")
+            and (re.match(r"\w+://", part) or not is_known(part.split(":")[0]))
+        ):
+            names[-1] += f",{part}"
+        else:
+            names.append(part)
+    return names

@@ -16,7 +16,7 @@ from eventbus._delivery.sink_names import DISPLAYS, check_name, is_known, split_
 from eventbus._launch.causes import memory_kills
 from eventbus._launch.job import VARIABLE, Job
 from eventbus._launch.relay import SignalRelay
-from eventbus._view.paths import file_stem
+from eventbus._view.paths import file_stem, url_warning
 
 
 def run(command: Sequence[str], sinks: list[str], name: str | None, labels: dict[str, Any]) -> int:
@@ -64,6 +64,8 @@ def _name_of(command: Sequence[str]) -> str:
 
 def _event_file(sink: str, name: str, unique: str) -> str:
     target = os.path.expanduser(sink.partition(":")[2])
+    if warning := url_warning(target):
+        print(f"eventbus: {warning}", file=sys.stderr)
     if target.endswith(("/", os.sep)) or os.path.isdir(target):
         target = os.path.join(target, f"{file_stem(name)}-{file_stem(os.environ.get('EVENTBUS_ID') or unique)}.jsonl")
     return os.path.abspath(target or os.path.join("runs", f"{file_stem(name)}.jsonl"))

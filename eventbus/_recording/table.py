@@ -7,7 +7,7 @@ from typing import Any
 from eventbus import events as ev
 from eventbus._recording.histories import Recording
 from eventbus._state.runs import RunRecord
-from eventbus._view.phrases import series_of
+from eventbus._view.series import series_of
 
 Row = dict[str, Any]
 _PLACE = ("run", "step", "epoch", "time")

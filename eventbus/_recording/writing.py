@@ -12,7 +12,7 @@ from eventbus._recording.lines import LONGEST_LINE
 from eventbus.events import Event, Message, RunStart
 
 # Left out while they are empty: steps stay short, and a file of the first release is copied unchanged.
-_OPTIONAL = ("totals", "id", "continues", "group", "tags", "show", "origin")
+_OPTIONAL = ("totals", "id", "continues", "group", "tags", "show", "defaults", "origin")
 _BYTES_AT_ONCE = 2**16  # one call of a builtin holds the GIL, and with it the training
 
 

@@ -96,7 +96,7 @@ def _note_signal(number: int) -> None:
 
 def _flush() -> None:
     for channel in tuple(open_channels):
-        channel.flush(0.5, only_durable=True)
+        channel.flush_files(0.5)
 
 
 def _end_by_signal() -> None:

@@ -157,6 +157,7 @@ class Sender:
             self.end_epoch()
         fields = {**self.place(), **fields}
         self._put(build, fields, bytes_of(fields))
+        self._channel.has_news |= traits.priority > ev.Priority.ROUTINE
         if traits.priority >= ev.Priority.RESULT:
             self._channel.wake()
         if not traits.is_remark:

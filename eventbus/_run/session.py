@@ -18,6 +18,7 @@ from eventbus._capture.model import describe_model
 from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
 from eventbus._delivery.bus import Bus, channels
 from eventbus._delivery.publisher import Owner
+from eventbus._delivery.registry import make_sinks
 from eventbus._launch.job import current_job
 from eventbus._monitor.monitor import Monitor
 from eventbus._monitor.options import rule_options
@@ -56,8 +57,9 @@ class Session:
     Metrics are mappings, and may hold tensors on any device. Unless it says so, no method waits for a device or a
     sink. Call them on the training thread; only `emit`, `update_config` and `request_stop` are safe on any other.
 
-    `config` holds the framework's own settings, to which the user's are added. `follows` has the `lineage` of each
-    session that this one goes on from, such as the one that saved its checkpoint. The last gives the run's id.
+    `config` holds the framework's own settings, to which the user's are added. `defaults` has the dotted names of
+    those that the user has left alone, which headers leave out. `follows` has the `lineage` of each session that this
+    one goes on from, such as the one that saved its checkpoint. The last gives the run's id.
     Pass `can_stop=False` if nothing will read `should_stop`, so that whoever asks for a stop is told so.
     """
 
@@ -70,19 +72,20 @@ class Session:
         total_steps: int | None = None,
         model: object = None,
         config: object = None,
+        defaults: Iterable[str] = (),
         follows: Iterable[Mapping[str, str]] = (),
         can_stop: bool = True,
     ) -> None:
         keep_environment_secret()
         options = with_command_line(RunOptions() if options is None else options)
-        # Built before any sink opens, so that a bad argument leaves nothing behind.
-        start = _start_of(
-            options, list(follows), plain_config(config), model, task=task, step=start_step, total_steps=total_steps
-        )
+        # The sinks come first, to make their secrets known. None opens yet, so a bad argument leaves nothing behind.
+        sinks = make_sinks(options.sinks) if options.bus is None else None
+        place = {"task": task, "step": start_step, "total_steps": total_steps}
+        start = _start_of(options, list(follows), plain_config(config), defaults, model, **place)
         layers = Layers(model, layer_steps(options), start.rank) if options.layers and task == "train" else None
         # A trainer that `eventbus run` has attached keeps quiet inside the script's own run.
         self._is_shown = start.rank == 0 and not (options.is_automatic and exits.has_users_run())
-        self.bus = Bus(options.sinks, rank=int(not self._is_shown)) if options.bus is None else options.bus
+        self.bus = Bus(sinks, rank=int(not self._is_shown)) if options.bus is None else options.bus
         self._channel = channel = channels[self.bus]
         self._start = start = start.model_copy(update={"time": channel.clock()})
         self._sender = Sender(channel, start, exits.signals.renew)
@@ -220,7 +223,13 @@ class Session:
         return Pass(self._sender, task, split, total, reduces)
 
     def image(
-        self, name: str, images: Any, *, layout: str | None = None, value_range: tuple[float, float] | None = None
+        self,
+        name: str,
+        images: Any,
+        *,
+        layout: str | None = None,
+        value_range: tuple[float, float] | None = None,
+        grid: bool = False,
     ) -> None:
         """As `Run.image`."""
         if layout is not None and layout not in LAYOUTS:
@@ -228,7 +237,7 @@ class Session:
         if value_range is not None and not -math.inf < value_range[0] < value_range[1] < math.inf:
             raise ValueError(f"value_range must be (low, high) with low below high, not {value_range!r}")
         try:
-            for fields in capture_images(name, images, layout, self._sender.devices):
+            for fields in capture_images(name, images, layout, self._sender.devices, as_grid=grid):
                 self._sender.emit(build_image, **fields, value_range=value_range)
         except Exception as error:
             self._sender.warn(("image", name), f"images of {name!r} are skipped, because {reason_for(error)}")
@@ -251,7 +260,7 @@ class Session:
         self._sender.devices.ripen()
         self._sender.emit(ev.Checkpoint, path=os.fspath(path))
         if self._is_shown and not on_own_thread():
-            self._channel.flush(_CHECKPOINT_SECONDS, only_durable=True)
+            self._channel.flush_files(_CHECKPOINT_SECONDS)
 
     def request_stop(self) -> None:
         self._stop.request()
@@ -276,7 +285,12 @@ class Session:
 
 
 def _start_of(
-    options: RunOptions, follows: list[Mapping[str, str]], config: dict[str, Any], model: object, **fields: Any
+    options: RunOptions,
+    follows: list[Mapping[str, str]],
+    config: dict[str, Any],
+    defaults: Iterable[str],
+    model: object,
+    **fields: Any,
 ) -> ev.RunStart:
     attempt, ranks, given = uuid.uuid4().hex[:12], find_ranks(options.rank), given_id(options)
     # An id that the user gives comes first: with a new one, a checkpoint starts a run of its own.
@@ -294,6 +308,7 @@ def _start_of(
         tags=tuple(options.tags),
         show=tuple(options.show),
         config={**own_config, **config, **own_config},  # the user's come first, and win
+        defaults=tuple(name for name in defaults if name.partition(".")[0] not in own_config),
         model=None if model is None else describe_model(model),
         monitor=options.monitor,
         mode=mode_of(options),

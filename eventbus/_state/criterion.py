@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 _TRAINING_DATA = re.compile(r"(?<![a-z])train", re.IGNORECASE)
 
@@ -18,9 +18,14 @@ class Criterion:
     def is_found(self) -> bool:
         return self.distance < math.inf
 
-    def meet_training(self, names: Iterable[str]) -> bool:
+    def meet_training(self, names: Container[str]) -> bool:
         """Returns whether it now follows another metric. So does `meet_result`."""
-        return self.distance > 0 and self.wanted is not None and self.wanted in names and self._consider(self.wanted, 0)
+        if self.distance == 0 or self.wanted is None:
+            return False
+        if self.wanted in names:
+            return self._consider(self.wanted, 0)
+        bare = self.wanted.removeprefix("train/")  # as TensorBoard shows it
+        return bare in names and self._consider(bare, 0.5)
 
     def meet_result(self, split: str, names: Iterable[str]) -> bool:
         if self.distance == 0:
@@ -42,6 +47,7 @@ class Criterion:
         """Frameworks write `val/loss` as `val_loss`, drop the loader's number, or give no split at all."""
         family = split.partition("_")[0]
         spellings = [f"{split}/{name}", f"{split}_{name}", f"{family}/{name}", f"{family}_{name}"]
+        spellings += [f"train_eval/{name}"] * (split == "train")
         spellings += [name] * (_TRAINING_DATA.search(split) is None)
         spellings += [f"{each}_epoch" for each in spellings]
         distance = spellings.index(self.wanted) if self.wanted in spellings else math.inf

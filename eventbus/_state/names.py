@@ -8,6 +8,10 @@ from functools import lru_cache
 GRADIENT_NORMS, WEIGHT_NORMS = LAYERS = ("layers/grad_norm/", "layers/weight_norm/")
 
 _LARGEST_SMALL_FAMILY = 16
+TRAINING_LOSSES = ("loss", "train/loss", "train_loss")
+"""The spellings of a step's main loss, from the most usual."""
+
+_LEARNING_RATE = re.compile(r"(?<![a-z])(lr|learning.?rate)(?![a-z])", re.IGNORECASE)
 _NUMBERS = re.compile(r"\d+")
 
 
@@ -37,3 +41,7 @@ def is_loss(name: str) -> bool:
     """Not bookkeeping such as `best_loss`, which starts at infinity, or `loss_scale`."""
     words = re.split(r"[^a-z]+", name.lower())
     return "loss" in name.lower() and {"best", "min", "lowest", "scale", "weight"}.isdisjoint(words)
+
+
+def is_learning_rate(name: str) -> bool:
+    return _LEARNING_RATE.search(name) is not None

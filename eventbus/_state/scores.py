@@ -10,7 +10,7 @@ from eventbus._capture.rows import Block
 from eventbus._state.best import Records
 from eventbus._state.criterion import Criterion
 from eventbus._state.history import Curve
-from eventbus._state.names import bulk_among
+from eventbus._state.names import TRAINING_LOSSES, bulk_among
 from eventbus._state.snapshot import Result
 from eventbus.events import EvalEnd
 
@@ -102,6 +102,7 @@ class Scores:
         """Column by column, so that builtins do the work of a Python loop."""
         self.training.update(newest := block.newest_values())
         self._start_over_if(self.criterion.meet_training(newest))
+        main_loss = next((name for name in TRAINING_LOSSES if name in self.training.latest), None)
         for name, (steps, values) in block.columns(self._followed).items():
             added = sum(values)
             if name in self.training.curves:
@@ -109,7 +110,7 @@ class Scores:
             if name in self._epoch_sums or len(self._epoch_sums) < MOST_MEANS:
                 total, count = self._epoch_sums.get(name, (0.0, 0))
                 self._epoch_sums[name] = (total + added, count + len(values))
-            if name == "loss":
+            if name == main_loss:
                 total, count = self._loss_since_result
                 self._loss_since_result = (total + added, count + len(values))
             if name == self.monitor:
@@ -117,7 +118,7 @@ class Scores:
 
     def _followed(self, names: tuple[str, ...]) -> list[int]:
         """The metrics that need more than their latest value."""
-        self.training.start_curves(names, ("loss", self.monitor, *self.shown))
+        self.training.start_curves(names, (*TRAINING_LOSSES, self.monitor, *self.shown))
         indices, (own, bulk) = _indices(names), _split(names)
         followed = {indices[name] for name in self.training.curves if name in indices}
         if self.keeps_means or len(names) <= MOST_CURVES:

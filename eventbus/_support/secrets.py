@@ -20,6 +20,7 @@ _RANDOM_LOOKING = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{16})[A-Za-
 # In each alternative, the one group is the part to keep.
 _LOOKS = re.compile(
     r"(/webhooks/\d+/)[\w-]+"
+    r"|(apprise:\w+://)\S+"
     r"|(hooks\.slack\.com/)[\w/]+"
     r"|(://[^\s/:@]{0,256}:)[^\s/@]{1,512}(?=@)"
     r"|((?i:[?&](?:[\w-]{0,40}(?:token|signature|credential|password)|api_?key|key|sig|AWSAccessKeyId)=))[^\s&\"']+"

@@ -53,10 +53,11 @@ def step_axis(steps: Sequence[float]) -> Axis:
     return Axis(low - margin, high + margin, is_whole=True)
 
 
-def value_axis(values: Sequence[float]) -> Axis:
+def value_axis(values: Sequence[float], *, is_linear: bool = False) -> Axis:
     """Logarithmic only if most of the curve would otherwise lie flat on the floor, as a loss that falls fast does."""
     ordered = sorted(values) or [0.0]
-    is_logarithmic = ordered[0] > 0 and ordered[-1] > 100 * ordered[0] and ordered[len(ordered) // 2] < ordered[-1] / 20
+    lies_flat = ordered[-1] > 100 * ordered[0] > 0 and ordered[len(ordered) // 2] < ordered[-1] / 20
+    is_logarithmic = lies_flat and not is_linear
     scale = Axis(0, 1, is_logarithmic)
     low, high = scale.scaled(ordered[0]), scale.scaled(ordered[-1])
     is_flat = high - low <= max(abs(high) * 1e-12, 1e-150)

@@ -10,15 +10,15 @@ import threading
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import pairwise
-from typing import NamedTuple, cast
+from typing import cast
 
 from PIL import Image, ImageDraw, ImageFont
 
-from eventbus._state.history import Bucket
+from eventbus._state.names import is_learning_rate
 from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
-from eventbus._view import ranking
 from eventbus._view.axes import step_axis, value_axis
+from eventbus._view.curves import Line, leading_charts
 
 COLOURS = ("#3b82f6", "#f59e0b", "#10b981", "#a855f7", "#ec4899", "#06b6d4", "#84cc16", "#a16207")
 _GREY, _RED = "#858b95", "#ef4444"
@@ -30,64 +30,63 @@ _drawing = threading.Lock()
 _Point = tuple[float, float]
 
 
-class Line(NamedTuple):
-    label: str
-    buckets: Sequence[Bucket]
-    is_evaluation: bool
-    colour: str
-
-
-def metric_names(state: RunState) -> list[str]:
-    """What can be drawn, in order. An evaluation's metric goes with the training one of its name."""
-    names = ranking.ranked([*state.training_history, *state.evaluated_history], state, monitored_first=False)
-    return list(dict.fromkeys(name if name in state.training_history else name.partition("/")[2] for name in names))
-
-
-def curves_of(state: RunState, metric: str) -> list[Line]:
-    found = [(metric, state.training_history[metric], False)] if metric in state.training_history else []
-    found += [(name, each, True) for name, each in state.evaluated_history.items() if name.partition("/")[2] == metric]
-    return [Line(*curve, colour) for curve, colour in zip(found, COLOURS, strict=False)]
-
-
 class LiveChart:
-    """Redraws every two seconds at first, and ever more rarely as a run goes on."""
+    """Redraws every second or two at first, and ever more rarely as a run goes on."""
 
     def __init__(self, inches: tuple[float, float]) -> None:
-        self.drawn_at_step: int | None = None
+        self.drawn_from: RunState | None = None
+        """The newest state whose curves it shows."""
         self._inches = inches
         self._png: bytes | None = None
         self._due = 0.0
-        self._drawn: list[Line] = []
+        self._drawn: list[list[Line]] = []
         _font()  # now, and not in the middle of training
 
     def png(self, state: RunState) -> bytes | None:
         if state.end is not None or state.elapsed >= self._due:
-            curves = next((curves_of(state, name) for name in metric_names(state)), [])
-            if curves != self._drawn and any(len(curve.buckets) > 1 for curve in curves):
-                self._png, self._drawn, self.drawn_at_step = draw(curves, self._inches), curves, state.step
-                self._due = state.elapsed + min(max(2.0, state.elapsed / 4), 30.0)
+            charts, self.drawn_from = leading_charts(state), state
+            if charts != self._drawn:
+                self._png, self._drawn = draw(charts, self._inches) if charts else None, charts
+                self._due = state.elapsed + min(max(1.2, state.elapsed / 40), 30.0)
         return self._png
 
 
-def draw(curves: Sequence[Line], inches: tuple[float, float], smoothing: float = 0.0) -> bytes:
-    """A PNG with a clear background. A band shows each stretch's extremes, and a red cross NaN or infinity."""
+def draw(charts: Sequence[Sequence[Line]], inches: tuple[float, float], smoothing: float = 0.0) -> bytes:
+    """A PNG with a clear background, and each chart under the last.
+
+    A band shows each stretch's extremes, and a red cross NaN or infinity.
+    """
     with _drawing:
-        plot = _Plot(curves, inches)
-        plot.add_grid()
-        for curve in curves:
-            plot.add_band(curve)
-        for curve in curves:
-            plot.add_curve(curve, smoothing)
-        image = plot.with_labels({curve.label: curve.colour for curve in curves if curve.label})
+        panels = [_panel(lines[: len(COLOURS)], inches, smoothing) for lines in charts]
+    image = panels[0] if len(panels) == 1 else Image.new("RGBA", (panels[0].width, panels[0].height * len(panels)))
+    for number, panel in enumerate(panels if len(panels) > 1 else ()):
+        image.paste(panel, (0, number * panel.height))
     image.save(file := io.BytesIO(), "png", compress_level=1)
     return file.getvalue()
+
+
+def _panel(lines: Sequence[Line], inches: tuple[float, float], smoothing: float) -> Image.Image:
+    plot, coloured = _Plot(lines, inches), list(zip(lines, COLOURS, strict=False))
+    plot.add_grid()
+    for line, colour in coloured:
+        plot.add_band(line, colour)
+    for line, colour in coloured:
+        plot.add_curve(line, colour, smoothing)
+    return plot.with_labels({_label(line): colour for line, colour in coloured})
+
+
+def _label(line: Line) -> str:
+    size = max(bucket.size for bucket in line.buckets) if line.buckets else 0
+    return f"{line.name} (means of {size})" if size > 1 else line.name
 
 
 class _Plot:
     def __init__(self, curves: Sequence[Line], inches: tuple[float, float]) -> None:
         buckets = [bucket for curve in curves for bucket in curve.buckets]
         self._steps = step_axis([float(bucket.step) for bucket in buckets])
-        self._values = value_axis([value for each in buckets if each.size for value in (each.low, each.high)])
+        values = [value for each in buckets if each.size for value in (each.low, each.high)]
+        # A schedule is known by its shape, which a logarithmic axis would hide.
+        self._values = value_axis(values, is_linear=any(is_learning_rate(curve.name) for curve in curves))
         self._ticks = self._values.ticks()
         width, height = (round(each * _DPI) for each in inches)
         self._left = min(width // 3, 14 + math.ceil(max(map(_font().getlength, self._ticks), default=0)))
@@ -108,15 +107,15 @@ class _Plot:
         for value in self._ticks.values():
             self._pen.line(self._points([self._steps.low, self._steps.high], [value] * 2), _ink(_GREY, 0.25), _ZOOM)
 
-    def add_band(self, curve: Line) -> None:
+    def add_band(self, curve: Line, colour: str) -> None:
         finite = [bucket for bucket in curve.buckets if bucket.size]
         if len(finite) > 1 and any(bucket.size > 1 for bucket in finite):
             steps, _, _, lows, highs, _ = zip(*finite, strict=True)
             outline = self._points([*steps, *steps[::-1]], [*lows, *highs[::-1]])
-            self._pen.polygon(outline, _ink(curve.colour, 0.2), _ink(curve.colour, 0.5))
+            self._pen.polygon(outline, _ink(colour, 0.2), _ink(colour, 0.5))
 
-    def add_curve(self, curve: Line, smoothing: float) -> None:
-        finite, ink = [bucket for bucket in curve.buckets if bucket.size], _ink(curve.colour)
+    def add_curve(self, curve: Line, colour: str, smoothing: float) -> None:
+        finite, ink = [bucket for bucket in curve.buckets if bucket.size], _ink(colour)
         points = self._points([bucket.step for bucket in finite], [bucket.mean for bucket in finite])
         points = points if curve.is_evaluation else _smoothed(points, smoothing)
         for part in _dashes(points) if curve.is_evaluation and len(points) <= 40 else [points]:
@@ -135,9 +134,10 @@ class _Plot:
             pen.text((self._x(step), self._bottom + 6), label, _GREY, _font(), "mt")
         for label, value in self._ticks.items():
             pen.text((self._left - 6, self._y(value)), label, _GREY, _font(), "rm")
-        left, room = float(self._left), max(8, (self._right - self._left) // 9 // max(1, len(legend)) - 4)
+        left, room = float(self._left), (self._right - self._left) // 8
+        is_crowded = sum(len(label) + 4 for label in legend) > room
         for label, colour in legend.items():
-            text = fmt.clip(_drawable(label), room)
+            text = fmt.clip(_drawable(label), max(8, room // len(legend) - 4) if is_crowded else room)
             pen.ellipse((left, 10, left + 9, 19), colour)
             pen.text((left + 14, 15), text, colour, _font(), "lm")
             left += _font().getlength(text) + 34

@@ -12,8 +12,9 @@ from eventbus import events as ev
 from eventbus._state.history import regroup
 from eventbus._state.scores import MOST_RESULTS
 from eventbus._state.snapshot import RunState
+from eventbus._view import curves, phrases, ranking, words
 from eventbus._view import format as fmt
-from eventbus._view import phrases, ranking, words
+from eventbus._view.series import result_name
 
 BLUE, GREEN, AMBER, RED = "#3b82f6", "#16a34a", "#d97706", "#ef4444"
 STATUS_COLOURS = {"running": BLUE, "finished": GREEN, "failed": RED}
@@ -74,6 +75,7 @@ def results(state: RunState, most_rows: int) -> str:
     best_step = state.best.step if state.best and state.best.name in state.evaluated else None
     first = len(state.results) - most_rows
     rows = [row for index, row in enumerate(state.results) if index >= first or row.step == best_step]
+    rows = [row._replace(metrics={result_name(name): each for name, each in row.metrics.items()}) for row in rows]
     logged = ranking.ranked(dict.fromkeys(name for row in rows for name in row.metrics), state)
     names = logged[:_MOST_COLUMNS]
     columns = {"Step": [str(row.step) for row in rows]}
@@ -81,7 +83,7 @@ def results(state: RunState, most_rows: int) -> str:
         columns = {"Epoch": [NOT_LOGGED if row.epoch is None else str(row.epoch) for row in rows], **columns}
     if any(row.training_loss is not None for row in rows):
         losses = (row.training_loss for row in rows)
-        columns["Training loss"] = [NOT_LOGGED if loss is None else fmt.number(loss) for loss in losses]
+        columns["Mean training loss"] = [NOT_LOGGED if loss is None else fmt.number(loss) for loss in losses]
     cells = [[*start, *numbers(row.metrics, names)] for *start, row in zip(*columns.values(), rows, strict=True)]
     best = next((index for index, row in enumerate(rows) if row.step == best_step), None)
     notes = ["Earlier results are left out."] * (first > 0 or len(rows) >= MOST_RESULTS)
@@ -90,11 +92,11 @@ def results(state: RunState, most_rows: int) -> str:
 
 
 def _training_losses(state: RunState) -> str:
-    if (name := ranking.leading_curve(state)) is None:
+    if (line := next((each for each in curves.lines_of(state) if not each.is_evaluation), None)) is None:
         return ""
-    stretches = regroup(state.training_history[name], 10)
+    stretches = regroup(line.buckets, 10)
     rows = [(str(each.step), fmt.number(each.mean if each.nonfinite is None else each.nonfinite)) for each in stretches]
-    return table(["Step", f"Training {text(name, 60)}"], rows)
+    return table(["Step", f"{'Mean ' * any(each.size > 1 for each in stretches)}{text(line.name, 60)}"], rows)
 
 
 def sample(event: ev.Sample) -> str:

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
 _LONGEST_BYTES = 120
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]")  # `Path` keeps only one of the two slashes
 
 
 def file_stem(name: str) -> str:
@@ -26,3 +28,10 @@ def target_path(target: object) -> Path | str | None:
     if target is not None and not isinstance(target, str | os.PathLike):
         raise ValueError(f"it must be a path, not {type(target).__name__}")
     return target if target is None or (isinstance(target, str) and target.endswith(("/", os.sep))) else Path(target)
+
+
+def url_warning(target: Path | str) -> str | None:
+    """What to tell a user who gave a URL where a path belongs."""
+    if (match := _URL.match(os.fspath(target))) is None:
+        return None
+    return f"{match[1]}:// is a URL, but only local files can be written; they are at {Path(target).absolute()}"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from eventbus._state.snapshot import Activity as Activity
 from eventbus._state.snapshot import Best, RunState
 from eventbus._view import format as fmt
+from eventbus._view import ranking
 from eventbus.events import Event, ModelInfo, Status
 
 ENDINGS: dict[Status, str] = {
@@ -52,9 +53,9 @@ def activity(current: Activity) -> str:
     return verb if current.split in ("eval", "predict") else f"{verb} {fmt.one_line(current.split)}"
 
 
-def series_of(split: str) -> str:
-    """An evaluation on the training set is apart from the steps' own metrics."""
-    return "train_eval" if split == "train" else split
+def closing_position(state: RunState) -> str:
+    position = f"At step {fmt.out_of(state.step, state.total_steps)}, after" if state.trains else "After"
+    return f"{position} {fmt.duration(state.total_elapsed)}"
 
 
 def source(event: Event, label: str) -> str:
@@ -66,7 +67,8 @@ def best(found: Best, state: RunState) -> str:
     knows_the_past = not resumed_at or state.knows_past
     epoch = "" if found.epoch is None else f", epoch {found.epoch}"
     since = "" if knows_the_past else f" (since the resume at {resumed_at})"
-    return f"{fmt.one_line(found.name)} {fmt.number(found.value)} at step {found.step}{epoch}{since}"
+    name = fmt.one_line(ranking.best_name(state) or found.name)
+    return f"{name} {fmt.number(found.value)} at step {found.step}{epoch}{since}"
 
 
 def identity(state: RunState) -> list[str]:
@@ -80,6 +82,18 @@ def identity(state: RunState) -> list[str]:
     if origin is not None and origin.git_commit:
         parts.append(f"commit {origin.git_commit[:10]}{' with changes' if origin.git_dirty else ''}")
     return [fmt.clip(fmt.one_line(part), 100) for part in parts]
+
+
+def chosen_settings(state: RunState) -> dict[str, object]:
+    """Those that are not simply the framework's defaults, by dotted name."""
+    at_start = fmt.flatten(state.start.config) if state.start else {}
+    defaults = set(state.start.defaults if state.start else ())
+    prefixes = tuple(f"{name}." for name in defaults)
+    return {
+        name: value
+        for name, value in fmt.flatten(state.config).items()
+        if not (name in defaults or name.startswith(prefixes)) or at_start.get(name, value) != value
+    }
 
 
 def model(info: ModelInfo) -> str:

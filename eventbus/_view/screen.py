@@ -11,7 +11,23 @@ from typing import Any, TextIO
 from eventbus._view.streams import descriptor_of, has_room, write_what_fits
 
 _LOCK_SECONDS = 1.0
+_SECONDS_TO_FINISH_A_LINE = 0.1
 screens_with_bars: list["Screen"] = []
+
+
+class _Cursor:
+    """What the program is doing with the terminal's last line."""
+
+    is_mid_line = False
+    prompts = 0
+
+    @property
+    def is_taken(self) -> bool:
+        """A bar that was drawn now would overwrite the program's text."""
+        return self.is_mid_line or self.prompts > 0
+
+
+cursor = _Cursor()
 
 
 class Screen:
@@ -106,22 +122,51 @@ def bar_lock() -> Any:
 
 
 @contextlib.contextmanager
-def bars_lifted() -> Iterator[None]:
-    """Take all tqdm bars off the screen while lines are printed, and draw them again below."""
+def bars_locked() -> Iterator[None]:
+    """After a second it goes on without the lock, whose holder may be stuck on an unread terminal."""
     lock = bar_lock()
-    if not lock.acquire(timeout=_LOCK_SECONDS):
-        yield
-        return
+    is_held = lock.acquire(timeout=_LOCK_SECONDS)
     try:
-        instances = () if lock is _lock_without_tqdm else sys.modules["tqdm.std"].tqdm._instances  # noqa: SLF001
-        bars = [bar for bar in tuple(instances) if hasattr(bar, "start_t") and _is_on_screen(bar.fp)]
-        for bar in bars:
-            bar.clear(nolock=True)
         yield
-        for bar in bars:
-            bar.refresh(nolock=True)
     finally:
-        lock.release()
+        if is_held:
+            lock.release()
+
+
+@contextlib.contextmanager
+def bars_lifted() -> Iterator[None]:
+    """Take all tqdm bars off the screen while our own lines are printed, and draw them again below."""
+    deadline = time.monotonic() + _SECONDS_TO_FINISH_A_LINE
+    while True:
+        with bars_locked():
+            if not cursor.is_mid_line or time.monotonic() >= deadline:
+                if cursor.is_mid_line and screens_with_bars:
+                    screens_with_bars[0].write("\n")
+                cursor.is_mid_line = False
+                clear_bars()
+                yield
+                redraw_bars()
+                return
+        time.sleep(0.002)
+
+
+def clear_bars() -> None:
+    for bar in _bars():
+        bar.clear(nolock=True)
+
+
+def redraw_bars() -> None:
+    for bar in _bars():
+        bar.refresh(nolock=True)
+
+
+def _bars() -> list[Any]:
+    """Those that this thread may draw now."""
+    lock = bar_lock()
+    if cursor.is_taken or lock is _lock_without_tqdm or not lock._is_owned():  # noqa: SLF001
+        return []
+    instances = tuple(sys.modules["tqdm.std"].tqdm._instances)  # noqa: SLF001
+    return [bar for bar in instances if hasattr(bar, "start_t") and _is_on_screen(bar.fp)]
 
 
 def _is_on_screen(stream: Any) -> bool:

@@ -4,7 +4,7 @@ import io
 import logging
 import math
 import urllib.request
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,13 +12,16 @@ from urllib.parse import urlsplit
 import aiohttp
 import discord
 
+from eventbus import __version__
 from eventbus.extending import redact
+from eventbus.sinks._remote.failures import TryLater, Unusable
 from eventbus.sinks.discord.embeds import Embed
-from eventbus.sinks.discord.settings import Destination, Unusable
+from eventbus.sinks.discord.settings import Destination
 
 STOP = "🛑"
+_USER_AGENT = f"DiscordBot (https://pypi.org/project/training-eventbus, {__version__})"
 _FORUM_NEEDS_THREAD = 220001
-_OLD_MESSAGE_QUOTA = 30046
+_TEXT_CHANNELS = (0, 5)  # a guild's, and its announcements
 
 
 @dataclass
@@ -30,6 +33,10 @@ class Post:
     nonce: str | None = None
     """The same for every try, so that Discord can drop a bot's duplicates."""
 
+    def without_files(self) -> "Post":
+        embeds = [{name: part for name, part in embed.items() if name != "image"} for embed in self.embeds]
+        return replace(self, embeds=embeds, files={})
+
 
 @dataclass
 class Place:
@@ -38,15 +45,6 @@ class Place:
     title: str
     thread: int | None = None
     live_message: int | None = None
-
-
-class RateLimited(Exception):
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-
-
-class CannotEdit(Exception):
-    """The message takes no more edits."""
 
 
 class Channel:
@@ -64,6 +62,8 @@ class Channel:
         self._client: discord.Client | None = None
         self._session: aiohttp.ClientSession | None = None
         self._target: Any = None
+        self._limited_until: dict[str, float] = {}
+        """By HTTP method, which tells our routes apart. A global limit is under ""."""
 
     async def send(self, post: Post, place: Place) -> int:
         target = await self._connect()
@@ -101,6 +101,13 @@ class Channel:
         else:
             await target.edit_message(place.live_message, **content, **self._thread(place))
 
+    async def delete(self, message: int, place: Place) -> None:
+        target = await self._connect()
+        if self._destination.webhook is None:
+            await target.get_partial_message(message).delete()
+        else:
+            await target.delete_message(message, **self._thread(place))
+
     async def who_asks_to_stop(self, place: Place) -> list[int]:
         """Offers the stop reaction on the live message, and gives the users who have added it."""
         message = await (await self._connect()).fetch_message(place.live_message)
@@ -123,7 +130,9 @@ class Channel:
         trace, destination = self._trace(), self._destination
         client = self._client = discord.Client(intents=discord.Intents(guilds=True), proxy=_proxy(), http_trace=trace)
         if destination.webhook is not None:
-            session = self._session = aiohttp.ClientSession(trust_env=True, trace_configs=[trace])
+            session = self._session = aiohttp.ClientSession(
+                headers={"User-Agent": _USER_AGENT}, trust_env=True, trace_configs=[trace]
+            )
             # Without a client, discord.py 2.7 fails to parse a message that has a reaction.
             self._target = discord.Webhook.partial(
                 destination.webhook, destination.token, session=session, client=client
@@ -144,7 +153,10 @@ class Channel:
             await client.http.close()
 
     def _trace(self) -> aiohttp.TraceConfig:
-        async def asked(*_: Any) -> None:
+        async def asked(_session: Any, _context: Any, details: Any) -> None:
+            seconds = max(self._limited_until.get(route, 0.0) for route in ("", details.method)) - monotonic()
+            if seconds > 0:
+                raise TryLater(seconds)
             self.asked_at = monotonic()
 
         async def answered(_session: Any, _context: Any, details: Any) -> None:
@@ -153,9 +165,10 @@ class Channel:
             self.asked_at = math.inf
             if response.status == 429:
                 body = await response.json() if response.content_type == "application/json" else {}
-                if body.get("code") == _OLD_MESSAGE_QUOTA:
-                    raise CannotEdit
-                raise RateLimited(float(body.get("retry_after") or response.headers.get("Retry-After", 5)))
+                seconds = float(body.get("retry_after") or response.headers.get("Retry-After", 5))
+                # An answer that is not Discord's own JSON is Cloudflare's, and is about our address.
+                self._limited_until["" if body.get("global", not body) else details.method] = monotonic() + seconds
+                raise TryLater(seconds)
             if response.status >= 500:
                 raise ConnectionError(f"the server answered {response.status}")
 
@@ -178,10 +191,11 @@ def _proxy() -> str | None:
 async def _find_channel(client: discord.Client, name: str) -> int:
     name = name.removeprefix("#").lower()
     found = {
-        channel.id: guild.name
+        int(channel["id"]): guild.name
         async for guild in client.fetch_guilds(limit=None)
-        for channel in await guild.fetch_channels()
-        if isinstance(channel, discord.TextChannel) and channel.name.lower() == name
+        # Unparsed, because discord.py raises if the guild has any channel of a type that is newer than it is.
+        for channel in await client.http.get_all_guild_channels(guild.id)
+        if channel["type"] in _TEXT_CHANNELS and channel["name"].lower() == name
     }
     if not found:
         raise Unusable(f"the bot sees no text channel named #{name}")

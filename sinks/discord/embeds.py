@@ -41,8 +41,7 @@ def live(state: RunState) -> Embed:
 
 
 def ending(state: RunState) -> Embed:
-    position = f"At step {fmt.out_of(state.step, state.total_steps)}, after" if state.trains else "After"
-    description = f"{position} {fmt.duration(state.total_elapsed)}."
+    description = f"{phrases.closing_position(state)}."
     if state.end is not None and (error := state.end.error) is not None:
         description += f"\n**{escaped(error.type, 80)}** {escaped(error.message, 400)}"
         if error.traceback:
@@ -84,11 +83,6 @@ def sample(event: ev.Sample, state: RunState) -> Embed:
     return embed
 
 
-def is_worth_a_ping(state: RunState) -> bool:
-    """Of an evaluation or prediction on its own, only a bad end is."""
-    return state.trains or state.status != "finished"
-
-
 def length(embed: Embed) -> int:
     """As Discord counts it against a message's limit."""
     texts = [embed["title"], embed.get("description", ""), embed["footer"]["text"]]
@@ -116,7 +110,7 @@ def _bar(fraction: float | None) -> list[str]:
 
 
 def _scores(state: RunState) -> list[dict[str, Any]]:
-    pairs = ranking.by_importance(state.latest, state)
+    pairs = ranking.latest(state)
     shown = [(fmt.clip(fmt.one_line(name), _NAME_WIDTH), value) for name, value in pairs[:_MOST_LATEST]]
     width = max((len(name) for name, _ in shown), default=0)
     lines = [f"{name:{width}} {fmt.number(value):>9}" for name, value in shown]

@@ -6,13 +6,10 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qs, urlsplit
 
 from eventbus.extending import keep_secret
+from eventbus.sinks._remote.failures import Unusable
 
 _WEBHOOK_PATH = re.compile(r"/api(?:/v\d+)?/webhooks/(\d+)/([\w-]+)/?")
 _MENTION = re.compile(r"<@([!&]?)(\d{1,20})>|(\d{1,20})")
-
-
-class Unusable(ValueError):
-    """Posting cannot work until a person mends something. The message names it."""
 
 
 @dataclass(frozen=True)

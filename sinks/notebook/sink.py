@@ -13,9 +13,9 @@ from pydantic.dataclasses import dataclass
 
 from eventbus import RunState, Sink
 from eventbus import events as ev
+from eventbus._view import cell
 from eventbus._view.screen import running_kernel
 from eventbus.extending import is_installed, require
-from eventbus.sinks.notebook import page
 
 _SHORTEST_REFRESH_SECONDS = 0.25
 _LONGEST_REFRESH_SECONDS = 2.0
@@ -27,7 +27,7 @@ class NotebookSink(Sink):
 
     _: KW_ONLY
     refresh_seconds: float = Field(0.5, ge=_SHORTEST_REFRESH_SECONDS, description="the shortest time between updates")
-    controls: bool | None = Field(None, description="offer widgets after the run; by default if a person is there")
+    controls: bool | None = Field(None, description="offer the widgets of eventbus.show after the run")
 
     event_types = (ev.Message, ev.PredictEnd)
     replaces_progress_bar = fields_are_options = True
@@ -44,10 +44,8 @@ class NotebookSink(Sink):
         self.min_interval = self.refresh_seconds
         self._outputs: dict[str, _Output] = {}
         self._charts = import_module("eventbus._view.chart") if is_installed("PIL") else None
-        # nbclient and papermill take no input, and nobody will be there to use a widget.
-        wanted = getattr(running_kernel(), "_allow_stdin", True) if self.controls is None else self.controls
-        possible = self._charts is not None and is_installed("ipywidgets")
-        self._controls = import_module("eventbus.sinks.notebook.controls") if wanted and possible else None
+        is_possible = self._charts is not None and is_installed("ipywidgets")
+        self._controls = import_module("eventbus._view.controls") if self.controls and is_possible else None
 
     def prepare_run(self, run: str) -> None:
         # From another thread, a new output would land in whichever cell is then running.
@@ -57,20 +55,20 @@ class NotebookSink(Sink):
         if state.run not in self._outputs:
             self.prepare_run(state.run)
         output = self._outputs[state.run] if state.end is None else self._outputs.pop(state.run)
-        output.notes.extend(each for each in events if isinstance(each, page.Note) and _is_shown(each))
+        output.notes.extend(each for each in events if isinstance(each, cell.Note) and _is_shown(each))
         output.update(state)
         self.min_interval = max(self.refresh_seconds, min(state.elapsed / 8, _LONGEST_REFRESH_SECONDS))
 
 
-def _is_shown(note: page.Note) -> bool:
+def _is_shown(note: cell.Note) -> bool:
     return not isinstance(note, ev.Message) or note.level != "debug"
 
 
 class _Output:
     def __init__(self, charts: Any, controls: Any) -> None:
         display = import_module("IPython.display").display
-        self.notes: deque[page.Note] = deque(maxlen=5)
-        self._chart = charts and charts.LiveChart(page.CHART_INCHES)
+        self.notes: deque[cell.Note] = deque(maxlen=5)
+        self._chart = charts and charts.LiveChart(cell.CHART_INCHES)
         self._controls = controls
         self._handle = display({"text/html": "starting", "text/plain": "starting"}, raw=True, display_id=True)
         self._controls_handle = controls and display({"text/plain": ""}, raw=True, display_id=True)
@@ -82,12 +80,14 @@ class _Output:
         if state.end is None and monotonic() - self._shown_at < _SHORTEST_REFRESH_SECONDS:
             return
         chart = self._chart and self._chart.png(state)
-        self._show(state, chart)
+        self._show(state, chart, self._chart and self._chart.drawn_from)
         if state.end is not None and chart and self._controls:
-            self._controls_handle.update(self._controls.controls(state, lambda png: self._show(state, png)))
+            controls: Any = self._controls.Controls(lambda: self._show(state, controls.chart(state)))
+            controls.chart(state)
+            self._controls_handle.update(controls.box)
 
-    def _show(self, state: RunState, chart: bytes | None) -> None:
-        content = page.render(state, chart, self.notes)
+    def _show(self, state: RunState, chart: bytes | None, charted: RunState | None = None) -> None:
+        content = cell.render(state, chart, self.notes, charted)
         if content != self._shown:
             self._shown, self._shown_at = content, monotonic()
             self._handle.update(content, raw=True)

@@ -5,7 +5,7 @@ tensorboardX's `SummaryWriter` is not used: that blocks for ever after a failed 
 """
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +16,7 @@ from eventbus.extending import Rows, Table
 from eventbus.sinks.tensorboard import messages
 
 _HEAD, _FOOT = 12, 4
+_SUMMARY, _UNKNOWN = b"\x2a", b"\x7a"  # the keys of the fields 5 and 15 of an event
 _MASK = 0xA282EAD8
 
 
@@ -28,36 +29,36 @@ def summary_record(value: Any, step: int, time: float) -> bytes:
     return record(wall_time=time, step=step, summary=messages.summary.Summary(value=[value]))
 
 
-def scalars_record(prefix: str, metrics: Mapping[str, float], step: int, time: float) -> bytes:
-    values = [messages.summary.Summary.Value(tag=prefix + name, simple_value=value) for name, value in metrics.items()]
+def scalars_record(metrics: Mapping[str, float], step: int, time: float) -> bytes:
+    values = [messages.summary.Summary.Value(tag=tag, simple_value=value) for tag, value in metrics.items()]
     return record(wall_time=time, step=step, summary=messages.summary.Summary(value=values)) if values else b""
 
 
-def row_records(prefix: str, rows: Rows) -> bytes:
+def row_records(rows: Rows, tags_of: Callable[[tuple[str, ...]], tuple[str, ...]]) -> bytes:
     """One record a row. Rows with the same names differ only in a few bytes, so NumPy fills in copies of one."""
     tables = [table for table in rows.tables() if table.names]
     if len(tables) == 1:
-        return b"".join(block.tobytes() for block in _filled(prefix, tables[0]))
+        return b"".join(block.tobytes() for block in _filled(tags_of(tables[0].names), tables[0]))
     records = [b""] * len(rows)
     for table in tables:
         for position, each in zip(
-            table.positions, (row for block in _filled(prefix, table) for row in block), strict=True
+            table.positions, (row for block in _filled(tags_of(table.names), table) for row in block), strict=True
         ):
             records[position] = each.tobytes()
     return b"".join(records)
 
 
-def _filled(prefix: str, table: Table) -> Iterator[Any]:
+def _filled(tags: tuple[str, ...], table: Table) -> Iterator[Any]:
     cells = np.frombuffer(table.data, "f8").reshape(len(table.positions), -1)
     steps = np.ascontiguousarray(cells[:, 1]).view("i8")
     widths = np.searchsorted(128 ** np.arange(1, 9), steps, side="right") + 1  # a step takes a byte for every 7 bits
     edges = [0, *(np.flatnonzero(np.diff(widths)) + 1), len(steps)]
     for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
-        yield _fill(prefix, table.names, cells[start:end], steps[start:end], int(widths[start]))
+        yield _fill(tags, cells[start:end], steps[start:end], int(widths[start]))
 
 
-def _fill(prefix: str, names: tuple[str, ...], cells: Any, steps: Any, width: int) -> Any:
-    template, value_places = _template(prefix, names, width)
+def _fill(tags: tuple[str, ...], cells: Any, steps: Any, width: int) -> Any:
+    template, value_places = _template(tags, width)
     block = np.tile(template, (len(steps), 1))
     block[:, _HEAD + 1 : _HEAD + 9] = cells[:, :1].astype("<f8").view("u1")
     block[:, _HEAD + 10 : _HEAD + 10 + width] |= ((steps[:, None] >> 7 * np.arange(width)) & 127).astype("u1")
@@ -70,13 +71,11 @@ def _fill(prefix: str, names: tuple[str, ...], cells: Any, steps: Any, width: in
 
 
 @lru_cache(maxsize=32)
-def _template(prefix: str, names: tuple[str, ...], width: int) -> tuple[Any, Any]:
+def _template(tags: tuple[str, ...], width: int) -> tuple[Any, Any]:
     """A record with a blank time, step and values, and where the values' bytes are."""
-    values = [
-        _field(messages.summary.Summary.Value(tag=prefix + name, simple_value=0).SerializeToString()) for name in names
-    ]
+    values = [_field(messages.summary.Summary.Value(tag=tag, simple_value=0).SerializeToString()) for tag in tags]
     step = b"\x10" + b"\x80" * (width - 1) + b"\0"
-    data = b"\x09" + bytes(8) + step + _field(b"".join(values), b"\x2a")
+    data = b"\x09" + bytes(8) + step + _field(b"".join(values), _SUMMARY)
     ends = _HEAD + len(data) - sum(map(len, values)) + np.cumsum(list(map(len, values)))
     return np.frombuffer(_head(len(data)) + data + bytes(_FOOT), "u1"), (ends[:, None] + np.arange(-4, 0)).ravel()
 
@@ -89,8 +88,21 @@ def _field(data: bytes, key: bytes = b"\x0a") -> bytes:
     return key + digits + bytes([size]) + data
 
 
+def hidden(whole: bytes, event: Any) -> bytes:
+    """The same record, with its summary in a field that TensorBoard does not know."""
+    data = bytearray(whole[_HEAD:-_FOOT])
+    at = len(data) - len(_field(bytes(event.summary.ByteSize())))  # the summary comes last
+    if at >= 0 and data[at] == _SUMMARY[0]:
+        data[at] = _UNKNOWN[0]
+    return whole[:_HEAD] + data + _checksum(bytes(data))
+
+
 def events_in(data: bytes) -> Iterator[Any]:
-    """The whole records in any part of a file."""
+    return (event for _, _, event in located_events(data))
+
+
+def located_events(data: bytes) -> Iterator[tuple[int, int, Any]]:
+    """The whole records in any part of a file: where each begins and ends, and its event."""
     at = 0
     while at + _HEAD + _FOOT <= len(data):
         (length,) = struct.unpack_from("<Q", data, at)
@@ -100,7 +112,7 @@ def events_in(data: bytes) -> Iterator[Any]:
             and data[at : at + _HEAD] == _head(length)
             and data[end : end + _FOOT] == _checksum(data[at + _HEAD : end])
         ):
-            yield messages.event.Event.FromString(data[at + _HEAD : end])
+            yield at, end + _FOOT, messages.event.Event.FromString(data[at + _HEAD : end])
             at = end + _FOOT
         else:
             at += 1

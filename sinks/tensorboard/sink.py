@@ -13,11 +13,11 @@ from pydantic.dataclasses import dataclass
 from eventbus import RunState, Sink
 from eventbus import events as ev
 from eventbus.extending import Rows, require
+from eventbus.sinks._placing import local_path, may_still_change_run, start_of
 
 if TYPE_CHECKING:
     from eventbus.sinks.tensorboard.run import RunWriter
 
-_SECONDS_TO_SHOW_ITS_KIND = 60.0
 _MOST_HELD = 1000
 
 
@@ -39,7 +39,7 @@ class TensorBoardSink(Sink):
     def open(self) -> None:
         # Imported now: a fork during an import on another thread can hang the child.
         import_module("eventbus.sinks.tensorboard.run")
-        self._target = (self.path or Path("runs")).expanduser().absolute()
+        self._target = local_path(self.path or "runs")
         self._writers: dict[str, RunWriter] = {}
         self._starts: dict[str, ev.RunStart | None] = {}
         self._held: dict[str, tuple[list[ev.Event | Rows], RunState]] = {}
@@ -54,7 +54,7 @@ class TensorBoardSink(Sink):
             self._starts[state.run] = state.start
         if state.run not in self._writers and (events or state.run in self._held):
             held = self._held.setdefault(state.run, ([], state))[0]
-            if _may_still_change_run(state) and len(held) < _MOST_HELD:
+            if may_still_change_run(state) and len(held) < _MOST_HELD:
                 self._held[state.run] = [*held, *events], state
                 return
         self._write_held(state)
@@ -74,8 +74,7 @@ class TensorBoardSink(Sink):
             if state.run not in self._writers:
                 root = self._target if self.path else claim.enter_context(default_root(self._target, state.name))
                 folder = claim.enter_context(claimed_folder(root, state, self.bus_context))
-                start = state.start or ev.RunStart(run=state.run, name=state.name, time=state.time - state.elapsed)
-                self._writers[state.run] = RunWriter(folder, start, keras=self.layout == "keras")
+                self._writers[state.run] = RunWriter(folder, start_of(state), keras=self.layout == "keras")
             self._writers[state.run].write(self._held[state.run][0], state)
         del self._held[state.run]
 
@@ -89,12 +88,3 @@ class TensorBoardSink(Sink):
     def close(self) -> None:
         for run in [*self._held, *self._writers]:
             self._close(run)
-
-
-def _may_still_change_run(state: RunState) -> bool:
-    """Until its first step, an attempt that goes on from another may yet update its settings, or only evaluate."""
-    start = state.start
-    if start is None or state.end is not None or state.step > start.step:
-        return False
-    goes_on = bool(start.step or start.continues) or start.id not in (None, start.run)
-    return goes_on and not (state.latest and state.elapsed > _SECONDS_TO_SHOW_ITS_KIND)

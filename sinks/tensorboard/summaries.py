@@ -1,6 +1,7 @@
 """TensorBoard's records for all that is not a scalar."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, get_args
 
 from eventbus._view import format as fmt
@@ -71,11 +72,18 @@ def settings_in(value: Any) -> dict[str, Any] | None:
     return {name: getattr(each, each.WhichOneof("kind") or "string_value") for name, each in settings.items()}
 
 
-def loss_charts() -> Any:
+def loss_charts_for(tags: Iterable[str]) -> set[str]:
+    """The titles of the charts that would show one of these tags."""
+    losses = [tag for tag in tags if "loss" in tag or "supp_data_" in tag]
+    return {title for title, pattern in _CHARTS.items() if any(re.match(pattern, tag) for tag in losses)}
+
+
+def loss_charts(titles: Container[str]) -> Any:
     """Charts of several tags for the Custom Scalars tab. They need no folder per metric."""
     charts = [
         messages.layout.Chart(title=title, multiline=messages.layout.MultilineChartContent(tag=[pattern]))
         for title, pattern in _CHARTS.items()
+        if title in titles
     ]
     layout = messages.layout.Layout(category=[messages.layout.Category(title="Loss", chart=charts)])
     return _string("custom_scalars__config__", "custom_scalars", layout.SerializeToString())

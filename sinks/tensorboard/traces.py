@@ -22,7 +22,7 @@ def trace_of(file: Path, name: str) -> Trace | None:
     with contextlib.suppress(OSError, ValueError), file.open("rb") as stream:
         start = _start_in(stream, file, name)
         closing = _closing_events(stream)
-        step = max([start.step, *(event.step for event in closing if event.HasField("summary"))])
+        step = max([start.step, *(event.step for event in closing if not event.HasField("session_log"))])
         status = next(
             filter(None, (summaries.status_in(value) for event in reversed(closing) for value in event.summary.value)),
             None,

@@ -8,9 +8,8 @@ from rich.text import Text
 
 from eventbus import RunState
 from eventbus import events as ev
+from eventbus._view import curves, phrases, ranking, words
 from eventbus._view import format as fmt
-from eventbus._view import phrases, ranking, words
-from eventbus._view.format import flatten
 from eventbus._view.sparkline import sparkline
 
 _LEVEL_STYLES = {"debug": "dim", "info": "blue", "warning": "yellow", "error": "bold red"}
@@ -35,7 +34,7 @@ def header(start: ev.RunStart, state: RunState, width: int) -> list[Text]:
     if start.model is not None:
         name = f"{fmt.one_line(start.model.name)}: " if start.model.name else ""
         lines.append(_labelled("model", name + phrases.model(start.model)))
-    settings = [fmt.clip(fmt.one_line(f"{name}={value}"), 60) for name, value in flatten(state.config).items()]
+    settings = [fmt.clip(fmt.one_line(f"{name}={value}"), 60) for name, value in phrases.chosen_settings(state).items()]
     if len(settings) > _MOST_SETTINGS:
         settings[_MOST_SETTINGS:] = [f"and {len(settings) - _MOST_SETTINGS} more"]
     return lines + _wrapped("config", settings, width)
@@ -79,16 +78,12 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
     position = f" at step {fmt.out_of(state.step, state.total_steps)} after {fmt.duration(state.total_elapsed)}"
     pace = f" ({fmt.rate(state.rate)})" if state.rate else ""
     lines = [Text.assemble((fmt.one_line(state.name), "bold cyan"), " ", ending, position, pace)]
-    if (name := ranking.leading_curve(state)) and (curve := state.training_history[name]):
-        first = curve[0].mean if curve[0].size else math.nan
-        last = state.training.get(name, curve[-1].mean)
-        spark = sparkline(curve, max(8, min(40, width - 40)), unicode)
-        lines.append(_labelled(fmt.one_line(name), f"{fmt.number(first)} {spark} {fmt.number(last)}"))
+    lines += [_trend(line, state, width, unicode) for line in curves.leading_lines(state)]
     if state.best is not None and state.trains:
         lines.append(_labelled("best", phrases.best(state.best, state)))
     elif state.start and state.start.monitor and state.results and state.start.monitor not in state.latest:
         lines.append(_labelled("best", f"unknown, as {fmt.one_line(state.start.monitor)} was never logged", "yellow"))
-    lines += _wrapped("last", phrases.pairs(ranking.by_importance(state.latest, state)[:24]), width)
+    lines += _wrapped("last", phrases.pairs(ranking.latest(state)[:24]), width)
     troubles = [f"{alert.rule} at step {alert.step}" for alert in state.alerts if alert.level in ("warning", "error")]
     lines += _wrapped("alerts", [fmt.clip(fmt.one_line(each), 60) for each in troubles], width)
     lines += _wrapped("system", phrases.system(end.system), width)
@@ -97,6 +92,14 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
         error = f"{end.error.type}: {end.error.message}" if end.error.message else end.error.type
         lines.append(_labelled("error", fmt.clip(fmt.one_line(error), 1000), "red"))
     return lines
+
+
+def _trend(line: curves.Line, state: RunState, width: int, unicode: bool) -> Text:
+    first, last = line.buckets[0], line.buckets[-1]
+    opening = fmt.number(first.mean if first.size else math.nan) + f" (mean of {first.size})" * (first.size > 1)
+    spark = sparkline(line.buckets, max(8, min(40, width - 55)), unicode)
+    newest = dict(ranking.latest(state)).get(line.name, last.mean)
+    return _labelled(fmt.one_line(line.name), f"{opening} {spark} {fmt.number(newest)}")
 
 
 def traceback(error: ev.ErrorInfo) -> list[Text]:

@@ -18,6 +18,7 @@ from eventbus import events as ev
 from eventbus._view.paths import file_stem, target_path
 from eventbus._view.screen import Screen
 from eventbus.extending import AppendFile
+from eventbus.sinks._placing import local_path
 from eventbus.sinks.terminal import lines
 from eventbus.sinks.terminal.table import ResultsTable
 
@@ -57,7 +58,7 @@ class TerminalSink(Sink):
         return [] if self._target is None else [self._target]
 
     def open(self) -> None:
-        self._target = Path(self.path).expanduser().absolute() if self.path else None
+        self._target = local_path(self.path) if self.path else None
         self._files: dict[str, AppendFile] = {}
         self._unwritten: tuple[object, str] = (None, "")
         self._screen = Screen(None if self.path else sys.stdout)

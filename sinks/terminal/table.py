@@ -1,6 +1,7 @@
 """A table that is printed a row at a time, as results come in."""
 
 from collections.abc import Mapping
+from itertools import islice
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -8,12 +9,13 @@ from rich.text import Text
 from eventbus import RunState
 from eventbus._view import format as fmt
 from eventbus._view import ranking
+from eventbus._view.series import without_train
 from eventbus.events import EpochEnd, EvalEnd, PredictEnd
 
 _ROWS_PER_HEADING = 30
 _NUMBER_WIDTH = 9
-_MOST_COLUMNS = 12
-_BEST = "* best"
+_FEW_COLUMNS, _MOST_COLUMNS = 4, 12
+_BEST, _MEANS = "* best", "train mean"
 
 
 class ResultsTable:
@@ -21,12 +23,15 @@ class ResultsTable:
 
     def __init__(self) -> None:
         self._names: list[str] = []
+        self._ranks: dict[str, ranking.Rank] = {}
+        """Of the metrics that have a column, or could have had one."""
         self._split_width = len("split")
         self._heading = ""
         self._rows_under_heading = 0
 
     def result(self, event: EvalEnd | PredictEnd, state: RunState, width: int) -> list[Text]:
-        metrics = dict(ranking.by_importance(event.metrics, state, event.split))
+        ranks = ranking.ranks(event.metrics, ranking.preference_of(state), event.split)
+        metrics = {name: event.metrics[name] for name in ranks}
         best = state.best
         is_best = (
             isinstance(event, EvalEnd)
@@ -36,7 +41,7 @@ class ResultsTable:
             and any(f"{event.split}/{name}" == best.name and value == best.value for name, value in metrics.items())
         )
         label = "train (eval)" if event.split == "train" else event.split
-        rows = self._rows(event, label, metrics, state, width)
+        rows = self._rows(event, label, metrics, ranks, state, width)
         if is_best:
             rows[-1].append(f"  {_BEST}").stylize("bold green")
         if not metrics:
@@ -45,10 +50,14 @@ class ResultsTable:
         return [*rows, Text("    " + "  ".join(beyond))] if beyond else rows
 
     def epoch(self, event: EpochEnd, state: RunState, width: int) -> list[Text]:
-        """The epoch's time and mean losses, and its means of whatever else has a column."""
-        losses = [name for name in event.metrics if "loss" in name and not name.endswith("_epoch")]
-        means = {name: mean for name, mean in event.metrics.items() if name in self._names or name in losses}
-        rows = self._rows(event, "train", means, state, width)
+        """The epoch's time, and its means of the featured metrics and of whatever else has a column."""
+        names = [name for name in event.metrics if not name.endswith("_epoch")]
+        ranks = ranking.ranks(names, ranking.preference_of(state))
+        columns = {name: name if without_train(name) in ranks else without_train(name) for name in ranks}
+        chosen = [name for name, rank in ranks.items() if rank.is_featured or columns[name] in self._names]
+        chosen = chosen or list(ranks)[:_FEW_COLUMNS]
+        means = {columns[name]: event.metrics[name] for name in chosen}
+        rows = self._rows(event, _MEANS, means, {columns[name]: ranks[name] for name in chosen}, state, width)
         rows[-1].stylize("dim")
         return rows
 
@@ -61,11 +70,12 @@ class ResultsTable:
         event: EvalEnd | PredictEnd | EpochEnd,
         label: str,
         metrics: Mapping[str, float],
+        ranks: Mapping[str, ranking.Rank],
         state: RunState,
         width: int,
     ) -> list[Text]:
         label = fmt.clip(fmt.one_line(label), 24)
-        self._split_width = max(self._split_width, cell_len(label))
+        self._split_width = max(self._split_width, cell_len(label), len(_MEANS) * (state.epoch is not None))
         step_width = max(6, len(str(state.total_steps or event.step)))
         epoch_width = max(5, len(fmt.out_of(state.total_epochs or event.epoch or 0, state.total_epochs)))
 
@@ -78,9 +88,13 @@ class ResultsTable:
         def heading() -> str:
             return line("epoch", "step", "split", [fmt.one_line(name) for name in self._names], "time")
 
-        for name in metrics:
-            fits = cell_len(heading()) + _column_width(name) + len(_BEST) + 4 < width
-            if name not in self._names and fits and len(self._names) < _MOST_COLUMNS:
+        for name, rank in islice(ranks.items(), _MOST_COLUMNS):
+            self._ranks[name] = min(rank, self._ranks.get(name, rank))
+        # A metric that comes late, such as the monitored one, takes the column of a lesser one.
+        self._ranks = dict(sorted(self._ranks.items(), key=lambda each: each[1])[:_MOST_COLUMNS])
+        self._names = []
+        for name in self._ranks:
+            if not self._names or cell_len(heading()) + _column_width(name) + len(_BEST) + 4 < width:
                 self._names.append(name)
         rows = []
         if heading() != self._heading or self._rows_under_heading >= _ROWS_PER_HEADING:

@@ -1,21 +1,24 @@
-"""Lays out a run's output."""
+"""Lays out a run as the output of a notebook's cell."""
 
 from collections.abc import Sequence
 
-from eventbus import RunState
 from eventbus import events as ev
+from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
 from eventbus._view import html, phrases, ranking
 
 CHART_INCHES = (6.6, 2.4)
 _WIDTH = 640
+_FRESH_SECONDS = 3.0
 _LIVE_ROWS, _FINAL_ROWS = 15, 200
 
 Note = ev.Message | ev.PredictEnd
 
 
-def render(state: RunState, chart: bytes | None, notes: Sequence[Note]) -> dict[str, str]:
-    """The output by MIME type."""
+def render(
+    state: RunState, chart: bytes | None, notes: Sequence[Note], charted: RunState | None = None
+) -> dict[str, str]:
+    """The output by MIME type. `charted` is the state that the chart shows, if that is an earlier one."""
     progress = _progress(state)
     parts = [html.block(html.heading(state))]
     if state.trains:
@@ -31,12 +34,14 @@ def render(state: RunState, chart: bytes | None, notes: Sequence[Note]) -> dict[
         parts.append(html.error(state.end.error))
     parts += map(html.notice, state.alerts[-5:])
     parts.append(html.block(html.image(chart, "curves of the run", _WIDTH)) if chart else "")
+    if chart and charted is not None and (age := state.time - charted.time) > _FRESH_SECONDS:
+        parts.append(html.block(html.faint(f"The curves are from step {charted.step}, {fmt.duration(age)} ago.")))
     parts.append(html.results(state, _LIVE_ROWS if state.end is None else _FINAL_ROWS))
     parts.append(html.sample(state.sample) if state.sample else "")
     parts += [html.notice(note) if isinstance(note, ev.Message) else html.finished_pass(note) for note in notes]
     parts.append(html.system(state))
     markup = f'<div class="eventbus" style="font-size:13px;line-height:1.5">{"".join(parts)}</div>'
-    results = phrases.pairs(ranking.by_importance(state.evaluated, state)[:8])
+    results = phrases.pairs(ranking.results(state)[:8])
     lines = [f"{fmt.one_line(state.name)} {state.status}: {', '.join(progress)}", "  ".join([*latest, *results])]
     return {"text/html": markup, "text/plain": "\n".join(lines)}
 

@@ -1,0 +1,87 @@
+"""`eventbus.show`: a recorded run in a notebook."""
+
+import os
+import time
+from importlib import import_module
+from pathlib import Path
+
+from eventbus._browse.finding import DEFAULT_FOLDER, event_files
+from eventbus._recording.histories import Recording, WholeRun
+from eventbus._recording.traces import may_be_going
+from eventbus._state.runs import RunRecord
+from eventbus._state.snapshot import RunState
+from eventbus._support.optional import require
+from eventbus._support.threads import start_thread
+from eventbus._support.warn import Guard
+from eventbus._view import cell
+from eventbus._view import format as fmt
+
+_SHORTEST_PAUSE_SECONDS = 2.0
+
+
+def show(*paths: str | os.PathLike[str]) -> None:
+    """Show a recorded run in a notebook, with controls to pick the run, the metric and the smoothing.
+
+        eventbus.show("runs/digits.jsonl")
+
+    The paths are event files or folders of them, and `runs/` by default. It opens on the run that was active last,
+    and follows one that is still going.
+    """
+    require("eventbus.show", "notebook", "ipywidgets", "PIL")
+    _Viewer(event_files(paths or [DEFAULT_FOLDER]))
+
+
+class _Viewer:
+    def __init__(self, files: list[Path]) -> None:
+        widgets, display = import_module("ipywidgets"), import_module("IPython.display").display
+        labels = Recording(files).runs.labels()
+        if not labels:
+            raise ValueError("no runs were found; the jsonl sink records them")
+        self._files = {run.id: [Path(str(each.source)) for each in run.attempts] for run in labels}
+        self._keys = {run.id: run.attempts[0].key for run in labels}
+        options = [(fmt.clip(fmt.one_line(label), 60), run.id) for run, label in labels.items()]
+        newest = max(labels, key=lambda run: run.main.time).id
+        self._choice = widgets.Dropdown(options=options, value=newest, description="Run")
+        self._choice.observe(lambda _: self._load(), "value")
+        self._controls = import_module("eventbus._view.controls").Controls(self._draw)
+        # The results are plain HTML, which a saved notebook keeps. Widgets are gone once the kernel is.
+        self._output = display({"text/plain": "reading"}, raw=True, display_id=True)
+        self._is_followed = False
+        self._load()
+        display(widgets.VBox([self._choice] * (len(labels) > 1) + [self._controls.box]))
+
+    def _load(self) -> None:
+        chosen = self._choice.value
+        recording = Recording(self._files[chosen])
+        run = next(each.run for each in recording.attempts if each.key == self._keys[chosen])
+        state = _state_of(run, recording)
+        if chosen == self._choice.value:
+            self._state = state
+            self._draw()
+        if state.end is None and not self._is_followed:
+            self._is_followed = True
+            start_thread("show", self._follow)
+
+    def _draw(self) -> None:
+        self._output.update(cell.render(self._state, self._controls.chart(self._state), ()), raw=True)
+
+    def _follow(self) -> None:
+        pause = _SHORTEST_PAUSE_SECONDS
+        with Guard("following the run"):
+            while self._state.end is None:
+                time.sleep(pause)
+                began = time.monotonic()
+                self._load()
+                # A long file is read less often, since this kernel may be training too.
+                pause = max(_SHORTEST_PAUSE_SECONDS, 50 * (time.monotonic() - began))
+        self._is_followed = False
+
+
+def _state_of(run: RunRecord, recording: Recording) -> RunState:
+    whole = WholeRun(run, run.main)
+    for attempt, events in recording.kept_events():
+        if attempt.run is run and not attempt.only_looked:
+            whole.add(attempt, events)
+    if run.main.status is None and run.main.trains and not may_be_going(run.main):
+        whole.add(run.main, [run.main.end_without_word("it was killed, or its node was lost")])
+    return whole.state(run.name)

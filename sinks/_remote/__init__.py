@@ -1,0 +1,1 @@
+"""What the sinks that talk to a service share."""

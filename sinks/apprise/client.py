@@ -1,0 +1,68 @@
+"""Talks to one service through Apprise, in a helper process."""
+
+import re
+import tempfile
+from pathlib import Path
+from urllib.parse import unquote
+
+import apprise
+
+from eventbus._view import chart
+from eventbus.sinks._remote.failures import Outage, Unusable
+from eventbus.sinks.apprise.messages import Message
+
+_CHART_INCHES = (4.4, 2.3)
+_BLANK = "\u200b"
+# Several services read markup even in what Apprise sends as plain text, and no escape works in all of them.
+_LOOK_ALIKES = str.maketrans("*`~|", "∗ˋ∼∣")
+_OUTER_UNDERSCORES = re.compile(r"(?<![^\W_])_|_(?![^\W_])")
+_OPENS_MARKUP = re.compile(r"[@<&]|\](?=[(\[:])|:(?=//)|^ *(?=[#>+-])", re.MULTILINE)
+
+
+def inert(text: str) -> str:
+    """It reads the same, and can neither mention anyone nor be taken for Markdown or a link."""
+    return _OPENS_MARKUP.sub(rf"\g<0>{_BLANK}", _OUTER_UNDERSCORES.sub("ˍ", text.translate(_LOOK_ALIKES)))
+
+
+class AppriseClient:
+    def __init__(self, url: str) -> None:
+        self._apprise = apprise.Apprise()
+        if not self._apprise.add(url):
+            raise Unusable("Apprise cannot use the URL; `apprise --details` lists each service's form")
+        self._service = self._apprise[0]
+        self._service.overflow_mode = apprise.OverflowMode.TRUNCATE  # split, one message could become many
+        self._secrets = sorted(re.findall(r"[^/:@?&=,]{4,}", url.partition("://")[2]), key=len, reverse=True)
+        self._last_words: dict[str, Message | None] = {}
+
+    def expect_end(self, attempt: str, last_words: Message | None) -> None:
+        self._last_words[attempt] = last_words
+
+    def tell_end(self, attempt: str, message: Message) -> None:
+        self._last_words.pop(attempt, None)
+        self.notify(message)
+
+    def report_death(self) -> None:
+        for message in filter(None, self._last_words.values()):
+            self.notify(message)
+
+    def notify(self, message: Message) -> None:
+        body = "\n".join(message.lines)
+        is_email = type(self._service).__name__ == "NotifyEmail"  # it has no mentions, and plain text stays plain
+        with tempfile.TemporaryDirectory() as folder:
+            picture = Path(folder, "chart.png")
+            if message.charts and self._service.attachment_support:
+                picture.write_bytes(chart.draw(message.charts, _CHART_INCHES))
+            result = self._apprise.notify(
+                body if is_email else inert(body),
+                message.title if is_email else inert(message.title),
+                message.kind,
+                body_format=apprise.NotifyFormat.TEXT,
+                attach=str(picture) if picture.exists() else None,
+            )
+        if not result:
+            raise Outage(self._masked(" ".join(entry.message for entry in result.logs())) or "it gave no reason")
+
+    def _masked(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***").replace(unquote(secret), "***")
+        return text[:300]

@@ -1,0 +1,93 @@
+"""What the notifications say, as plain text. The most important comes first, since a service may cut the rest."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from eventbus import RunState
+from eventbus import events as ev
+from eventbus._view import format as fmt
+from eventbus._view import phrases, ranking
+from eventbus._view.curves import Line, leading_charts
+from eventbus._view.series import series_of
+from eventbus.sinks._remote.notices import Newest
+
+_MOST_ALERTS, _MOST_METRICS, _TRACEBACK_LINES = 6, 8, 12
+
+
+class Message(NamedTuple):
+    kind: Literal["info", "success", "warning", "failure"]
+    title: str
+    lines: list[str]
+    charts: Sequence[Sequence[Line]] = ()
+
+
+def alerts(waiting: Sequence[ev.Alert], dropped: int, state: RunState) -> Message:
+    levels = {alert.level for alert in waiting}
+    title = waiting[0].rule if len(waiting) + dropped == 1 else f"{len(waiting) + dropped:,} alerts"
+    lines = [*_alert_lines(waiting, dropped), *_progress(state)]
+    kind: Literal["info", "warning"] = "info" if levels <= {"debug", "info"} else "warning"
+    return Message("failure" if "error" in levels else kind, f"{_name(state)}: {_short(title, 40)}", lines)
+
+
+def results(waiting: Sequence[tuple[str, Newest]], state: RunState) -> Message:
+    return Message("info", f"{_name(state)}: results", [*_result_lines(waiting, state), *_progress(state)])
+
+
+def ending(
+    waiting: Sequence[ev.Alert], dropped: int, last: Sequence[tuple[str, Newest]], state: RunState, *, with_chart: bool
+) -> Message:
+    assert state.end is not None
+    error, status = state.end.error, state.end.status
+    lines = [f"{_short(error.type, 80)}: {_short(error.message, 500)}"] if error else []
+    lines.append(f"{phrases.closing_position(state)}{_where(state)}.")
+    lines += [*_scores(state), *_result_lines(last, state), *_alert_lines(waiting, dropped)]
+    if error and error.traceback:
+        lines += ["", *(fmt.clip(line, 200) for line in fmt.lines(error.traceback)[-_TRACEBACK_LINES:])]
+    kind: Literal["success", "warning"] = "success" if status in ("finished", "stopped") else "warning"
+    title = f"{_name(state)} {phrases.ENDINGS[status]}"
+    return Message("failure" if status == "failed" else kind, title, lines, leading_charts(state) if with_chart else ())
+
+
+def death(state: RunState) -> Message:
+    return Message("failure", f"{_name(state)} died", [f"Its process{_where(state)} was killed, and reported no end."])
+
+
+def _alert_lines(waiting: Sequence[ev.Alert], dropped: int) -> list[str]:
+    half = _MOST_ALERTS // 2
+    shown = waiting if len(waiting) <= _MOST_ALERTS else [*waiting[:half], *waiting[-half:]]
+    lines = [
+        f"{_short(phrases.source(each, each.rule), 50)} at step {each.step}: {_short(fmt.lines(each.text)[0], 300)}"
+        for each in shown
+    ]
+    left_out = len(waiting) - len(shown) + dropped
+    return lines + [f"{left_out:,} more alerts are left out."] * bool(left_out)
+
+
+def _result_lines(waiting: Sequence[tuple[str, Newest]], state: RunState) -> list[str]:
+    lines = []
+    for split, (event, _) in waiting:
+        pairs = ranking.by_importance(getattr(event, "metrics", {}), state, split)[:_MOST_METRICS]
+        lines.append(f"{_short(series_of(split), 40)} at step {event.step}: {', '.join(phrases.pairs(pairs))}")
+    return lines
+
+
+def _progress(state: RunState) -> list[str]:
+    return [f"Now at {', '.join(phrases.progress(state))}{_where(state)}.", *_scores(state)]
+
+
+def _scores(state: RunState) -> list[str]:
+    latest = phrases.pairs(ranking.latest(state)[:_MOST_METRICS])
+    best = [f"Best: {fmt.clip(phrases.best(state.best, state), 200)}"] if state.best else []
+    return best + [f"Latest: {', '.join(latest)}"] * bool(latest)
+
+
+def _where(state: RunState) -> str:
+    return f" on {_short(state.start.host, 80)}" if state.start and state.start.host else ""
+
+
+def _name(state: RunState) -> str:
+    return _short(state.name, 80)
+
+
+def _short(text: str, length: int) -> str:
+    return fmt.clip(fmt.one_line(text[: length + 1]), length)
