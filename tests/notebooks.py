@@ -69,7 +69,7 @@ def jupyterlab():
             wait_until(lambda: answers(f"{address}/api"))
             yield address
         finally:
-            server.terminate()
+            server.kill()  # it can hang in an orderly shutdown, and its kernels end when it does
 
 
 def open_in_lab(page, address, name):

@@ -154,7 +154,7 @@ def test_a_report_of_two_runs_in_a_browser():
         captions = page.locator("figcaption").all_inner_texts()
 
     assert differing == ["Setting", "naïve", "<script>x</script>", "lr", "0.1", "0.2", "nested.a", "[1,", "None]", "–"]
-    assert (captions, min(widths) > 500) == (["loss", "val/loss", "lr", "val/accuracy"], True)
+    assert (captions, min(widths) > 500) == (["val/accuracy", "loss", "val/loss", "lr"], True)
     for shown in ("0 to 5, failed", "3 to 6, finished", "val/accuracy 0.5000 at step 6", "dog[cat]", "became NaN"):
         assert shown in text
     assert [url for url in requests if not url.startswith("data:")] == [Path("report.html").absolute().as_uri()]

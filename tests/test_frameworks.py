@@ -220,4 +220,4 @@ def test_the_header_shows_what_differs_from_the_frameworks_defaults():
     trainer.train()
     assert {"learning_rate", "label_names", "seed", "per_device_train_batch_size"} <= settings().keys()
     assert len(settings()) < 16, settings()
-    assert not {"adam_beta1", "weight_decay", "optim", "do_eval"} & settings().keys()
+    assert not {"adam_beta1", "weight_decay", "report_to", "do_eval"} & settings().keys()

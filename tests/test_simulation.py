@@ -217,7 +217,7 @@ def test_every_view_agrees_with_the_truth(seed, clock, capfd, warned):
     capfd.readouterr()
     assert main(["replay", "all.jsonl", "--sinks", "terminal:told/", "tensorboard:replayed"]) == 0
     assert curves_in_board("replayed") == curves
-    pattern = r"(?:status )?(\w+) at step (\d+) after .*\n  loss.*\n  best +val/loss (\d+)"
+    pattern = r"(?:status )?(\w+) at step (\d+) after .*\n(?:  \S*loss .*\n)+  best +val/loss (\d+)"
     summaries = [found[-1] for log in Path("told").iterdir() if (found := re.findall(pattern, log.read_text()))]
     assert sorted((status, int(step), int(best)) for status, step, best in summaries) == outcomes
     assert warned() == []

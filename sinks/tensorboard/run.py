@@ -90,7 +90,7 @@ class RunWriter:
 
     def _supersede_earlier_attempts(self) -> None:
         start = self._start
-        for sub_run in [path.name for path in self._folder.iterdir() if self._keras and self._is_split(path)]:
+        for sub_run in [path.name for path in self._folder.glob("*") if self._keras and self._is_split(path)]:
             self._sub_run(sub_run)
         remarks = []
         for file in self._files.values():
