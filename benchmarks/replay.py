@@ -33,7 +33,7 @@ def parse(path: Path) -> None:
 
 
 def peak_of_replay(path: Path) -> float:
-    replay(path, [Nothing()])
+    replay([path], [Nothing()])
     return peak_mib()
 
 
@@ -45,7 +45,7 @@ def main() -> bool:
         short, long = Path(folder, "short.jsonl"), Path(folder, "long.jsonl")
         pool.starmap(record, [(short, 1_000_000), (long, 10_000_000)], chunksize=1)
         peaks = pool.map(peak_of_replay, [short, long], chunksize=1)
-        variants = {"json": partial(parse, short), "replay": partial(replay, short, [Nothing()])}
+        variants = {"json": partial(parse, short), "replay": partial(replay, [short], [Nothing()])}
         bare, ours = side_by_side({name: partial(cost_of, work) for name, work in variants.items()}, 3).values()
     ratio, growth = ours.wall / bare.wall, peaks[1] / peaks[0]
     fast = verdict("a million events", f"{ours.wall:.1f} s against {bare.wall:.1f} s: {ratio:.1f}x", ratio <= 4, "4x")

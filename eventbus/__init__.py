@@ -22,6 +22,7 @@ __all__ = [
     "events",
     "read_events",
     "read_metrics",
+    "read_runs",
     "register_sink",
     "show",
     "track",
@@ -39,6 +40,7 @@ _HOMES = {
     "attach": "adapters._attach",
     "read_events": "_recording.reading",
     "read_metrics": "_recording.table",
+    "read_runs": "_browse.catalog",
     "register_sink": "_delivery.registry",
     "show": "_browse.notebook",
     "track": "adapters.loop",
@@ -46,6 +48,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from eventbus import events
+    from eventbus._browse.catalog import read_runs
     from eventbus._browse.notebook import show
     from eventbus._delivery.bus import Bus
     from eventbus._delivery.context import SinkContext

@@ -12,15 +12,14 @@ import openpyxl
 import pytest
 import yaml
 from fake_discord import WEBHOOK_URL
-from notebooks import browser_page
 from support import FORMAT_1, board_scalars, load_board
 
 import eventbus
-from eventbus._cli import export
+from eventbus._cli import formats
 from eventbus._cli.main import main
 from eventbus._cli.play import replay
 
-COMMANDS = ["replay", "watch", "report", "export -o out.csv"]
+COMMANDS = ["replay", "watch", "report", "runs", "export -o out.csv"]
 
 
 def cli(line):
@@ -52,7 +51,7 @@ def test_replay_waits_for_a_sink_that_would_drop_and_ends_a_run_that_died(monkey
             run.step(loss=1)
     Path("run.jsonl").write_bytes(Path("run.jsonl").read_bytes()[:-20])
     monkeypatch.setattr(backlog, "CAPACITY_BYTES", 100_000)
-    replay(Path("run.jsonl"), [slow := Slow()])
+    replay([Path("run.jsonl")], [slow := Slow()])
 
     assert (slow.steps, slow.state.status, slow.state.end.error.type) == (20_000, "unknown", "NoRunEnd")
 
@@ -93,7 +92,12 @@ def test_a_bad_file_gets_one_line_that_names_the_cause(command, content, cause, 
         ("replay empty", "holds no events"),
         ("report empty", "holds no events"),
         ("export empty -o out.csv", "holds no events"),
-        ("watch .", "Is a directory"),
+        ("runs nowhere", "nowhere: No such file"),
+        ("runs --sort nme", "Did you mean 'name'?"),
+        ("runs --where lr", "a condition looks like"),
+        ("runs --status runing", "Did you mean 'running'?"),
+        ("export --format xlsx", "needs a file"),
+        ("watch runs --sinks jsonl:runs/copy.jsonl", "cannot be both read and written"),
         ("export runs/job.jsonl -o out.txt", "must end in one of .csv"),
         ("export runs/job.jsonl -o runs/job.jsonl", "is also an input"),
         ("replay runs/job.jsonl --sinks jsonl", "cannot be both read and written"),
@@ -125,7 +129,7 @@ def read_back(path):
 
 @pytest.mark.parametrize("suffix", ["csv", "json", "jsonl", "yaml", "xlsx"])
 def test_export_keeps_values_apart_and_names_as_text(suffix, monkeypatch):
-    monkeypatch.setattr(export, "_SHEET_ROWS", 3)
+    monkeypatch.setattr(formats, "_SHEET_ROWS", 3)
     with eventbus.track("=cmd()", sinks="jsonl:run.jsonl") as run:
         for value in (1e-9, math.nan, math.inf, -math.inf):
             run.step({"=1+1": value, "é\x07": 2})
@@ -138,26 +142,33 @@ def test_export_keeps_values_apart_and_names_as_text(suffix, monkeypatch):
     assert (rows[0].get("val/loss") or None, float(rows[3]["val/loss"])) == (None, 3)
 
 
-def test_a_report_of_two_runs_in_a_browser():
-    with eventbus.track("<script>x</script>", sinks="jsonl:other.jsonl", config={"lr": 0.2, "api_key": "y"}) as run:
-        run.step(loss=1)
-        run.step(loss=2)
+def two_runs_and_a_stray_file():
+    for rate in (0.1, 0.2):
+        with eventbus.track("job", id=str(rate), sinks="jsonl:runs/sweep/", config={"lr": rate, "note": "=1"}) as run:
+            run.step(loss=rate)
+    Path("runs/data.jsonl").write_text('{"text": "no event"}\n' * 9)
+    Path("runs/empty.jsonl").touch()
 
-    assert cli(f"report {FORMAT_1} other.jsonl -o report.html") == 0
-    with browser_page() as page:
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(Path("report.html").absolute().as_uri())
-        text = page.inner_text("body")
-        differing = page.locator("table").nth(1).inner_text().split()
-        widths = page.locator("figure img").evaluate_all("images => images.map(image => image.naturalWidth)")
-        captions = page.locator("figcaption").all_inner_texts()
 
-    assert differing == ["Setting", "naïve", "<script>x</script>", "lr", "0.1", "0.2", "nested.a", "[1,", "None]", "–"]
-    assert (captions, min(widths) > 500) == (["val/accuracy", "loss", "val/loss", "lr"], True)
-    for shown in ("0 to 5, failed", "3 to 6, finished", "val/accuracy 0.5000 at step 6", "dog[cat]", "became NaN"):
-        assert shown in text
-    assert [url for url in requests if not url.startswith("data:")] == [Path("report.html").absolute().as_uri()]
+def test_export_takes_a_folder_and_writes_settings_and_status_to_standard_output(capfd, warned):
+    two_runs_and_a_stray_file()
+
+    assert cli("export --config") == 0
+    rows = list(csv.DictReader(capfd.readouterr().out.splitlines()))
+    assert [[row[name] for name in ("run", "id", "status", "config/lr", "config/note", "loss")] for row in rows] == [
+        ["job", "0.1", "finished", "0.1", "'=1", "0.1"],
+        ["job (2)", "0.2", "finished", "0.2", "'=1", "0.2"],
+    ]
+    assert cli("export runs/sweep -o - --format json") == 0
+    assert json.loads(capfd.readouterr().out) == eventbus.read_metrics(*Path("runs/sweep").iterdir())
+
+
+@pytest.mark.parametrize("command", ["replay runs", "watch", "report", "runs", "export -o out.csv"])
+def test_every_command_takes_a_folder_and_names_the_file_that_it_skips(command, warned):
+    two_runs_and_a_stray_file()
+
+    assert cli(command) == 0
+    assert ["runs/data.jsonl is not an event file" in warning for warning in warned()] == [True]
 
 
 def test_sinks_lists_options_and_what_is_lacking(capfd, monkeypatch):

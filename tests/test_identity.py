@@ -110,12 +110,12 @@ def test_a_resumed_process_knows_the_whole_runs_best_and_time_but_not_the_night(
             run.evaluated("val", loss=loss)
         clock.advance(8 * 3600)
     live = capfd.readouterr().out
-    assert main(["replay", "runs/job.jsonl"]) == main(["report", "runs/job.jsonl"]) == 0
+    assert main(["replay", "runs/job.jsonl"]) == 0
 
     for told in (live, capfd.readouterr().out):
         assert "finished at step 20 after 20.0s" in told
         assert told.rpartition("  best ")[2].splitlines()[0].strip() == "val/loss 0.2500 at step 10"
-    assert ">20.0s<" in Path("report.html").read_text()
+    assert [(run["seconds"], run["best"]) for run in eventbus.read_runs()] == [(20, 0.25)]
 
 
 def released(run, start, steps, time, status="finished", **fields):

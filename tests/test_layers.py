@@ -85,12 +85,10 @@ def test_layers_stay_out_of_the_users_way(capfd):
         for _ in run.epochs(1):
             train(run, model)
             run.log(accuracy=0.5)
-    assert main(["report", "run.jsonl"]) == 0
+    assert main(["runs", "run.jsonl"]) == 0
 
     shown = "".join(capfd.readouterr())
     assert ("accuracy=0.5" in shown, "_norm" in shown) == (True, False)
-    with open("report.html") as page:
-        assert "<figcaption>layers" not in page.read()
 
 
 def test_layers_need_a_model():

@@ -45,7 +45,11 @@ def test_layers_import_only_the_core(folder, forbidden):
 @pytest.mark.parametrize("folder", ["adapters", "sinks"])
 def test_built_ins_use_only_what_third_parties_get_and_the_views(folder):
     modules = {f"eventbus{name}": import_module(f"eventbus{name}") for name in ("", ".events", ".extending")}
-    public = {"eventbus.__version__", *modules, *(f"{name}.{each}" for name, module in modules.items() for each in module.__all__)}
+    public = {
+        "eventbus.__version__",
+        *modules,
+        *(f"{name}.{each}" for name, module in modules.items() for each in module.__all__),
+    }
     for path in sources(folder):
         ours = [name for name in imports(path) if name.split(".")[0] == "eventbus"]
         assert [name for name in ours if name not in public and name.split(".")[1] not in ("_view", folder)] == [], path

@@ -224,8 +224,7 @@ def test_a_job_with_nothing_to_hook_is_seen_while_it_runs_and_hands_over_to_a_la
         assert wait_until(lambda: events("system_stats"))[0].metrics["memory_gib"] > 0
         process.communicate("\n", timeout=60)
 
-    assert main(["report", str(FILE)]) == 0
-    assert ("train (2)" in Path("report.html").read_text(), column("loss")) == (False, {1: 1})
+    assert (len(eventbus.read_runs(FILE)), column("loss")) == (1, {1: 1})
 
 
 @pytest.mark.parametrize("writer", ["torch.utils.tensorboard", "tensorboardX"])

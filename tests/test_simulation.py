@@ -1,7 +1,6 @@
 """Jobs start, die, resume, fork and evaluate in random order. Every view must agree with a plain model of them."""
 
 import csv
-import html
 import multiprocessing
 import os
 import random
@@ -14,6 +13,7 @@ import simulated_job
 from support import board_scalars
 
 import eventbus
+from eventbus._browse.catalog import Catalog
 from eventbus._cli.main import main
 from eventbus._delivery.playback import Playback
 from eventbus._recording.follow import Follower
@@ -174,22 +174,20 @@ def curves_in_board(root):
     return sorted((board["train/loss"], board["val/loss"]) for board in boards)
 
 
-def overview_of(*files):
-    assert main(["report", *map(str, files), "-o", "report.html"]) == 0
-    table = Path("report.html").read_text().partition("<tbody>")[2].partition("</tbody>")[0]
-    text = html.unescape(re.sub("<[^>]+>", " ", table))
-    found = re.findall(r"● (?:ended, status )?(\w+) +(\d+) +\S+(?: \d\ds)? +val/loss (\d+)", text)
-    return sorted((status, int(step), int(best)) for status, step, best in found)
+def outcomes_in(rows):
+    return sorted((row["status"].replace("dead", "unknown"), row["step"], row["best"]) for row in rows)
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_every_view_agrees_with_the_truth(seed, clock, capfd, warned):
     world, watched = World(seed), LastStates()
-    with Playback([watched], Path("all.jsonl"), clock) as playback:
+    with Playback([watched], [Path("all.jsonl")], clock) as playback:
         follower = Follower(Path("all.jsonl"), playback, 120, clock)
         for _ in range(int(os.environ.get("SIMULATED_ACTIONS", 36))):
             world.act()
             follower.poll()
+            for path in filter(os.path.exists, ("all.jsonl", "each")):  # each stage is left in the cache
+                Catalog([path], clock=clock).refresh()
         for run in [run for run in world.runs if run.job]:
             world.end(run)
         follower.poll()
@@ -208,7 +206,13 @@ def test_every_view_agrees_with_the_truth(seed, clock, capfd, warned):
     owners = {value: labels[run.losses[run.step]] for run in runs for _, value in run.tests}
     assert all(owners[row["test/loss"]] == row["run"] for row in rows if "test/loss" in row)
 
-    assert overview_of("all.jsonl") == overview_of(*Path("each").iterdir()) == outcomes
+    clock.advance(200)
+    for path in ("all.jsonl", "each"):
+        listed = [each.row for each in Catalog([path], clock=clock).refresh()]
+        assert outcomes_in(listed) == outcomes
+        assert sorted((row["min/loss"], row["max/loss"], row["last/loss"]) for row in listed) == sorted(
+            (min(run.losses.values()), max(run.losses.values()), run.losses[max(run.losses)]) for run in runs
+        )
     assert curves_in_board("board") == curves
     states = watched.by_id.values()
     assert sorted((state.status, state.step, state.best.value) for state in states) == outcomes

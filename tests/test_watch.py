@@ -7,10 +7,13 @@ import pytest
 from fake_discord import WEBHOOK_URL
 from support import FORMAT_1, kinds, of_kind, script, wait_until
 
+import eventbus
 from eventbus import events as ev
 from eventbus._cli.main import main
 from eventbus._delivery.playback import Playback
+from eventbus._recording.finding import Finder
 from eventbus._recording.follow import Follower
+from eventbus._recording.follow_many import Followers
 from eventbus._recording.writing import encode, heartbeat
 from eventbus.testing import Recorder
 
@@ -29,7 +32,7 @@ def view():
 
 @pytest.fixture
 def follower(view, recorder, clock):
-    with Playback([view, recorder], FILE, clock) as playback:
+    with Playback([view, recorder], [FILE], clock) as playback:
         yield Follower(FILE, playback, 120, clock)
 
 
@@ -194,3 +197,33 @@ def test_training_is_awaited_after_an_evaluation_and_decides_the_outcome(followe
     after([START, ev.RunEnd(run="a", status="failed"), *evaluation("after")])
     after(seconds=3)
     assert follower.outcome() is False
+
+
+def test_a_folder_is_followed_as_files_come_and_its_old_ends_are_no_news(clock):
+    def record(name, *events):
+        with Path("runs", f"{name}.jsonl").open("ab") as file:
+            file.write(encode(each.model_copy(update={"run": name, "time": clock()}) for each in events))
+        os.utime(file.name, (clock(), clock()))
+
+    class Ends(eventbus.Sink):
+        def write(self, events, state):
+            told.extend((event.run, event.status) for event in events if event.kind == "run_end")
+
+    Path("runs").mkdir()
+    told = []
+    record("old", ev.RunStart(), ev.RunEnd(status="failed"))
+    record("long dead", ev.RunStart(name="other"))
+    clock.advance(3600)
+    record("first", ev.RunStart())
+    with Playback([Ends()], [Path("runs")], clock) as playback:
+        followers = Followers(Finder(["runs"]), playback, 120, clock)
+        followers.catch_up(lambda count: None)
+        record("second", ev.RunStart())
+        record("first", ev.RunEnd(status="finished"))
+        for seconds, outcome in ((0, None), (60, None), (100, False)):
+            clock.advance(seconds)
+            followers.poll()
+            assert followers.outcome() is outcome
+        playback.flush()
+
+    assert told == [("first", "finished"), ("second", "unknown")]

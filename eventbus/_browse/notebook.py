@@ -5,7 +5,9 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-from eventbus._browse.finding import DEFAULT_FOLDER, event_files
+from eventbus._browse.catalog import Catalog
+from eventbus._browse.comparing import Comparison
+from eventbus._browse.summary import Summary
 from eventbus._recording.histories import Recording, WholeRun
 from eventbus._recording.traces import may_be_going
 from eventbus._state.runs import RunRecord
@@ -28,19 +30,17 @@ def show(*paths: str | os.PathLike[str]) -> None:
     and follows one that is still going.
     """
     require("eventbus.show", "notebook", "ipywidgets", "PIL")
-    _Viewer(event_files(paths or [DEFAULT_FOLDER]))
+    _Viewer(Catalog(paths).refresh())
 
 
 class _Viewer:
-    def __init__(self, files: list[Path]) -> None:
-        widgets, display = import_module("ipywidgets"), import_module("IPython.display").display
-        labels = Recording(files).runs.labels()
-        if not labels:
+    def __init__(self, summaries: list[Summary]) -> None:
+        if not summaries:
             raise ValueError("no runs were found; the jsonl sink records them")
-        self._files = {run.id: [Path(str(each.source)) for each in run.attempts] for run in labels}
-        self._keys = {run.id: run.attempts[0].key for run in labels}
-        options = [(fmt.clip(fmt.one_line(label), 60), run.id) for run, label in labels.items()]
-        newest = max(labels, key=lambda run: run.main.time).id
+        widgets, display = import_module("ipywidgets"), import_module("IPython.display").display
+        labels = Comparison(summaries).labels
+        options = [(fmt.clip(fmt.one_line(label), 60), summary.run) for summary, label in labels.items()]
+        newest = max(summaries, key=lambda summary: summary.main.time).run
         self._choice = widgets.Dropdown(options=options, value=newest, description="Run")
         self._choice.observe(lambda _: self._load(), "value")
         self._controls = import_module("eventbus._view.controls").Controls(self._draw)
@@ -52,10 +52,10 @@ class _Viewer:
 
     def _load(self) -> None:
         chosen = self._choice.value
-        recording = Recording(self._files[chosen])
-        run = next(each.run for each in recording.attempts if each.key == self._keys[chosen])
+        recording = Recording([Path(str(each.source)) for each in chosen.attempts])
+        run = next(each.run for each in recording.attempts if each.key == chosen.main.key)
         state = _state_of(run, recording)
-        if chosen == self._choice.value:
+        if chosen is self._choice.value:
             self._state = state
             self._draw()
         if state.end is None and not self._is_followed:

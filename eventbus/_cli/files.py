@@ -1,6 +1,7 @@
 """What the commands do with their input and output files."""
 
 import contextlib
+import math
 import os
 import shutil
 import sys
@@ -9,8 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from time import monotonic
 
-from tqdm.std import tqdm
-
+from eventbus._recording.finding import Finder
 from eventbus._view.screen import Screen
 
 _LAYOUT = "{desc} {percentage:3.0f}%|{bar:30}| [{elapsed}<{remaining}]"
@@ -21,30 +21,38 @@ def progress(
     label: str, paths: Sequence[Path], *, passes: int = 1, shown: bool = True
 ) -> Iterator[Callable[[int], object]]:
     """A bar over the files' bytes, which appears only if the work takes a while."""
-    total, done = passes * sum(path.stat().st_size for path in paths) or 1, 0
+    total = done = 0
     screen = Screen(sys.stderr if shown else None)
     start = monotonic()
     due, width = start + 2, 0
 
     def advance(count: int) -> None:
-        nonlocal done, due, width
-        done = min(done + count, total)
+        nonlocal total, done, due, width
+        done += count
         if (now := monotonic()) >= due:
-            line = tqdm.format_meter(done, total, now - start, prefix=label, ascii=True, bar_format=_LAYOUT)
+            from tqdm.std import tqdm
+
+            total = total or passes * _size_of(paths) or 1
+            line = tqdm.format_meter(min(done, total), total, now - start, prefix=label, ascii=True, bar_format=_LAYOUT)
             due, width = now + (0.2 if screen.is_terminal else 15), max(width, len(line))
             screen.write(f"\r{line:{width}}" if screen.is_terminal else f"{line}\n")
 
     try:
         yield advance
     finally:
+        due = math.inf  # whoever keeps `advance` may read on later
         if width and screen.is_terminal:
             screen.write(f"\r{'':{width}}\r")
+
+
+def _size_of(paths: Sequence[Path]) -> int:
+    return sum(path.stat().st_size for path in Finder(paths, may_be_absent=True).files() if path.exists())
 
 
 @contextlib.contextmanager
 def replacing(output: Path, inputs: Sequence[Path]) -> Iterator[Path]:
     """A path to write to. It takes the output's place only once it is complete."""
-    if output.exists() and any(os.path.samefile(output, each) for each in inputs):
+    if output.exists() and any(each.exists() and os.path.samefile(output, each) for each in inputs):
         raise ValueError(f"{output} is also an input; choose another output")
     if output.exists() and not output.is_file():
         raise ValueError(f"{output} is not a regular file")
@@ -60,5 +68,5 @@ def replacing(output: Path, inputs: Sequence[Path]) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def no_events(path: Path) -> ValueError:
-    return ValueError(f"{path} holds no events")
+def no_events(paths: Sequence[Path]) -> ValueError:
+    return ValueError(f"{paths[0]} holds no events" if len(paths) == 1 else "none of the files holds events")

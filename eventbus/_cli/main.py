@@ -33,56 +33,112 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="eventbus", description="Watch, replay and report training runs.")
+    parser = argparse.ArgumentParser(prog="eventbus", description="Watch, compare and replay training runs.")
     parser.add_argument("--version", action="version", version=f"eventbus {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-
-    launch = commands.add_parser("run", help="start a command, and watch it with no change to its code")
-    _add_sinks(launch, "auto")
-    launch.add_argument("--name", help="the run's name (default: the script's)")
-    launch.add_argument("--id", help="the run's id, by which a requeued job finds its run")
-    launch.add_argument("--group", help="a label that related runs share")
-    launch.add_argument("--tags", nargs="+", metavar="TAG")
-    launch.add_argument("--sync-stop", action="store_true", help="let several processes vote on a stop at each step")
-    launch.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
-    launch.set_defaults(command=_run)
-
-    halt = commands.add_parser("stop", help="ask a running job to save and stop")
-    halt.add_argument("run", metavar="RUN", help="its name, its id or its event file")
-    halt.add_argument("--folder", type=Path, default=Path("runs"), help="where to look for it (default: %(default)s)")
-    halt.set_defaults(command=lambda o: _command("stop.stop")(o.run, o.folder))
-
-    demo = commands.add_parser("demo", help="train a small network on handwritten digits")
-    _add_sinks(demo, "auto tensorboard jsonl")
-    demo.add_argument("--epochs", type=_positive, default=12, help="default: %(default)s")
-    demo.set_defaults(command=_demo)
-
-    follow = commands.add_parser("watch", help="follow a growing event file, and report it if the run dies")
-    follow.add_argument("file", type=Path, metavar="FILE")
-    _add_sinks(follow, "auto")
-    silence = "a run is dead after this long with no heartbeat (default: %(default)g)"
-    follow.add_argument("--timeout", type=_seconds, default=SILENCE_SECONDS, metavar="SECONDS", help=silence)
-    follow.add_argument("--forever", action="store_true", help="after a run's end, wait for the next")
-    follow.set_defaults(command=lambda o: _command("play.watch")(o.file, _sinks(o), o.timeout, forever=o.forever))
-
-    again = commands.add_parser("replay", help="send a recorded run through sinks")
-    again.add_argument("file", type=Path, metavar="FILE")
-    _add_sinks(again, "auto")
-    again.set_defaults(command=lambda o: _command("play.replay")(o.file, _sinks(o)))
-
-    page = commands.add_parser("report", help="write one HTML page about one or more runs")
-    page.add_argument("files", type=Path, nargs="+", metavar="FILE")
-    page.add_argument("-o", "--output", type=Path, default=Path("report.html"), help="default: %(default)s")
-    page.set_defaults(command=_report)
-
-    table = commands.add_parser("export", help="write the metrics, one row a step")
-    table.add_argument("file", type=Path, metavar="FILE")
-    table.add_argument("-o", "--output", type=Path, required=True, help="a .csv, .json, .jsonl, .yaml or .xlsx file")
-    table.set_defaults(command=lambda o: _command("export.export")(o.file, o.output))
-
-    listing = commands.add_parser("sinks", help="list the sinks, their options and what they lack here")
-    listing.set_defaults(command=lambda o: _command("sink_list.list_sinks")())
+    for name, purpose, add_flags in (
+        ("run", "start a command, and watch it with no change to its code", _run_flags),
+        ("runs", "list runs, best first", _runs_flags),
+        ("serve", "show runs on a live page", _serve_flags),
+        ("report", "save that page as one file", _report_flags),
+        ("export", "write the metrics, one row a step", _export_flags),
+        ("watch", "follow runs into sinks, and report any that dies", _watch_flags),
+        ("replay", "send recorded runs through sinks", _replay_flags),
+        ("stop", "ask a running job to save and stop", _stop_flags),
+        ("sinks", "list the sinks, their options and what they lack here", _sinks_flags),
+        ("demo", "train a small network on handwritten digits", _demo_flags),
+    ):
+        add_flags(commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."))
     return parser
+
+
+def _run_flags(parser: argparse.ArgumentParser) -> None:
+    _add_sinks(parser, "auto")
+    parser.add_argument("--name", help="the run's name (default: the script's)")
+    parser.add_argument("--id", help="the run's id, by which a requeued job finds its run")
+    parser.add_argument("--group", help="a label that related runs share")
+    parser.add_argument("--tags", nargs="+", metavar="TAG")
+    parser.add_argument("--sync-stop", action="store_true", help="let several processes vote on a stop at each step")
+    parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    parser.set_defaults(command=_run)
+
+
+def _runs_flags(parser: argparse.ArgumentParser) -> None:
+    _add_paths(parser)
+    for flag, placeholder, purpose in (
+        ("--name", "PATTERN", "only runs with this name or id, or a name like 'bert-*'"),
+        ("--tag", "TAG", "only runs with this tag"),
+        ("--status", "STATUS", "only runs with this status, or one of several such as running,stalled"),
+        ("--where", "CONDITION", "only runs with, for example, lr=0.001 or 'val/loss<0.3'"),
+        ("--group-by", "KEY", "one row for each value of a setting or column, with the mean and spread"),
+        ("--show", "METRIC", "show this metric's last value; it may be a pattern"),
+    ):
+        parser.add_argument(flag, action="append", default=[], metavar=placeholder, help=purpose)
+    parser.add_argument("--seeds", action="store_true", help="one row for runs that differ only in their seed")
+    parser.add_argument("--sort", metavar="KEY", help="a setting, metric or column, from the lowest (default: best)")
+    parser.add_argument("--reverse", action="store_true")
+    parser.add_argument("--format", choices=("table", "json", "csv"), default="table")
+    parser.add_argument("--watch", action="store_true", help="keep the table up to date until Ctrl-C")
+    parser.set_defaults(command=_runs)
+
+
+def _serve_flags(parser: argparse.ArgumentParser) -> None:
+    _add_paths(parser)
+    parser.add_argument("--port", type=_port, help="default: 8765, or a free one if that is taken")
+    parser.set_defaults(command=lambda o: _command("page.serve")(o.paths, o.port))
+
+
+def _report_flags(parser: argparse.ArgumentParser) -> None:
+    _add_paths(parser)
+    parser.add_argument("-o", "--output", type=Path, default=Path("report.html"), help="default: %(default)s")
+    parser.set_defaults(command=lambda o: _command("page.report")(o.paths, o.output))
+
+
+def _export_flags(parser: argparse.ArgumentParser) -> None:
+    _add_paths(parser)
+    output = "a .csv, .json, .jsonl, .yaml or .xlsx file (default: standard output)"
+    parser.add_argument("-o", "--output", type=lambda text: None if text == "-" else Path(text), help=output)
+    formats = ("csv", "json", "jsonl", "yaml", "xlsx")
+    parser.add_argument("--format", choices=formats, help="default: the output's extension, or csv")
+    parser.add_argument("--config", action="store_true", help="add each run's id, status and settings to its rows")
+    parser.set_defaults(command=lambda o: _command("export.export")(o.paths, o.output, o.format, with_config=o.config))
+
+
+def _watch_flags(parser: argparse.ArgumentParser) -> None:
+    _add_paths(parser)
+    _add_sinks(parser, "auto")
+    silence = "a run is dead after this long with no heartbeat (default: %(default)g)"
+    parser.add_argument("--timeout", type=_seconds, default=SILENCE_SECONDS, metavar="SECONDS", help=silence)
+    parser.add_argument("--forever", action="store_true", help="after the last run's end, wait for the next")
+    parser.set_defaults(command=lambda o: _command("play.watch")(o.paths, _sinks(o), o.timeout, forever=o.forever))
+
+
+def _replay_flags(parser: argparse.ArgumentParser) -> None:
+    # No default: replaying every old run to a chat or a tracker is not something to do by accident.
+    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="event files, or folders of them")
+    _add_sinks(parser, "auto")
+    parser.set_defaults(command=lambda o: _command("play.replay")(o.paths, _sinks(o)))
+
+
+def _stop_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="its name, its id or its event file")
+    parser.add_argument("--folder", type=Path, default=Path("runs"), help="where to look (default: %(default)s)")
+    parser.set_defaults(command=lambda o: _command("stop.stop")(o.run, o.folder))
+
+
+def _sinks_flags(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=lambda o: _command("sink_list.list_sinks")())
+
+
+def _demo_flags(parser: argparse.ArgumentParser) -> None:
+    _add_sinks(parser, "auto tensorboard jsonl")
+    parser.add_argument("--epochs", type=_positive, default=12, help="default: %(default)s")
+    parser.set_defaults(command=_demo)
+
+
+def _add_paths(parser: argparse.ArgumentParser) -> None:
+    purpose = "event files, or folders of them (default: runs)"
+    parser.add_argument("paths", type=Path, nargs="*", default=[Path("runs")], metavar="PATH", help=purpose)
 
 
 def _add_sinks(parser: argparse.ArgumentParser, default: str) -> None:
@@ -102,6 +158,12 @@ def _sinks(options: argparse.Namespace) -> list[str]:
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"expected a port from 0 to 65535, not {text!r}")
     return int(text)
 
 
@@ -132,9 +194,21 @@ def _run(options: argparse.Namespace) -> int:
     return run(words, _sinks(options), options.name, labels)
 
 
-def _report(options: argparse.Namespace) -> int:
-    require("the report", "export", "PIL")
-    return _command("report.report")(options.files, options.output)
+def _runs(options: argparse.Namespace) -> int:
+    from eventbus._cli.runs import Query, list_runs
+
+    query = Query(
+        names=options.name,
+        tags=options.tag,
+        statuses=[each for listed in options.status for each in listed.split(",")],
+        conditions=options.where,
+        sort=options.sort,
+        reverse=options.reverse,
+        seeds=options.seeds,
+        group_by=[each for listed in options.group_by for each in listed.split(",")],
+        show=options.show,
+    )
+    return list_runs(options.paths, query, options.format, is_live=options.watch)
 
 
 def _demo(options: argparse.Namespace) -> int:

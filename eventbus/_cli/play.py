@@ -5,18 +5,20 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from eventbus._cli.files import no_events, progress
 from eventbus._delivery.playback import Playback
 from eventbus._delivery.registry import Sinks, make_sinks
 from eventbus._delivery.sink import Sink
-from eventbus._recording.follow import Follower
+from eventbus._recording.finding import Finder
+from eventbus._recording.follow_many import Followers
 from eventbus._recording.histories import Recording
 from eventbus._view.format import one_line
 
 _POLL_SECONDS = 0.5
+_NO_END = "the file has no end for this run: it died, or is still going"
 
 
 def _usable(sinks: Sinks) -> list[Sink]:
@@ -27,20 +29,24 @@ def _usable(sinks: Sinks) -> list[Sink]:
     return made
 
 
-def replay(path: Path, sinks: Sinks) -> int:
+def replay(paths: Sequence[Path], sinks: Sinks) -> int:
     usable = _usable(sinks)
     has_display = any(sink.replaces_progress_bar for sink in usable)
-    with _rereadable(path) as source, progress("replaying", [source], passes=2, shown=not has_display) as on_progress:
-        recording = Recording([source], on_progress)
+    with contextlib.ExitStack() as stack:
+        sources = [stack.enter_context(_rereadable(path)) for path in paths]
+        finder = Finder(sources)
+        on_progress = stack.enter_context(progress("replaying", sources, passes=2, shown=not has_display))
+        recording = Recording(finder.files(), on_progress, skip=finder.skip)
         if not recording.attempts:
-            raise no_events(path)
+            raise no_events(paths)
         # The clock stands still, so that sinks see the recorded times alone.
-        with Playback(usable, source, clock=lambda: 0.0) as playback:
-            for attempt, events in recording.events():
+        playback = stack.enter_context(Playback(usable, recording.paths, clock=lambda: 0.0))
+        for path in recording.paths:
+            for attempt, events in recording.events_in(path):
                 playback.play(attempt, events)
             for attempt in list(playback.open):
-                playback.end_without_word(attempt, "the file has no end for this run: it died, or is still going")
-            playback.flush()
+                playback.end_without_word(attempt, _NO_END)
+        playback.flush()
     return 0
 
 
@@ -56,18 +62,17 @@ def _rereadable(path: Path) -> Iterator[Path]:
         yield Path(folder, path.name)
 
 
-def watch(path: Path, sinks: Sinks, timeout: float, *, forever: bool) -> int:
-    with Playback(_usable(sinks), path, time.time) as playback:
-        follower = Follower(path, playback, timeout, time.time)
-        if path.exists():
-            with progress("catching up", [path], passes=2) as on_progress:
-                follower.catch_up(on_progress)
-        else:
+def watch(paths: Sequence[Path], sinks: Sinks, timeout: float, *, forever: bool) -> int:
+    with Playback(_usable(sinks), paths, time.time) as playback:
+        followers = Followers(Finder(paths, may_be_absent=True), playback, timeout, time.time)
+        for path in (path for path in paths if not path.exists()):
             print(f"eventbus: waiting for {one_line(str(path))}", file=sys.stderr)
+        with progress("catching up", paths, passes=2) as on_progress:
+            followers.catch_up(on_progress)
         while True:
-            follower.poll()
+            followers.poll()
             playback.end_round()
-            if not forever and (went_well := follower.outcome()) is not None:
+            if not forever and (went_well := followers.outcome()) is not None:
                 playback.flush()
                 return 0 if went_well else 1
             time.sleep(_POLL_SECONDS)

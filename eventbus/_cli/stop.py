@@ -4,6 +4,7 @@ import contextlib
 import time
 from pathlib import Path
 
+from eventbus._recording.finding import Finder
 from eventbus._recording.outline import outline_of
 from eventbus._recording.stop_requests import HEEDED, StopRequest
 from eventbus._recording.traces import may_be_going
@@ -33,7 +34,7 @@ def _running(run: str, folder: Path) -> tuple[Path, Attempt]:
     is_path = Path(run).is_file() or "/" in run
     place = Path(run) if is_path else folder
     found = []
-    for path in [place] if place.is_file() else sorted(place.glob("*.jsonl")):
+    for path in Finder([place], may_be_absent=True).files():
         with contextlib.suppress(OSError, ValueError):
             going = filter(may_be_going, outline_of(path, quiet=True))
             found += [

@@ -24,12 +24,14 @@ _STARTED_AGAIN = "the run was started again before it had reported an end"
 class Playback:
     """Works on the caller's thread. Every sink is waited for, and their errors are raised."""
 
-    def __init__(self, sinks: Sequence[Sink], source: Path, clock: Callable[[], float], *, strict: bool = True) -> None:
+    def __init__(
+        self, sinks: Sequence[Sink], sources: Sequence[Path], clock: Callable[[], float], *, strict: bool = True
+    ) -> None:
         """Beside a running job it is not `strict`: a sink that fails or falls behind is then treated as in the job."""
         self._strict = strict
         self.open: dict[Attempt, None] = {}
         """The attempts that the sinks have seen start, and not end."""
-        self._sinks, self._source = sinks, source
+        self._sinks, self._sources = sinks, sources
         self._recorded: dict[Key, Attempt] = {}
         self._ended: set[Attempt] = set()
         self._taken_for_dead: dict[Attempt, ev.RunEnd] = {}
@@ -60,8 +62,8 @@ class Playback:
 
     def _begin(self, attempt: Attempt, first: Item) -> None:
         for target in (path for sink in self._sinks for path in sink.output_paths(attempt.start)):
-            if target.exists() and os.path.samefile(target, self._source):
-                raise ValueError(f"{self._source} cannot be both read and written; give the sink another target")
+            if source := self._source_that_is(target):
+                raise ValueError(f"{source} cannot be both read and written; give the sink another target")
         continued = attempt.run.up_to(attempt)[:-1] if attempt.trains else []
         for earlier in [
             each for each in self.open if each.start.run == first.run or (each in continued and each.has_steps)
@@ -74,13 +76,24 @@ class Playback:
             worker.writer.guarded(partial(worker.sink.prepare_run, first.run))
         self._publisher.begin(first, recorded=attempt)
 
+    def _source_that_is(self, target: Path) -> Path | None:
+        """An event file in a folder that is being followed would be followed too."""
+        for source in filter(Path.exists, self._sources):
+            is_inside = target.suffix == ".jsonl" and target.resolve().is_relative_to(source.resolve())
+            if is_inside or (source.is_file() and target.exists() and os.path.samefile(target, source)):
+                return source
+        return None
+
     def end_without_word(self, attempt: Attempt, cause: str) -> None:
         del self.open[attempt]
         self._taken_for_dead[attempt] = attempt.end_without_word(cause)
         self._publisher.add(self._taken_for_dead[attempt])
 
     def _request_stop(self, run: str) -> str | None:
-        request, deadline = StopRequest(self._source, run), monotonic() + _ANSWER_SECONDS
+        source = next((each.source for each in tuple(self.open) if each.start.run == run), None)
+        if source is None:
+            return "It has ended."
+        request, deadline = StopRequest(Path(str(source)), run), monotonic() + _ANSWER_SECONDS
         try:
             request.ask()
         except OSError as error:

@@ -26,7 +26,7 @@ class Feed:
         self._tail, self._outline, self._runs = Tail(file, quiet=True, offset=offset), Outline(str(file)), Runs()
         usable = [sink for name in sinks for sink in _usable(name, file)]
         self.playback = Playback(
-            [*usable, *[_LastWords(self.ended_by_us)] * has_display], file, time.time, strict=False
+            [*usable, *[_LastWords(self.ended_by_us)] * has_display], [file], time.time, strict=False
         )
 
     def poll(self, own_attempts: "Container[str]") -> None:

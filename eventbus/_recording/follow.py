@@ -9,7 +9,7 @@ from eventbus import events as ev
 from eventbus._recording.outline import Outline, without_middles
 from eventbus._recording.reading import Record
 from eventbus._recording.tail import Tail
-from eventbus._recording.timing import HEARTBEAT_SECONDS
+from eventbus._recording.timing import HEARTBEAT_SECONDS, LONGEST_SILENCE_OF_A_LIVE_PROCESS
 from eventbus._recording.traces import process_lives
 from eventbus._state.runs import Attempt, RunRecord, Runs, last_sitting
 from eventbus._support.warn import WarnOnce
@@ -18,7 +18,6 @@ from eventbus._view import format as fmt
 _SECONDS_FOR_A_NEXT_RUN = 2.0
 _SECONDS_FOR_A_FIRST_STEP = 3.0
 _TWO_BEATS = 2 * HEARTBEAT_SECONDS + 2
-_LONGEST_SILENCE_OF_A_LIVE_PROCESS = 6 * 3600.0  # after that, its id may well be another's
 
 
 class Player(Protocol):
@@ -39,9 +38,11 @@ class Follower:
         self._held: dict[Attempt, tuple[float, list[ev.Event]]] = {}
         """Attempts whose run is not yet known: since when, and their events."""
         self._met = 0
+        self.has_news = False
+        """Whether anything in the file has been told as news."""
 
-    def catch_up(self, on_progress: Callable[[int], object]) -> None:
-        """Take in what the file holds already. Of its ends, only those of the last runs are news."""
+    def catch_up(self, on_progress: Callable[[int], object], *, is_news: bool = True) -> None:
+        """Take in what the file holds already. Of its ends, at most those of the last runs are news."""
         ahead = Tail(self._path, quiet=True)
         for records in ahead.new_records(on_progress, without_middles):
             self._outline.take(records)
@@ -51,6 +52,8 @@ class Follower:
         self._place_new_attempts()
         latest = self._latest_runs()
         is_going = bool(self._held) or any(run.main.status is None and self._may_speak(run.main) for run in latest)
+        self.has_news = is_going or (is_news and bool(latest))
+        latest = latest if self.has_news else set()
         news = set() if is_going else {run.main for run in latest}
         ends: list[tuple[Attempt, list[ev.Event]]] = []
         with self._player.as_history():
@@ -60,8 +63,8 @@ class Follower:
                         ends.append((attempt, [each for each in events if type(each) is ev.RunEnd]))
                         events = [each for each in events if type(each) is not ev.RunEnd]
                     self._pass_on(attempt, events)
-            for attempt in [each for each in self._player.open if each.run not in latest]:
-                self._end_if_dead(attempt, newest - attempt.time)
+            for attempt in [each for each in self._open() if each.run not in latest]:
+                self._end_if_dead(attempt, (newest - attempt.time) if latest else self._clock() - self._heard[attempt])
         for attempt, events in ends:
             self._pass_on(attempt, events)
 
@@ -74,12 +77,12 @@ class Follower:
             self._heard = dict.fromkeys(self._heard, self._clock())
         self._place_new_attempts()
         if self._clock() - self._started >= min(self._timeout, _TWO_BEATS):  # the file's clock may not be ours
-            for attempt in list(self._player.open):
+            for attempt in self._open():
                 self._end_if_dead(attempt, self._clock() - self._heard[attempt])
 
     def outcome(self) -> bool | None:
         """Whether the last runs ended well, once there is nothing more to wait for."""
-        if self._player.open or self._held or not self._runs.all:
+        if self._open() or self._held or not self._runs.all:
             return None
         latest, quiet = self._latest_runs(), self._clock() - self._last_growth
         went_well = all(run.main.status in ("finished", "stopped") for run in latest)
@@ -87,12 +90,16 @@ class Follower:
         awaits_training = went_well and not any(run.trains for run in latest)
         return went_well if quiet > (self._timeout if awaits_training else _SECONDS_FOR_A_NEXT_RUN) else None
 
+    def _open(self) -> list[Attempt]:
+        """The player may have other files' attempts too."""
+        return [each for each in self._player.open if each in self._heard]
+
     def _latest_runs(self) -> set[RunRecord]:
         runs = self._runs.all
         return last_sitting([run for run in runs if run.trains] or runs)
 
     def _take(self, records: list[Record]) -> None:
-        self._last_growth = self._clock()
+        self._last_growth, self.has_news = self._clock(), self.has_news or bool(records)
         self._heard.update(dict.fromkeys(self._outline.take(records), self._last_growth))
         self._place_new_attempts()
         for attempt, events in self._outline.sorted_out(records):
@@ -134,7 +141,7 @@ class Follower:
     def _end_if_dead(self, attempt: Attempt, silence: float) -> None:
         # A call that holds the GIL stops the heartbeat, so a process that we can see counts as alive.
         limits = {None: self._timeout, False: min(self._timeout, _TWO_BEATS)}
-        limit = limits.get(process_lives(attempt.start), max(self._timeout, _LONGEST_SILENCE_OF_A_LIVE_PROCESS))
+        limit = limits.get(process_lives(attempt.start), max(self._timeout, LONGEST_SILENCE_OF_A_LIVE_PROCESS))
         if attempt.status is None and silence > limit:
             cause = f"no sign of life for {fmt.duration(silence)}: it was killed, or its node was lost"
             self._player.end_without_word(attempt, cause)

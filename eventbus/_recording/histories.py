@@ -4,6 +4,8 @@ import dataclasses
 import heapq
 import os
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
 
 from eventbus import events as ev
 from eventbus._capture.rows import packed
@@ -14,29 +16,45 @@ from eventbus._state.runs import Attempt, Key, RunRecord, Runs
 from eventbus._state.snapshot import RunState
 from eventbus._support.warn import WarnOnce
 
+Skip = Callable[[Path, Exception], None]
+
 
 class Files:
     """Reads each file twice, since only a later attempt tells which of an earlier one's steps count."""
 
     def __init__(
         self,
-        paths: Sequence[str | os.PathLike[str]],
+        paths: Sequence[Path],
         on_progress: Callable[[int], object] = lambda count: None,
         on_event: Callable[[ev.Event], None] | None = None,
         *,
         quiet: bool = False,
+        skip: Skip | None = None,
     ) -> None:
-        """With `on_event`, the first pass decodes every line, and shows it each event."""
+        """With `on_event`, the first pass decodes every line, and shows it each event.
+
+        With `skip`, a file that cannot be read is handed to that and left out.
+        """
         self._on_progress, self._quiet = on_progress, quiet
-        self._line_counts: dict[str | os.PathLike[str], int] = dict.fromkeys(paths, 0)
-        self._outlines = {path: self._first_pass(path, on_event) for path in self._line_counts}
+        self._line_counts: dict[Path, int] = dict.fromkeys(paths, 0)
+        self._outlines: dict[Path, Outline] = {}
+        for path in self._line_counts:
+            try:
+                self._outlines[path] = self._first_pass(path, on_event)
+            except (OSError, ValueError) as error:
+                if skip is None:
+                    raise
+                skip(path, error)
+        began = {path: each.attempts[0].start.time for path, each in self._outlines.items() if each.attempts}
+        self.paths = sorted(began, key=began.__getitem__)
+        """Those that hold events, from the one that began first."""
         in_order = heapq.merge(*(each.attempts for each in self._outlines.values()), key=lambda each: each.start.time)
         first_copies: dict[Key, Attempt] = {}
         for attempt in in_order:
             first_copies.setdefault(attempt.key, attempt)
         self.attempts = list(first_copies.values())
 
-    def _first_pass(self, path: str | os.PathLike[str], on_event: Callable[[ev.Event], None] | None) -> Outline:
+    def _first_pass(self, path: Path, on_event: Callable[[ev.Event], None] | None) -> Outline:
         def thin(lines: list[bytes]) -> list[bytes]:
             self._line_counts[path] += len(lines)
             return lines if on_event else without_middles(lines)
@@ -49,20 +67,19 @@ class Files:
                     on_event(record)
         return outline
 
-    def empty_files(self) -> list[str | os.PathLike[str]]:
-        return [path for path, outline in self._outlines.items() if not outline.attempts]
-
-    def events(self) -> Iterator[tuple[Attempt, list[ev.Event]]]:
-        """The second pass, which can be made once. It leaves out what the files have grown by since the first."""
+    def events_in(self, path: Path) -> Iterator[tuple[Attempt, list[ev.Event]]]:
+        """The second pass, which can be made once. It leaves out what the file has grown by since the first."""
         wanted = set(self.attempts)
-        for path, outline in self._outlines.items():
-            for records in read_chunks(path, self._on_progress, quiet=self._quiet, most_lines=self._line_counts[path]):
-                yield from (stretch for stretch in outline.sorted_out(records) if stretch[0] in wanted)
+        for records in read_chunks(path, self._on_progress, quiet=self._quiet, most_lines=self._line_counts[path]):
+            yield from (stretch for stretch in self._outlines[path].sorted_out(records) if stretch[0] in wanted)
 
     def kept_events(self) -> Iterator[tuple[Attempt, list[ev.Event]]]:
-        """The same without the measurements that a resume has repeated. The attempts must be in runs by now."""
+        """The same for all files, without the measurements that a resume has repeated.
+
+        The attempts must be in runs by now.
+        """
         limits = {attempt: attempt.run.kept_until(attempt) for attempt in self.attempts}
-        for attempt, events in self.events():
+        for attempt, events in chain.from_iterable(map(self.events_in, self.paths)):
             if attempt.step > (limit := limits[attempt]):
                 events = [each for each in events if each.step <= limit or not each.__traits__.measures]
             yield attempt, events
@@ -73,11 +90,13 @@ class Recording(Files):
 
     def __init__(
         self,
-        paths: Sequence[str | os.PathLike[str]],
+        paths: Sequence[Path],
         on_progress: Callable[[int], object] = lambda count: None,
         on_event: Callable[[ev.Event], None] | None = None,
+        *,
+        skip: Skip | None = None,
     ) -> None:
-        super().__init__(paths, on_progress, on_event)
+        super().__init__(paths, on_progress, on_event, skip=skip)
         self.runs = Runs(WarnOnce())
         for attempt in self.attempts:
             self.runs.add(attempt)

@@ -1,6 +1,7 @@
 """Reads a file's lines as UTF-8, whichever encoding and line ends an editor has given it."""
 
 import codecs
+import contextlib
 import json
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -40,6 +41,14 @@ class Lines:
         """What follows the last line end."""
         rest, self.unfinished = (self._head or b"") + bytes(self.unfinished), bytearray()
         return rest.splitlines()
+
+    def whole_rest(self) -> list[bytes]:
+        """The same, but only if it is complete without a line end, as an editor may leave a file's last line."""
+        if self.unfinished.rstrip().endswith(b"}"):
+            with contextlib.suppress(ValueError, RecursionError):
+                json.loads(self.unfinished)
+                return self.rest()
+        return []
 
     def _as_utf8(self, data: bytes) -> bytes:
         if self._head is not None:

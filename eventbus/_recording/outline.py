@@ -74,7 +74,10 @@ class Outline:
 
     def take(self, records: Iterable[Record]) -> set[Attempt]:
         """Returns the attempts that gave a sign of life."""
-        heard = set()
+        return {attempt for attempt, _ in self.sort(records)}
+
+    def sort(self, records: Iterable[Record]) -> Iterator[tuple[Attempt, list[Record]]]:
+        """Take records, and give them back by attempt."""
         for attempt, stretch in self._cursor.stretches(records):
             self._position += 1
             for record in stretch:
@@ -82,8 +85,7 @@ class Outline:
                     attempt.note_heartbeat(record.time, record.signal, self._position)
                 else:
                     attempt.note(record, self._position)
-            heard.add(attempt)
-        return heard
+            yield attempt, stretch
 
     def sorted_out(self, records: Iterable[Record]) -> Iterator[tuple[Attempt, list[ev.Event]]]:
         """For a second pass over records that have been taken: the events, by attempt."""

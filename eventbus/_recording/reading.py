@@ -30,6 +30,10 @@ class Heartbeat(NamedTuple):
     signal: str | None
 
 
+class Unreadable(ValueError):
+    """The file is no event file, or not one that this version can read."""
+
+
 Record: TypeAlias = Event | Heartbeat
 
 
@@ -74,10 +78,18 @@ class Decoder:
     def __init__(self, name: str, *, quiet: bool = False) -> None:
         self._name, self._quiet = name, quiet
         self._line_number = 0
-        self._validate = _adapter().validator.validate_json
         self._warn = WarnOnce()
         self._doubts: list[tuple[object, str]] | None = []
         """Warnings held back until a line shows that this is an event file."""
+
+    @property
+    def is_recognised(self) -> bool:
+        """Whether a line has shown that this is an event file."""
+        return self._doubts is None
+
+    @property
+    def _validate(self) -> Callable[[bytes | str], Any]:
+        return _adapter().validator.validate_json
 
     def decode(self, lines: list[bytes], stand_for: int | None = None) -> list[Record]:
         """`stand_for` is the number of lines in the file, if some have been left out."""
@@ -97,13 +109,13 @@ class Decoder:
     def check_recognised(self, unfinished: bytes = b"") -> None:
         """Raise if the lines so far, or the start of the next, show that this is no event file."""
         if self._doubts or (self._doubts is not None and unfinished.lstrip()[:1] not in (b"", b"{")):
-            raise ValueError(f"{self._name} is not an event file: it does not begin with events in JSON Lines")
+            raise Unreadable(f"{self._name} is not an event file: it does not begin with events in JSON Lines")
 
     def _decode_one(self, line: bytes) -> Record | None:
         self._line_number += 1
         if len(line) > LONGEST_LINE:
             kind = "" if self._doubts is None else ", so this may not be an event file"
-            raise ValueError(f"{self._name}, line {self._line_number}: it is over {LONGEST_LINE >> 20} MiB long{kind}")
+            raise Unreadable(f"{self._name}, line {self._line_number}: it is over {LONGEST_LINE >> 20} MiB long{kind}")
         if len(line) > LONG_LINE and is_too_costly(line):
             self._skip(self._line_number, "a line that is no valid event")
             return None
@@ -159,7 +171,7 @@ class Decoder:
 
     def _check_format(self, version: object) -> None:
         if isinstance(version, int) and version > FORMAT:
-            raise ValueError(
+            raise Unreadable(
                 f"{self._name}, line {self._line_number}: this run has format {version}, "
                 f"and this version of eventbus reads up to {FORMAT}; upgrade eventbus"
             )

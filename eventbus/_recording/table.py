@@ -1,10 +1,11 @@
-"""A file's metrics as a table with one row a step."""
+"""The metrics in event files, as a table with one row a step."""
 
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from eventbus import events as ev
+from eventbus._recording.finding import Finder
 from eventbus._recording.histories import Recording
 from eventbus._state.runs import RunRecord
 from eventbus._view.series import series_of
@@ -13,23 +14,24 @@ Row = dict[str, Any]
 _PLACE = ("run", "step", "epoch", "time")
 
 
-def read_metrics(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+def read_metrics(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """One row a step, with `run`, `step`, `epoch`, `time` and the metrics logged at it.
 
         pandas.DataFrame(eventbus.read_metrics("run.jsonl"))
 
+    Each path is an event file, or a folder of them.
     An evaluation's metrics are `split/name`. Steps that a resumed run repeated appear once, with the new values.
     """
-    return list(Table(path))
+    return list(Table(Finder([path, *more])))
 
 
 class Table:
-    def __init__(self, path: str | os.PathLike[str], on_progress: Callable[[int], object] = lambda count: None) -> None:
+    def __init__(self, finder: Finder, on_progress: Callable[[int], object] = lambda count: None) -> None:
         self.columns: Row = dict.fromkeys(_PLACE)
         self._reached: dict[str, int] = {}
         self._added_later: dict[tuple[str, int], dict[str, float]] = {}
         """What `record` added to a step that the run had passed."""
-        self.recording = Recording([path], on_progress, self._look_ahead)
+        self.recording = Recording(finder.files(), on_progress, self._look_ahead, skip=finder.skip)
 
     def _look_ahead(self, event: ev.Event) -> None:
         self.columns.update(cells := _cells(event))
@@ -72,9 +74,13 @@ class Table:
     @staticmethod
     def _finished(unfinished: dict[RunRecord, Row], run: RunRecord) -> Iterator[Row]:
         """Its row, and those of runs that were over before it began, so that rows keep the file's order."""
-        began = run.attempts[0].began_at
-        for other in [each for each in unfinished if each is run or each.attempts[-1].spoke_at <= began]:
+        for other in [each for each in unfinished if each is run or _is_over(each, before=run)]:
             yield unfinished.pop(other)
+
+
+def _is_over(run: RunRecord, before: RunRecord) -> bool:
+    last, first = run.attempts[-1], before.attempts[0]
+    return last.spoke_at <= first.began_at if last.source == first.source else len(run.attempts) == 1
 
 
 def _cells(event: ev.Event) -> dict[str, float]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from eventbus._recording.lines import Lines
 from eventbus._recording.reading import Decoder, Record
@@ -12,6 +13,8 @@ _KNOWN_BYTES = 256
 
 
 class Tail:
+    """It can be pickled. `decoder` is a new one whenever the file has turned out to be another."""
+
     def __init__(self, path: Path, *, quiet: bool = False, offset: int = 0) -> None:
         self.written_at = 0.0
         self._path, self._quiet = path, quiet
@@ -19,8 +22,9 @@ class Tail:
         self.offset = offset
 
     def _start_over(self) -> None:
-        self.offset, self._known = 0, b""
-        self._lines, self._decoder = Lines(), Decoder(str(self._path), quiet=self._quiet)
+        self.offset = 0
+        self._known: bytes | None = None
+        self._lines, self.decoder = Lines(), Decoder(str(self._path), quiet=self._quiet)
 
     def new_records(
         self,
@@ -28,18 +32,29 @@ class Tail:
         thin: Callable[[list[bytes]], list[bytes]] = list,
         until: int | None = None,
     ) -> Iterator[list[Record]]:
+        for lines in self.new_lines(on_progress, until):
+            yield self.decoder.decode(thin(lines), len(lines))
+
+    def new_lines(self, on_progress: Callable[[int], object], until: int | None) -> Iterator[list[bytes]]:
         """The file is opened each time: it may have been replaced, and a network file system then looks again."""
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
-            file.seek(self.offset - len(self._known))
-            is_shorter = os.fstat(file.fileno()).st_size < self.offset
-            if is_shorter or file.read(len(self._known)) != self._known:  # not the file that we read, nor a copy
-                self._start_over()
-                file.seek(0)
-            self.written_at = os.fstat(file.fileno()).st_mtime
+            status = os.fstat(file.fileno())
+            if status.st_size < self.offset or self._known not in (None, self._ends_of_what_was_read(file)):
+                self._start_over()  # not the file that we read, nor a copy
+            self.written_at = status.st_mtime
+            file.seek(self.offset)
             for lines in self._lines.chunks(file, until):
                 on_progress(sum(map(len, lines)) + len(lines))
-                yield self._decoder.decode(thin(lines), len(lines))
+                yield lines
             self.offset = file.tell()
-            file.seek(max(0, self.offset - _KNOWN_BYTES))
-            self._known = file.read(min(self.offset, _KNOWN_BYTES))
-        self._decoder.check_recognised(bytes(self._lines.unfinished[:100]))
+            self._known = self._ends_of_what_was_read(file)
+            if last := self._lines.whole_rest():
+                yield last
+        self.decoder.check_recognised(bytes(self._lines.unfinished[:100]))
+
+    def _ends_of_what_was_read(self, file: BinaryIO) -> bytes:
+        count = min(self.offset, _KNOWN_BYTES)
+        file.seek(0)
+        first = file.read(count)
+        file.seek(self.offset - count)
+        return first + file.read(count)

@@ -3,7 +3,8 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 MOST_BUCKETS = 400
 
@@ -57,8 +58,8 @@ def regroup(buckets: Sequence[Bucket], most: int) -> list[Bucket]:
 class Curve:
     """Buckets of equal width in steps. The width doubles whenever there are too many."""
 
-    def __init__(self, buckets: Iterable[Bucket] = ()) -> None:
-        self._width = 1
+    def __init__(self, buckets: Iterable[Bucket] = (), *, most: int = MOST_BUCKETS) -> None:
+        self._width, self._most = 1, most
         self._buckets = list(buckets)
         self._frozen: tuple[Bucket, ...] | None = None
 
@@ -68,12 +69,15 @@ class Curve:
             for step, value in zip(steps, values, strict=True):
                 self.extend([step], [value])
             return
+        # Widening first spares a long stretch from being cut into buckets that would be merged at once.
+        while len(steps) > self._most and (steps[-1] - steps[0]) // self._width > self._most:
+            self._widen()
         start = 0
         while start < len(steps):
             end = bisect_left(steps, (steps[start] // self._width + 1) * self._width, start)
             self._append(_bucket(steps[end - 1], values[start:end]))
             start = end
-            while len(self._buckets) > MOST_BUCKETS:
+            while len(self._buckets) > self._most:
                 self._widen()
 
     def _append(self, bucket: Bucket) -> None:
@@ -105,3 +109,11 @@ class Curve:
         if self._frozen is None:
             self._frozen = tuple(self._buckets)
         return self._frozen
+
+    def __getstate__(self) -> tuple[int, int, list[tuple[Any, ...]]]:
+        """As columns, which pickle many times faster than named tuples."""
+        return self._width, self._most, list(zip(*self._buckets, strict=True))
+
+    def __setstate__(self, state: tuple[int, int, list[tuple[Any, ...]]]) -> None:
+        self._width, self._most, columns = state
+        self._buckets, self._frozen = list(map(partial(tuple.__new__, Bucket), zip(*columns, strict=True))), None

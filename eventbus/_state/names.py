@@ -20,15 +20,16 @@ def bulk_among(names: tuple[str, ...]) -> frozenset[str]:
     """The per-layer metrics, and those of which there are many that differ only in a number."""
     if len(names) <= _LARGEST_SMALL_FAMILY:
         return frozenset(name for name in names if name.startswith(LAYERS))
-    families = list(map(_family, names))
+    families = list(map(family_of, names))
     sizes = Counter(families)
     pairs = zip(names, families, strict=True)
     return frozenset(name for name, family in pairs if sizes[family] > _LARGEST_SMALL_FAMILY or name.startswith(LAYERS))
 
 
 @lru_cache(maxsize=2**15)
-def _family(name: str) -> str:
-    return _NUMBERS.sub("0", name)
+def family_of(name: str) -> str:
+    """The name with a star for each number in it."""
+    return _NUMBERS.sub("*", name)
 
 
 def has_layers(names: tuple[str, ...]) -> bool:

@@ -172,6 +172,8 @@ class Runs:
         self._by_name: dict[str, list[RunRecord]] = {}
         self._in_order: dict[RunRecord, None] = {}
         self._ids: set[str] = set()
+        self._by_id: dict[tuple[str, str | None], list[Attempt]] = {}
+        """By name, and by both their own id and their run's. A sweep may have thousands of runs of one name."""
 
     @property
     def all(self) -> list[RunRecord]:
@@ -215,6 +217,10 @@ class Runs:
             return
         self._ids.discard(run.id)
         del self._in_order[run]
+        for key in {key for attempt in run.attempts for key in _keys_of(attempt)}:
+            self._by_id[key] = [each for each in self._by_id[key] if each.run is not run]
+            if not self._by_id[key]:
+                del self._by_id[key]
         self._by_name[run.name].remove(run)
         if not self._by_name[run.name]:
             del self._by_name[run.name]
@@ -224,27 +230,36 @@ class Runs:
         start, namesakes = attempt.start, self._by_name.get(attempt.start.name, [])
         if not attempt.may_continue:
             return []
-        named = [run for run in namesakes if any(each.start.run in start.continues for each in run.attempts)]
+        named = self._runs_with(start.name, start.continues, lambda each: each.run in start.continues)
         found = [run for run in named if run.has_steps]
         # An id that an evaluation made up just before says nothing about the checkpoint that was loaded since.
         is_made_up = any(not run.has_steps and run.attempts[0].start.run == start.id for run in named)
         if not found and attempt.given_id is not None and not is_made_up:
-            found = [run for run in namesakes if any(each.start.id == start.id for each in run.attempts)]
+            found = self._runs_with(start.name, [start.id], lambda each: each.id == start.id)
         elif not found and start.step:
             found = [run for run in namesakes if run.trains] or ([] if attempt.trains else namesakes)
         return [run for run in found if not _would_hide_all_of(run, attempt)]
+
+    def _runs_with(self, name: str, ids: Iterable[str | None], fits: Callable[[ev.RunStart], bool]) -> list[RunRecord]:
+        """From the oldest."""
+        found = {each.run: None for id in ids for each in self._by_id.get((name, id), ()) if fits(each.start)}
+        return [run for run in self._by_name[name] if run in found] if len(found) > 1 else list(found)
 
     def _previews_of(self, attempt: Attempt) -> list[RunRecord]:
         """Runs with no steps that lead up to this attempt, such as an evaluation before it knew its checkpoint."""
         start = attempt.start
 
+        if not attempt.trains and start.step and not start.continues:
+            return []
+        if start.id is not None:
+            named = self._runs_with(start.name, start.continues, lambda each: each.run in start.continues)
+            return [run for run in named if not run.has_steps and run.attempts[-1].start.run in start.continues]
+
         def leads_to_it(earlier: ev.RunStart) -> bool:
-            if start.id is not None:
-                return earlier.run in start.continues
             return earlier.task != "train" and (earlier.host, earlier.pid, earlier.step) == (start.host, start.pid, 0)
 
-        namesakes = self._by_name.get(start.name, []) if attempt.trains or not start.step or start.continues else []
-        return [run for run in namesakes if not run.has_steps and leads_to_it(run.attempts[-1].start)]
+        namesakes = self._by_name.get(start.name, [])
+        return [run for run in namesakes if leads_to_it(run.attempts[-1].start) and not run.has_steps]
 
     def _continued_by(
         self, attempt: Attempt, is_alive: Callable[[RunRecord], bool], previews: list[RunRecord]
@@ -274,12 +289,17 @@ class Runs:
         self._by_name.setdefault(run.name, []).append(run)
         return run
 
-    @staticmethod
-    def _join(run: RunRecord, attempts: Iterable[Attempt]) -> RunRecord:
+    def _join(self, run: RunRecord, attempts: Iterable[Attempt]) -> RunRecord:
         for attempt in attempts:
             attempt.run = run
             run.attempts.append(attempt)
+            for key in _keys_of(attempt):
+                self._by_id.setdefault(key, []).append(attempt)
         return run
+
+
+def _keys_of(attempt: Attempt) -> set[tuple[str, str | None]]:
+    return {(attempt.start.name, id) for id in (attempt.start.run, attempt.start.id) if id is not None}
 
 
 def _would_hide_all_of(run: RunRecord, attempt: Attempt) -> bool:

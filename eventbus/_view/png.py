@@ -1,7 +1,10 @@
-"""Encodes pixels as a PNG file."""
+"""Makes PNG files of pixels and of events."""
 
 import io
 from typing import Any
+
+from eventbus import events as ev
+from eventbus._support.optional import is_installed
 
 LONGEST_IMAGE_SIDE = 1024
 
@@ -15,3 +18,13 @@ def encode_png(pixels: Any) -> tuple[bytes, int, int]:
     file = io.BytesIO()
     image.save(file, "png", compress_level=3)
     return file.getvalue(), image.width, image.height
+
+
+def png_of(event: ev.Event) -> bytes | None:
+    """An image's own, or a drawing of a matrix if the libraries for that are there."""
+    if isinstance(event, ev.Matrix) and is_installed("numpy") and is_installed("PIL"):
+        from eventbus._view import matrix
+
+        drawn = matrix.draw(event if is_installed("scipy") else event.model_copy(update={"cluster": False}))
+        return drawn and drawn[0]
+    return event.png if isinstance(event, ev.Image) else None

@@ -18,8 +18,8 @@ from PIL import Image
 
 from eventbus import events as ev
 from eventbus._view import format as fmt
+from eventbus._view.png import png_of
 from eventbus.sinks._remote.failures import Refused, Unusable
-from eventbus.sinks._remote.pictures import png_of
 from eventbus.sinks._remote.points import Point
 from eventbus.sinks._remote.tracker import About
 from eventbus.sinks.mlflow.names import image_key_for, key_for

@@ -9,9 +9,9 @@ from typing import Any
 
 from eventbus import events as ev
 from eventbus._view import format as fmt
+from eventbus._view.png import png_of
 from eventbus.extending import WarnOnce
 from eventbus.sinks._remote.failures import Refused, Unusable
-from eventbus.sinks._remote.pictures import png_of
 from eventbus.sinks._remote.points import Point
 from eventbus.sinks._remote.tracker import About
 

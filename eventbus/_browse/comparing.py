@@ -1,0 +1,94 @@
+"""Puts runs side by side: which is best, and how they differ."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from eventbus._browse.summary import Score, Summary
+from eventbus._state.names import is_loss
+
+ABSENT: Any = type("Absent", (), {"__repr__": lambda self: "-"})()
+# These differ between any two runs, and say nothing about either.
+_BOOKKEEPING = re.compile(r"(^|[._])(run_name|run_id|(output|logging|log|save|work)_dir|local_rank)$")
+
+
+class Comparison:
+    def __init__(self, summaries: Sequence[Summary]) -> None:
+        self.scores = _scores(summaries)
+        criteria = Counter(_criterion(score) for score in self.scores.values() if score)
+        # Bests come before last values, and the criterion that most runs share comes first.
+        order = sorted(criteria, key=lambda each: (not each[2], -criteria[each]))
+        self.criterion = order[0] if order else None
+        self._places = {criterion: place for place, criterion in enumerate(order)}
+        self.runs = sorted(summaries, key=lambda summary: self.rank_of(self.scores[summary]))
+
+    def rank_of(self, score: Score | None) -> tuple[float, float]:
+        if score is None:
+            return math.inf, 0.0
+        return self._places[_criterion(score)], score.value * score.sign if math.isfinite(score.value) else math.inf
+
+    @cached_property
+    def winner(self) -> Summary | None:
+        """There is none without a rival, nor by a metric of which nobody has said whether more is better."""
+        first, second = [*(self.scores[each] for each in self.runs[:2]), None, None][:2]
+        is_contest = first is not None and second is not None and _criterion(first) == _criterion(second)
+        return self.runs[0] if is_contest and first and first.sign and math.isfinite(first.value) else None
+
+    @cached_property
+    def differing(self) -> list[str]:
+        """The settings that are not the same in all runs. Those that most runs have come first."""
+        if not self.runs:
+            return []
+        first = self.runs[0].settings
+        present: Counter[str] = Counter()
+        differ: set[str] = set()
+        for settings in (each.settings for each in self.runs):
+            present.update(settings.keys())
+            differ.update(name for name, value in settings.items() if first.get(name, ABSENT) != value)
+        names = [name for name in present if name in differ or present[name] < len(self.runs)]
+        return sorted(names, key=lambda name: (is_bookkeeping(name), -present[name]))
+
+    @cached_property
+    def labels(self) -> dict[Summary, str]:
+        """Each run's name, with its id if another has the name too."""
+        names = Counter(each.run.name for each in self.runs)
+        return {
+            each: f"{each.run.name} {short_id(each)}" if names[each.run.name] > 1 else each.run.name
+            for each in self.runs
+        }
+
+    def leading_metrics(self, most: int) -> list[str]:
+        votes: Counter[str] = Counter()
+        for summary in self.runs:
+            votes.update({name: most - place for place, name in enumerate(summary.ranked_metrics[:most])})
+        return [name for name, _ in votes.most_common(most)]
+
+
+def is_bookkeeping(setting: str) -> bool:
+    return _BOOKKEEPING.search(setting) is not None
+
+
+def short_id(summary: Summary) -> str:
+    """One that a user gave stays whole."""
+    return summary.run.id[:6] if re.fullmatch("[0-9a-f]{12}", summary.run.id) else summary.run.id
+
+
+def _criterion(score: Score) -> tuple[str, float, bool]:
+    return score.metric, score.sign, score.is_best
+
+
+def _scores(summaries: Sequence[Summary]) -> dict[Summary, Score | None]:
+    """A run's own best, or the last value of its leading metric. One that can be judged like most others is."""
+    bests = Counter((each.best.metric, each.best.sign) for each in summaries if each.best)
+    usual = bests.most_common(1)[0][0] if bests else None
+    return {each: (usual and each.best_of(*usual)) or each.best or _last_value(each) for each in summaries}
+
+
+def _last_value(summary: Summary) -> Score | None:
+    if not summary.ranked_metrics:
+        return None
+    name = summary.ranked_metrics[0]
+    return Score(name, summary.metrics[name].last, summary.metrics[name].last_step, float(is_loss(name)), False)

@@ -1,0 +1,79 @@
+"""Groups runs that repeat one experiment, and gives their mean and spread."""
+
+import math
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from eventbus._browse.comparing import Comparison, is_bookkeeping
+from eventbus._browse.queries import value_of
+from eventbus._browse.summary import Score, Summary
+
+_SEED = re.compile(r"(^|[._])(seed|random_state|seed_everything)$", re.IGNORECASE)
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float | None
+    """The sample's standard deviation, which one value does not have."""
+    size: int
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Spread | None":
+        """One run that went to NaN makes the mean NaN, since leaving it out would flatter the rest."""
+        if not values:
+            return None
+        mean = sum(value / len(values) for value in values)
+        return cls(mean, statistics.stdev(values) if len(values) > 1 and math.isfinite(mean) else None, len(values))
+
+
+class Family(NamedTuple):
+    name: str
+    shared: dict[str, Any]
+    """What tells it from the other families."""
+    runs: list[Summary]
+    score: Score | None
+    """With the mean as its value."""
+    spread: Spread | None
+
+    def statuses(self) -> str:
+        return ", ".join(f"{count} {status}" for status, count in Counter(each.status for each in self.runs).items())
+
+    def last(self, metric: str) -> Spread | None:
+        return Spread.of([each.metrics[metric].last for each in self.runs if metric in each.metrics])
+
+
+def families_of(comparison: Comparison, keys: Sequence[str] = ()) -> list[Family]:
+    """By the given keys, or else runs that differ only in their seed. The best mean comes first."""
+    settings = [name for name in comparison.differing if not (_SEED.search(name) or is_bookkeeping(name))]
+    members: dict[str, tuple[str, dict[str, Any], list[Summary]]] = {}
+    for summary in comparison.runs:
+        shared = {key: value_of(summary, key) if keys else summary.settings.get(key) for key in keys or settings}
+        name = "" if keys else summary.start.group or _without_seed(summary)
+        members.setdefault(repr((name, shared)), (name, shared, []))[2].append(summary)
+    found = [_family(*each, comparison.scores) for each in members.values()]
+    return sorted(found, key=lambda family: comparison.rank_of(family.score))
+
+
+def _family(name: str, shared: dict[str, Any], runs: list[Summary], scores: dict[Summary, Score | None]) -> Family:
+    first = scores[runs[0]]
+    alike = [each for each in map(scores.get, runs) if first and each and each.metric == first.metric]
+    spread = Spread.of([each.value for each in alike if first and each.is_best == first.is_best])
+    score = first._replace(value=spread.mean) if first and spread else None
+    return Family(name or _common_name(each.run.name for each in runs), shared, runs, score, spread)
+
+
+def _without_seed(summary: Summary) -> str:
+    """`small-seed3`, `small_s3` and `small-3` are all `small`, if 3 is the run's seed."""
+    seeds = [re.escape(str(value)) for name, value in summary.settings.items() if _SEED.search(name)]
+    name = re.sub(r"[-_ ,/]*seed[-_= ]?\d+", "", summary.run.name, flags=re.IGNORECASE)
+    if seeds and name == summary.run.name:
+        name = re.sub(rf"[-_ /]s?({'|'.join(seeds)})$", "", name)
+    return name.strip("-_ ") or "runs"
+
+
+def _common_name(names: Iterable[str]) -> str:
+    first, *others = dict.fromkeys(names)
+    return f"{first} and {len(others)} more" if others else first

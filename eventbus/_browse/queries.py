@@ -1,0 +1,89 @@
+"""Filters and sorts runs by the keys of `read_runs`."""
+
+import contextlib
+import math
+import operator
+import re
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from eventbus._browse.summary import Summary
+from eventbus._delivery.sink_names import suggest
+
+_CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
+_ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def value_of(summary: Summary, key: str) -> Any:
+    """A setting needs no `config/` in front of it, and a metric alone means its last value."""
+    row = summary.row
+    return next((row[each] for each in _spellings(key) if each in row), None)
+
+
+def _spellings(key: str) -> tuple[str, ...]:
+    return key, f"config/{key}", f"last/{key}"
+
+
+def check_keys(summaries: Sequence[Summary], keys: Sequence[str]) -> None:
+    """A misspelt key would otherwise give an empty list, or the usual order, and no hint."""
+    known = {name for summary in summaries for name in summary.row} if keys else set()
+    for key in keys:
+        if known and known.isdisjoint(_spellings(key)):
+            short = sorted(name.removeprefix("config/").removeprefix("last/") for name in known)
+            raise ValueError(f"no run has a setting, metric or column named {key!r}.{suggest(key, short)}")
+
+
+class Condition(NamedTuple):
+    key: str
+    relation: str
+    wanted: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition":
+        if (match := _CONDITION.fullmatch(text)) is None:
+            raise ValueError(f"a condition looks like lr=0.001, optimizer!=sgd or 'val/loss<0.3', not {text!r}")
+        found = cls(*match.groups())
+        if found.relation in _ORDERINGS and _number(found.wanted) is None:
+            raise ValueError(f"{found.relation} needs a number after it, not {found.wanted!r}")
+        return found
+
+    def holds_for(self, summary: Summary) -> bool:
+        value = value_of(summary, self.key)
+        number, wanted = _number(value), _number(self.wanted)
+        if self.relation in _ORDERINGS:
+            return number is not None and _ORDERINGS[self.relation](number, wanted)
+        if number is not None and wanted is not None:
+            return (number == wanted) != (self.relation == "!=")
+        text, pattern = str(value), self.wanted
+        if value is None or isinstance(value, bool):
+            text, pattern = text.lower(), pattern.lower().replace("null", "none")
+        return matches(text, pattern) != (self.relation == "!=")
+
+
+def matches(text: str, pattern: str) -> bool:
+    return text == pattern or fnmatchcase(text, pattern)
+
+
+def sorted_by(summaries: Sequence[Summary], key: str, *, reverse: bool) -> list[Summary]:
+    """From the lowest. Runs that lack the value come last either way."""
+    values = {summary: value_of(summary, key) for summary in summaries}
+    lacking = [each for each, value in values.items() if value is None or value != value]
+
+    def place(summary: Summary) -> tuple[float, str]:
+        number = _number(values[summary])
+        return (math.inf, str(values[summary])) if number is None else (number, "")
+
+    return sorted(values.keys() - set(lacking), key=lambda each: (place(each), each.run.id), reverse=reverse) + lacking
+
+
+def _number(value: object) -> float | None:
+    if isinstance(value, int | float | str) and not isinstance(value, bool):
+        with contextlib.suppress(ValueError, OverflowError):
+            return None if math.isnan(float(value)) else float(value)
+    return None

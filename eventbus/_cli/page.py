@@ -1,0 +1,56 @@
+"""`eventbus report` and `eventbus serve`."""
+
+import contextlib
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+
+from eventbus._browse.catalog import Catalog
+from eventbus._cli.files import no_events, progress, replacing
+from eventbus._support.optional import require
+
+_USUAL_PORT = 8765
+
+
+def report(paths: Sequence[Path], output: Path) -> int:
+    require("the report", "export", "plotly", "jinja2")
+    from eventbus._page.saved import saved_page
+
+    catalog = _read(paths)
+    if not catalog.refresh():
+        raise no_events(paths)
+    with replacing(output, catalog.finder.files()) as draft:
+        draft.write_text(saved_page(catalog, _title(paths)), encoding="utf-8", newline="")
+    return 0
+
+
+def serve(paths: Sequence[Path], port: int | None) -> int:
+    require("serving the page", "serve", "plotly", "jinja2", "starlette", "uvicorn")
+    from eventbus._page.server import Site, serve_forever
+
+    site = Site(_read(paths), _title(paths))
+    with _listener(port) as listener:
+        port = listener.getsockname()[1]
+        print(f"http://127.0.0.1:{port}/?token={site.token}")
+        print(f"From another machine, first run: ssh -L {port}:127.0.0.1:{port} {socket.gethostname()}", flush=True)
+        serve_forever(site, listener)
+    return 0
+
+
+def _read(paths: Sequence[Path]) -> Catalog:
+    with progress("reading", paths) as on_progress:
+        catalog = Catalog(paths, on_progress)
+        catalog.refresh()
+    return catalog
+
+
+def _title(paths: Sequence[Path]) -> str:
+    return ", ".join(map(str, paths)) if len(paths) <= 3 else f"{len(paths):,} files"
+
+
+def _listener(port: int | None) -> socket.socket:
+    """On a shared machine the usual port is often somebody else's."""
+    if port is None:
+        with contextlib.suppress(OSError):
+            return socket.create_server(("127.0.0.1", _USUAL_PORT))
+    return socket.create_server(("127.0.0.1", port or 0))

@@ -1,0 +1,139 @@
+"""`eventbus runs`: one row a run, as a table, JSON or CSV."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eventbus._browse import cells
+from eventbus._browse.catalog import Catalog
+from eventbus._browse.comparing import Comparison
+from eventbus._browse.families import Family, Spread, families_of
+from eventbus._browse.queries import Condition, check_keys, matches, sorted_by
+from eventbus._browse.summary import STATUSES, Summary
+from eventbus._cli import formats
+from eventbus._cli.files import progress
+from eventbus._cli.run_table import table_lines
+from eventbus._delivery.sink_names import suggest
+from eventbus._view.screen import Screen
+
+_LAST_VALUES = 2
+_REFRESH_SECONDS = 1.0
+
+
+@dataclass
+class Query:
+    """The command's flags."""
+
+    names: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    statuses: Sequence[str] = ()
+    conditions: Sequence[str] = ()
+    sort: str | None = None
+    reverse: bool = False
+    seeds: bool = False
+    group_by: Sequence[str] = ()
+    show: Sequence[str] = ()
+
+
+def list_runs(paths: Sequence[Path], query: Query, form: str, *, is_live: bool) -> int:
+    for status in query.statuses:
+        if status not in STATUSES:
+            raise ValueError(f"unknown status {status!r}.{suggest(status, STATUSES)} Statuses: {', '.join(STATUSES)}.")
+    if is_live and form != "table":
+        raise ValueError("--watch redraws a table, so it cannot be used with JSON or CSV")
+    with progress("reading", paths) as on_progress:
+        catalog = Catalog(paths, on_progress)
+        listing = _Listing(catalog.refresh(), query)
+    if is_live:
+        _keep_showing(lambda: _Listing(catalog.refresh(), query))
+    elif form == "table":
+        print(*listing.lines(), sep="\n")
+    else:
+        rows = listing.rows()
+        with formats.standard_output() as stream:
+            formats.TEXT_WRITERS[form](list(dict.fromkeys(name for row in rows for name in row)), rows, stream)
+    return 0
+
+
+class _Listing:
+    def __init__(self, summaries: list[Summary], query: Query) -> None:
+        conditions = list(map(Condition.parse, query.conditions))
+        check_keys(summaries, [*(each.key for each in conditions), *query.group_by, *filter(None, [query.sort])])
+        chosen = [each for each in summaries if _is_wanted(each, query, conditions)]
+        self._comparison = comparison = Comparison(chosen)
+        self._is_filtered = len(chosen) < len(summaries)
+        if query.sort is not None and query.sort != "best":
+            self._runs = sorted_by(comparison.runs, query.sort, reverse=query.reverse)
+        else:
+            self._runs = comparison.runs[:: -1 if query.reverse else 1]
+        self._families: list[Family] | None = None
+        if query.seeds or query.group_by:
+            self._families = families_of(comparison, query.group_by)
+            if query.sort or query.reverse:
+                self._families.sort(key=lambda family: min(map(self._runs.index, family.runs)))
+        logged = dict.fromkeys(name for each in chosen for name in each.metrics) if query.show else {}
+        shown = [name for pattern in query.show for name in logged if matches(name, pattern)]
+        self._metrics = list(dict.fromkeys(shown)) or comparison.leading_metrics(_LAST_VALUES)
+        self._is_asked_for = bool(shown)
+
+    def lines(self, height: int | None = None) -> list[str]:
+        if not self._runs:
+            return ["No run matches." if self._is_filtered else "There are no runs here yet."]
+        comparison = self._comparison
+        if self._families is None:
+            columns = cells.run_columns(comparison, self._runs, self._metrics)
+            is_winner = [each is comparison.winner for each in self._runs]
+        else:
+            columns, is_winner = cells.family_columns(comparison, self._families, self._metrics), []
+        asked_for = {f"last {name}" for name in self._metrics if self._is_asked_for}
+        columns = [each._replace(is_needed=True) if each.heading in asked_for else each for each in columns]
+        screen = Screen(sys.stdout)
+        is_coloured = screen.is_terminal and not os.environ.get("NO_COLOR")
+        lines = table_lines(columns, is_winner, screen.width, height, is_coloured=is_coloured)
+        return lines if screen.is_unicode else [_in_ascii(line, screen.encoding) for line in lines]
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [each.row for each in self._runs] if self._families is None else list(map(_row, self._families))
+
+
+def _in_ascii(line: str, encoding: str) -> str:
+    return line.replace("…", "~").replace("±", "~").encode(encoding, "replace").decode(encoding)
+
+
+def _is_wanted(summary: Summary, query: Query, conditions: Sequence[Condition]) -> bool:
+    return (
+        (not query.names or any(matches(summary.run.name, each) or summary.run.id == each for each in query.names))
+        and all(tag in summary.start.tags for tag in query.tags)
+        and (not query.statuses or summary.status in query.statuses)
+        and all(condition.holds_for(summary) for condition in conditions)
+    )
+
+
+def _row(family: Family) -> dict[str, Any]:
+    def figures(name: str, spread: Spread | None) -> dict[str, Any]:
+        return {f"mean/{name}": spread and spread.mean, f"sd/{name}": spread and spread.deviation}
+
+    row = {"name": family.name, "runs": len(family.runs), "status": family.statuses()}
+    row |= {"ids": ",".join(each.run.id for each in family.runs), "best_metric": family.score and family.score.metric}
+    row |= figures("best", family.spread) | {f"config/{name}": value for name, value in family.shared.items()}
+    for metric in dict.fromkeys(name for each in family.runs for name in each.metrics):
+        row |= figures(f"last/{metric}", family.last(metric))
+    return row
+
+
+def _keep_showing(look: Callable[[], _Listing]) -> None:
+    """On a terminal the table is redrawn in place. Elsewhere it is printed again whenever it has changed."""
+    is_terminal, shown = Screen(sys.stdout).is_terminal, list[str]()
+    while True:
+        lines = look().lines(os.get_terminal_size().lines - 1 if is_terminal else None)
+        if lines != shown and is_terminal:
+            print("\x1b[H" if shown else "\x1b[2J\x1b[H", *(f"{line}\x1b[K\n" for line in lines), sep="", end="\x1b[J")
+        elif lines != shown:
+            print(*lines, "", sep="\n")
+        sys.stdout.flush()
+        shown = lines
+        time.sleep(_REFRESH_SECONDS)

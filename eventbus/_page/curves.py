@@ -1,0 +1,112 @@
+"""One run's curves and heat maps, as the page's scripts take them."""
+
+import base64
+import math
+import sys
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+from eventbus._browse.digest import COARSE_BUCKETS, FINE_BUCKETS, Digest
+from eventbus._browse.summary import Summary
+from eventbus._state.history import Bucket, regroup
+from eventbus._state.names import LAYERS, bulk_among, family_of
+from eventbus._state.runs import Attempt
+from eventbus._view import format as fmt
+
+BYTES_A_POINT = 27
+_LARGEST_SINGLE = 3e38
+
+
+def packed(numbers: Iterable[float], *, is_exact: bool = False) -> str:
+    """`f` or `d` for 32 or 64 bits, and then the bytes in base64."""
+    doubles = array("d", numbers)
+    sizes = [size for size in map(abs, doubles) if 0 < size < math.inf] if not is_exact else []
+    fits = not is_exact and max(sizes, default=1.0) < _LARGEST_SINGLE and min(sizes, default=1.0) > 1 / _LARGEST_SINGLE
+    values = array("f", doubles) if fits else doubles
+    if sys.byteorder == "big":
+        values.byteswap()
+    return values.typecode + base64.b64encode(values).decode()
+
+
+def curve(buckets: Sequence[Bucket], most: int = FINE_BUCKETS) -> dict[str, Any]:
+    buckets = regroup(buckets, most) if len(buckets) > most else buckets
+    nonfinite = [[each.step, fmt.number(each.nonfinite)] for each in buckets if each.nonfinite is not None]
+    steps, sizes, means, lows, highs, _ = zip(*buckets, strict=True)
+    found = {"steps": packed(steps, is_exact=True), "size": max(sizes), "nonfinite": nonfinite}
+    if max(sizes) <= 1:  # the values themselves, which keep every digit
+        return found | {"mean": packed(means, is_exact=True)}
+    return found | {"mean": packed(means), "low": packed(lows), "high": packed(highs)}
+
+
+class RunCurves:
+    def __init__(self, summary: Summary, digests: Mapping[Attempt, Digest]) -> None:
+        self._summary = summary
+        # A later evaluation stays off the curves, since it may be of other weights.
+        self._digests = {attempt: digest for attempt, digest in digests.items() if not attempt.only_looked}
+        self._names = tuple(dict.fromkeys(name for digest in self._digests.values() for name in digest.curves))
+        self._bulk = bulk_among(self._names)
+
+    def _buckets(self, name: str) -> Sequence[Bucket]:
+        parts = [digest.curves[name].frozen() for digest in self._digests.values() if name in digest.curves]
+        return parts[0] if len(parts) == 1 else sorted(chain(*parts), key=lambda bucket: bucket.step)
+
+    def curves(self, most_points: int = FINE_BUCKETS, most_curves: int | None = None) -> dict[str, Any]:
+        """From the most important. Metrics that come by the hundred are in `layers`, unless the run favours them."""
+        ranked = dict.fromkeys([*self._summary.ranked_metrics, *self._names])
+        known, favoured = set(self._names), set(self._summary.ranked_metrics[:4])
+        names = [name for name in ranked if name in known and (name not in self._bulk or name in favoured)]
+        return {
+            "curves": [{"name": name, **curve(self._buckets(name), most_points)} for name in names[:most_curves]],
+            "leftOut": len(names[most_curves:]) if most_curves else 0,
+            "seconds": _axis(self._seconds(most_points)),
+            "epochs": _axis(sorted({s: e for each in self._digests.values() for s, e in each.epochs.items()}.items())),
+        }
+
+    def _seconds(self, most_points: int) -> list[tuple[int, float]]:
+        """Of training, without the waits between attempts."""
+        points: list[tuple[int, float]] = []
+        for attempt, digest in self._digests.items():
+            before, buckets = self._summary.run.seconds(before=attempt), digest.seconds.frozen()
+            thinned = [*buckets[: -1 : 1 + 2 * len(buckets) // most_points], *buckets[-1:]]
+            points += [] if points else [(attempt.start.step, before)]
+            points += ((each.step, before + each.high - attempt.start.time) for each in thinned)
+        return sorted(points)
+
+    def layers(self) -> list[dict[str, Any]]:
+        """A heat map for each family of such metrics. A cell has the value of its stretch that is furthest from 0."""
+        families: dict[str, list[str]] = {}
+        for name in (name for name in self._names if name in self._bulk):
+            title = next((f"{prefix}*" for prefix in LAYERS if name.startswith(prefix)), None)
+            families.setdefault(title or family_of(name), []).append(name)
+        return [self._heat_map(title, names) for title, names in families.items()]
+
+    def _heat_map(self, title: str, names: list[str]) -> dict[str, Any]:
+        rows = list(map(self._buckets, names))
+        steps = sorted({bucket.step for row in rows for bucket in row})
+        width = math.ceil(len(steps) / (2 * COARSE_BUCKETS))
+        columns = {step: at // width for at, step in enumerate(steps)}
+        count = columns[steps[-1]] + 1
+        cells, nonfinite = [math.nan] * (len(rows) * count), []
+        for number, row in enumerate(rows):
+            for bucket in row:
+                at, value = number * count + columns[bucket.step], max(bucket.high, bucket.low, key=abs)
+                if bucket.size and not abs(cells[at]) > abs(value):
+                    cells[at] = value
+                if bucket.nonfinite is not None:
+                    nonfinite.append([number, bucket.step, fmt.number(bucket.nonfinite)])
+        last_steps = {column: step for step, column in columns.items()}
+        return {
+            "title": title,
+            "names": names,
+            "steps": packed(last_steps.values(), is_exact=True),
+            "cells": packed(cells),
+            "nonfinite": nonfinite,
+        }
+
+
+def _axis(points: Sequence[tuple[int, float]]) -> dict[str, str] | None:
+    if not points:
+        return None
+    return {"steps": packed((step for step, _ in points), is_exact=True), "mean": packed(value for _, value in points)}

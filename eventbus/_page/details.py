@@ -1,0 +1,73 @@
+"""Everything else about one run: a fragment of HTML, and the data of its small charts."""
+
+import base64
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from eventbus import events as ev
+from eventbus._browse.digest import MOST_NOTES, MOST_SAMPLES, Digest
+from eventbus._browse.summary import Summary
+from eventbus._page import templating
+from eventbus._page.curves import curve
+from eventbus._state.history import Bucket
+from eventbus._state.runs import Attempt
+from eventbus._view import format as fmt
+from eventbus._view import ranking, words
+from eventbus._view.png import png_of
+
+_MOST_METRICS, _MOST_RESULTS = 60, 30
+
+
+def details(summary: Summary, digests: Mapping[Attempt, Digest], picture_bytes: float = math.inf) -> dict[str, Any]:
+    def gathered(part: str) -> list[Any]:
+        return [each for digest in digests.values() for each in getattr(digest, part)]
+
+    events = {name: each for digest in digests.values() for name, each in digest.pictures.items()}
+    pictures = list(_pictures(list(events.values()), picture_bytes))
+    preference = ranking.Preference(summary.start.show, summary.best and summary.best.metric)
+    html = templating.render(
+        "details.html",
+        run=summary,
+        metrics=summary.ranked_metrics[:_MOST_METRICS],
+        results=[
+            (each, [(name, each.metrics[name]) for name in ranking.ranks(each.metrics, preference, each.split)][:12])
+            for each in gathered("passes")[-_MOST_RESULTS:]
+        ],
+        alerts=gathered("alerts")[-MOST_NOTES:],
+        messages=gathered("messages")[-MOST_NOTES:],
+        samples=[(each, _compared(each)) for each in gathered("samples")[-MOST_SAMPLES:]],
+        pictures=pictures,
+        pictures_left_out=len(events) - len(pictures),
+    )
+    return {"html": html, "system": _system(summary, digests), "histograms": _histograms(digests)}
+
+
+def _compared(sample: ev.Sample) -> list[words.Word] | None:
+    return None if sample.expected is None else words.compare(sample.output, sample.expected)
+
+
+def _pictures(events: list[ev.Image | ev.Matrix], room: float) -> Iterator[tuple[ev.Event, str]]:
+    for event in events if room > 0 else ():
+        if (png := png_of(event)) is not None and len(png) * 4 / 3 <= room:
+            room -= len(png) * 4 / 3
+            yield event, base64.b64encode(png).decode()
+
+
+def _system(summary: Summary, digests: Mapping[Attempt, Digest]) -> list[dict[str, Any]]:
+    found: dict[str, list[Bucket]] = {}
+    for attempt, digest in digests.items():
+        before = round(summary.run.seconds(before=attempt))
+        for name, each in digest.system.items() if not attempt.only_looked else ():
+            found.setdefault(name, []).extend(bucket._replace(step=bucket.step + before) for bucket in each.frozen())
+    return [{"name": fmt.one_line(name), **curve(buckets)} for name, buckets in found.items() if len(buckets) > 1]
+
+
+def _histograms(digests: Mapping[Attempt, Digest]) -> list[dict[str, Any]]:
+    found: dict[str, list[dict[str, Any]]] = {}
+    for digest in digests.values():
+        for name, events in digest.histograms.items():
+            fields = {"step", "low", "high", "counts", "nonfinite"}
+            drawable = (each for each in events if math.isfinite(each.high - each.low))
+            found.setdefault(name, []).extend(each.model_dump(include=fields) for each in drawable)
+    return [{"name": name, "snapshots": snapshots} for name, snapshots in found.items() if snapshots]

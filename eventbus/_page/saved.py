@@ -1,0 +1,59 @@
+"""The page as one file that works offline."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+from eventbus._browse.catalog import Catalog
+from eventbus._browse.comparing import Comparison
+from eventbus._browse.digest import FINE_BUCKETS
+from eventbus._browse.summary import Summary
+from eventbus._page.curves import BYTES_A_POINT, RunCurves
+from eventbus._page.details import details
+from eventbus._page.overview import key_of, overview
+from eventbus._page.templating import render_page
+from eventbus._state.names import bulk_among
+
+# With the charting library's 5 MB, these keep the file under 20 MB however many runs there are.
+_CURVE_BYTES, _OTHER_BYTES = 8_500_000, 5_000_000
+_FEWEST_POINTS = 50
+
+
+def saved_page(catalog: Catalog, title: str, clock: Callable[[], float] = time.time) -> str:
+    comparison = Comparison(catalog.refresh())
+    data: dict[str, Any] = {"overview": overview(comparison)}
+    count = sum(len(each.metrics) - len(bulk_among(tuple(each.metrics))) for each in comparison.runs)
+    points = max(_FEWEST_POINTS, min(_CURVE_BYTES // BYTES_A_POINT // max(1, count), FINE_BUCKETS))
+    is_crowded = count * points * BYTES_A_POINT > _CURVE_BYTES
+    curves_a_run = max(1, _CURVE_BYTES // (BYTES_A_POINT * points * len(comparison.runs)) - 1) if is_crowded else None
+    room = _Room(_OTHER_BYTES - len(json.dumps(data)))
+    for summary in _by_need(comparison):
+        key, digests = key_of(summary), catalog.digests(summary)
+        curves = RunCurves(summary, digests)
+        data[f"curves-{key}"] = curves.curves(points, curves_a_run)
+        # Half of what is left, so that one run's pictures leave room for the next run's error.
+        if room.left > 0 and room.takes(about := details(summary, digests, room.left / 2)):
+            data[f"details-{key}"] = about
+        if room.left > _OTHER_BYTES / 4 and room.takes(layers := curves.layers()):
+            data[f"layers-{key}"] = layers
+        elif not bulk_among(tuple(summary.metrics)):
+            data[f"layers-{key}"] = []
+    return render_page(title, clock(), data)
+
+
+def _by_need(comparison: Comparison) -> list[Summary]:
+    """If there is not room for all, the best run and those that went wrong have their details."""
+    return comparison.runs[:1] + sorted(comparison.runs[1:], key=lambda each: each.error is None)
+
+
+class _Room:
+    def __init__(self, size: int) -> None:
+        self.left = size
+
+    def takes(self, part: object) -> bool:
+        text = json.dumps(part)
+        size = len(text) + 5 * sum(map(text.count, "<>&'"))  # each is escaped in the page
+        if fits := size <= self.left:
+            self.left -= size
+        return fits

@@ -1,0 +1,91 @@
+// Where the page's data comes from: the file itself, or the server. The other scripts cannot tell which.
+"use strict";
+
+const isLive = document.body.dataset.live === "true";
+const token = new URLSearchParams(location.search).get("token");
+const byId = (id) => document.getElementById(id);
+
+/** Users' text only ever enters the page as a child here, and so stays text. */
+function element(tag, attributes = {}, ...children) {
+  const made = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children);
+  return made;
+}
+
+/** Leaves a select alone if nothing has changed, since that would close it under the user's hand. */
+function setOptions(select, pairs) {
+  if (select.dataset.options === JSON.stringify(pairs)) return;
+  const chosen = select.value;
+  select.dataset.options = JSON.stringify(pairs);
+  select.replaceChildren(...pairs.map(([value, label]) => element("option", { value }, label)));
+  if (pairs.some(([value]) => value === chosen)) select.value = chosen;
+}
+
+/** Makes these the parent's children, moving as few as it can, so that the focus stays where it is. */
+function arrange(parent, children) {
+  const wanted = new Set(children);
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  let place = parent.firstElementChild;
+  for (const child of children) {
+    if (child === place) place = place.nextElementSibling;
+    else if (child.contains(document.activeElement)) place = child.nextElementSibling;
+    else parent.insertBefore(child, place);
+  }
+}
+
+function embedded(name) {
+  return byId(name) && JSON.parse(byId(name).textContent);
+}
+
+async function ask(path, query = {}) {
+  const answer = await fetch(`${path}?${new URLSearchParams({ token, ...query })}`);
+  if (!answer.ok) throw new Error(await answer.text());
+  return answer.status === 204 ? null : answer.json();
+}
+
+function unpack(text) {
+  const characters = atob(text.slice(1));
+  const bytes = new Uint8Array(characters.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = characters.charCodeAt(at);
+  return Array.from(new (text[0] === "f" ? Float32Array : Float64Array)(bytes.buffer));
+}
+
+function unpackAll(name, value) {
+  return ["steps", "mean", "low", "high", "cells"].includes(name) && typeof value === "string" ? unpack(value) : value;
+}
+
+const store = {
+  overview: embedded("overview"),
+  parts: new Map(),
+
+  /** A run's "curves", "layers" or "details". It is null for one that a saved page had no room for. */
+  load(part, key) {
+    const name = `${part}-${key}`;
+    const version = this.overview.runs[key]?.version;
+    if (!this.parts.has(name) || this.parts.get(name).version !== version) {
+      const text = isLive ? ask(`${part}/${key}`).then(JSON.stringify) : Promise.resolve(byId(name)?.textContent);
+      const loaded = text.then((json) => (json ? JSON.parse(json, unpackAll) : null));
+      this.parts.set(name, { version, loaded: loaded.catch(() => (this.parts.delete(name), null)) });
+    }
+    return this.parts.get(name).loaded;
+  },
+};
+
+/** Gives a function that runs `work`, never twice at once, and once more if it was called meanwhile. */
+function oneAtATime(work) {
+  let isRunning = false, isWanted = false;
+  return async () => {
+    isWanted = true;
+    if (isRunning) return;
+    isRunning = true;
+    try {
+      while (isWanted) {
+        isWanted = false;
+        await work();
+      }
+    } finally {
+      isRunning = false;
+    }
+  };
+}

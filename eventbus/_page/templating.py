@@ -1,0 +1,74 @@
+"""The templates, and the scripts and style that the page carries inside it."""
+
+import base64
+import hashlib
+import shlex
+import time
+from functools import cache
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from eventbus._view import format as fmt
+from eventbus._view import phrases, series
+
+_SCRIPTS = ("data.js", "table.js", "plot.js", "curves.js", "details.js", "main.js")
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("eventbus._page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(phrases=phrases, series_of=series.series_of)
+    environment.filters.update(
+        number=fmt.number,
+        duration=fmt.duration,
+        line=lambda text, length=1000: fmt.clip(fmt.one_line(str(text)[: length + 1]), length),
+        block=lambda text: "\n".join(fmt.lines(text[-20_000:])),
+        date=lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds)),
+        shell=shlex.join,
+    )
+    return environment
+
+
+def render_page(title: str, made_at: float | None, data: dict[str, Any]) -> str:
+    """A page with no `made_at` is live. `data` is embedded by name, and each part is parsed when it is first needed."""
+    static = files("eventbus._page") / "static"
+    scripts = [_plotly(), "\n".join((static / name).read_text("utf-8") for name in _SCRIPTS)]
+    # The browser then runs these two scripts and no other, and fetches nothing from anywhere else.
+    hashes = " ".join(
+        f"'sha256-{base64.b64encode(hashlib.sha256(each.encode()).digest()).decode()}'" for each in scripts
+    )
+    policy = f"default-src 'none'; script-src {hashes}; style-src 'unsafe-inline'; img-src data: blob:"
+    return render(
+        "page.html",
+        title=title,
+        made_at=made_at,
+        data=data,
+        policy=policy + "; connect-src 'self'" * (made_at is None),
+        style=Markup((static / "page.css").read_text("utf-8")),
+        scripts=list(map(Markup, scripts)),
+    )
+
+
+def _plotly() -> str:
+    """Read from the installed package, which would take a second to import."""
+    spec = find_spec("plotly")
+    assert spec is not None
+    assert spec.origin is not None
+    source = (Path(spec.origin).parent / "package_data/plotly.min.js").read_text("utf-8")
+    # An HTML parser would change these, and the script's hash with them.
+    return source.replace("\0", "\\0").replace("</script", "<\\/script").replace("<!--", "<\\!--")

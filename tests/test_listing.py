@@ -1,0 +1,279 @@
+import csv
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import strategies as st
+from recorded import Job
+from strategies import any_event
+from support import FORMAT_1, run_in_terminal, screen_after, script, wait_until
+
+import eventbus
+from eventbus import events as ev
+from eventbus._browse.catalog import Catalog
+from eventbus._cli.main import main
+from eventbus._page.saved import saved_page
+from eventbus._recording.writing import encode
+from eventbus._view.shortening import shortened
+
+
+def cache_files():
+    return list(Path(os.environ["XDG_CACHE_HOME"], "eventbus").iterdir())
+
+
+def bytes_read():
+    counts = []
+    rows = [each.row for each in Catalog(["runs"], counts.append).refresh()]
+    return sum(counts), rows
+
+
+@pytest.fixture
+def listed(capfd):
+    def table(*flags):
+        assert main(["runs", *flags]) == 0
+        return capfd.readouterr().out
+
+    return table
+
+
+@pytest.fixture
+def sweep():
+    for rate, scores in {0.1: (0.5, 0.7), 0.01: (0.8, 0.9)}.items():
+        for number, score in enumerate(scores, 1):
+            config = {"lr": rate, "seed": number, "batch": 8, "output_dir": f"out/{rate}/{number}"}
+            job = Job(f"lr{rate}-seed{number}", config=config, monitor="val/acc", mode="max", tags=[f"t{number}"])
+            job.steps([2, score]).result(acc=score).end("failed" if score == 0.5 else "finished")
+
+
+def names(output):
+    return [row["name"] for row in json.loads(output)]
+
+
+def test_a_row_has_the_whole_run_without_what_a_resume_repeated():
+    first = Job("job", id="a", config={"lr": 1, "opt": {"betas": [1, 2]}}, total_steps=20, began=1000)
+    first.steps([5, 4, 3, 2, 3]).result(loss=0.5).add(ev.Checkpoint, path="5.pt")
+    first.steps([0.1, math.nan, 99, 1, 1]).result(loss=0.01).add(ev.Checkpoint, path="10.pt")
+    assert eventbus.read_runs()[0]["best_checkpoint"] == "10.pt"
+    second = Job("job", "runs/later/job.jsonl", id="a", step=5, config={"lr": 2}, total_steps=20, began=9000)
+    second.steps([1.5] * 5).add(ev.Checkpoint, path="last.pt").result(loss=0.2)
+    second.steps([math.nan] * 5).result(loss=0.6).add(ev.Checkpoint, path="last.pt").end("stopped")
+    Job("job", id="a", step=15, task="evaluate", began=20_000).result("test", loss=7).result(loss=0.001).end()
+
+    (row,) = eventbus.read_runs("runs")
+    assert math.isnan(row.pop("last/loss"))
+    assert row == {
+        "id": "a",
+        "name": "job",
+        "status": "stopped",
+        "step": 15,
+        "total_steps": 20,
+        "seconds": 20,
+        "eta": None,
+        "best": 0.2,
+        "best_step": 10,
+        "best_metric": "val/loss",
+        "best_checkpoint": "5.pt",
+        "config/lr": 2,
+        "group": None,
+        "tags": "",
+        "started": 1000,
+        "attempts": 3,
+        "error": None,
+        "file": "runs/later/job.jsonl",
+        "min/loss": 1.5,
+        "max/loss": 5,
+        "last/val/loss": 0.6,
+        "min/val/loss": 0.2,
+        "max/val/loss": 0.6,
+        "last/test/loss": 7,
+        "min/test/loss": 7,
+        "max/test/loss": 7,
+    }
+    assert bytes_read()[0] == 0
+    assert eventbus.read_runs(first.path)[0]["best"] == 0.01
+
+
+def test_a_file_of_the_first_release_is_listed():
+    (row,) = eventbus.read_runs(FORMAT_1)
+
+    assert [row[key] for key in ("name", "status", "step", "best", "attempts")] == ["naïve", "finished", 6, 0.5, 2]
+
+
+def test_running_stalled_and_dead_are_told_apart(clock):
+    jobs = {name: Job(name, began=clock() - 10, total_steps=110).steps([1] * 10) for name in "abcde"}
+    jobs["b"].add(ev.Alert, rule="stall", text="no progress")
+    jobs["c"].add(ev.Alert, rule="stall", text="no progress").steps([1])
+    jobs["e"].beat(clock(), "SIGTERM")
+    catalog = Catalog(["runs"], clock=clock)
+
+    def statuses(seconds, alive):
+        clock.advance(seconds)
+        for name in alive:
+            jobs[name].beat(clock())
+        return [each.status for each in sorted(catalog.refresh(), key=lambda each: each.run.name)]
+
+    assert statuses(0, "") == ["running", "stalled", "running", "running", "running"]
+    assert next(each.eta for each in catalog.refresh() if each.run.name == "a") == 100
+    assert catalog.refresh() is catalog.refresh()
+    assert statuses(130, "abc") == ["running", "stalled", "running", "dead", "interrupted"]
+    assert statuses(1000, "ab") == ["stalled", "stalled", "dead", "dead", "interrupted"]
+
+
+def test_a_job_that_is_killed_on_this_host_is_dead_at_once():
+    command = script("import eventbus; run = eventbus.track(sinks='jsonl'); run.step(loss=1); input()")
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as job:
+        wait_until(lambda: Path("runs").exists() and [row["status"] for row in eventbus.read_runs()] == ["running"])
+        job.kill()
+
+    assert [row["status"] for row in eventbus.read_runs()] == ["dead"]
+
+
+def test_the_table_is_best_first_with_the_settings_that_differ(sweep, listed):
+    Job("no evaluation").steps([3, 0.25]).end()
+
+    lines = [line.split() for line in listed().splitlines()]
+    assert lines[0][:8] == ["run", "status", "step", "best", "val/acc", "lr", "seed", "batch"]
+    assert lines[1][:7] == ["*", "lr0.01-seed2", "finished", "2", "0.9000", "0.01", "2"]
+    assert [line[0] for line in lines[2:5]] == ["lr0.01-seed1", "lr0.1-seed2", "lr0.1-seed1"]
+    assert lines[5][4:7] == ["(last", "loss", "0.2500)"]
+    assert "batch" not in listed("--name", "lr*")
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--name lr0.1-*", ["lr0.1-seed2", "lr0.1-seed1"]),
+        ("--tag t1", ["lr0.01-seed1", "lr0.1-seed1"]),
+        ("--status failed,dead", ["lr0.1-seed1"]),
+        ("--where lr=1e-2 --where seed!=2", ["lr0.01-seed1"]),
+        ("--where val/acc<=0.7 --reverse", ["lr0.1-seed1", "lr0.1-seed2"]),
+        ("--where output_dir=*/2 --sort lr --reverse", ["lr0.1-seed2", "lr0.01-seed2"]),
+        ("--tag t1 --sort loss", ["lr0.1-seed1", "lr0.01-seed1"]),
+    ],
+)
+def test_filters_and_orders(sweep, listed, flags, expected):
+    assert names(listed(*flags.split(), "--format", "json")) == expected
+
+
+def test_seeds_are_grouped_into_mean_and_spread(sweep, listed):
+    rows = list(csv.DictReader(listed("--seeds", "--format", "csv").splitlines()))
+
+    assert [(row["name"], row["runs"], row["config/lr"]) for row in rows] == [
+        ("lr0.01", "2", "0.01"),
+        ("lr0.1", "2", "0.1"),
+    ]
+    assert [float(rows[1][f"{part}/best"]) for part in ("mean", "sd")] == pytest.approx([0.6, 0.02**0.5])
+    assert "1 finished, 1 failed" in listed("--seeds")
+    assert "0.8000 ± 0.14 (n=2)" in listed("--group-by", "seed").splitlines()[1]
+
+
+def test_later_listings_read_only_what_has_grown_and_write_nothing_beside_the_runs():
+    done, growing = Job("done").steps(range(500)).end(), Job("growing").steps(range(500))
+    assert bytes_read()[0] == done.path.stat().st_size + growing.path.stat().st_size
+    size = growing.path.stat().st_size
+    growing.steps([-1] * 20).append(b'{"kind":"step","run":"half of a li')
+
+    count, rows = bytes_read()
+    assert (count, rows[1]["min/loss"], rows[1]["step"]) == (growing.path.stat().st_size - size - 34, -1, 520)
+    assert (bytes_read()[0], sorted(os.listdir("runs"))) == (0, ["done.jsonl", "growing.jsonl"])
+
+
+@pytest.mark.parametrize("fault", ["deleted", "cut", "flipped", "open to others", "unwritable"])
+def test_a_broken_cache_does_no_harm(fault, monkeypatch):
+    job = Job("job").steps(range(500))
+    catalog = Catalog(["runs"])
+    (summary,) = catalog.refresh()
+    (entry,) = cache_files()
+    data = entry.read_bytes()
+    if fault == "deleted":
+        shutil.rmtree(entry.parent)
+    elif fault == "open to others":
+        entry.chmod(0o666)
+    elif fault == "unwritable":
+        monkeypatch.setenv("XDG_CACHE_HOME", str(job.path))
+    else:
+        entry.write_bytes(data[:-9] if fault == "cut" else data[:-900] + b"\1" * 9 + data[-891:])
+
+    assert len(catalog.digests(summary)[summary.main].curves["loss"].frozen()) == 500
+    job.steps([-1])
+    assert [(row["min/loss"], row["max/loss"]) for row in eventbus.read_runs()] == [(-1, 499)]
+
+
+@pytest.mark.parametrize("change", ["edited", "replaced", "cut", "no last line end"])
+def test_a_stale_cache_does_no_harm(change, monkeypatch):
+    job = Job("job").steps(range(500)).end()
+    eventbus.read_runs()
+    data, before = job.path.read_bytes(), job.path.stat()
+    if change == "replaced":
+        job.path.unlink()
+        Job("job").steps(range(-5, 900))
+    else:
+        edited = data.replace(b'"loss":250.0', b'"loss":-50.0')
+        job.path.write_bytes({"edited": edited, "cut": data[:9000], "no last line end": edited[:-1]}[change])
+        time.sleep(0.02)  # for the file system's clock
+        os.utime(job.path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    rows = eventbus.read_runs()
+    monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("fresh"))
+    assert rows == eventbus.read_runs()
+    assert (rows[0]["status"], rows[0]["min/loss"]) in [("finished", -50), ("dead", -5), ("dead", 0)]
+
+
+def test_bad_lines_among_the_steps_are_named_and_cost_no_other(warned):
+    job = Job("job").steps(range(10))
+    job.append(b'{"kind":"step","run":"%b","time":1,"step":11,"metrics":{"loss":"low"}}\n' % job.run.encode())
+    job.steps([-1] * 10).append(b'{"kind":"step","run":"torn\n').steps([-2] * 10)
+
+    assert [(row["step"], row["min/loss"], row["max/loss"]) for row in eventbus.read_runs()] == [(30, -2, 9)]
+    assert [warning.split(": ")[1] for warning in warned()] == ["runs/job.jsonl, line 12", "runs/job.jsonl, line 23"]
+
+
+def test_in_a_narrow_terminal_the_table_fits_stays_text_and_says_what_it_leaves_out():
+    for size in ("small", "large"):
+        config = {f"setting_{n}": size for n in range(9)}
+        Job(f"{'a-long-experiment-' * 3}{size}-模型\x1b[2J", f"runs/{size}.jsonl", config=config).steps([1]).end()
+    written = run_in_terminal([sys.executable, "-m", "eventbus", "runs"])
+
+    heading, first, second, note = screen_after(written)
+    assert ("small" in first[:40], "large" in second[:40], "\x1b[2J" in written) == (True, True, False)
+    assert ("setting_0" in heading, note.startswith("No room for: ")) == (True, True)
+
+
+def test_watching_prints_the_table_again_when_it_changes():
+    job = Job("job", began=time.time()).steps([1], seconds=0.01)
+    with subprocess.Popen([sys.executable, "-m", "eventbus", "runs", "--watch"], stdout=subprocess.PIPE) as watcher:
+        assert b"running" in next(line for line in watcher.stdout if b"job" in line)
+        job.end("stopped")
+        assert b"stopped" in next(line for line in watcher.stdout if b"job" in line)
+        watcher.terminate()
+
+
+@given(
+    st.text("ab/", max_size=60),
+    st.lists(st.text("xyz", min_size=1, max_size=3), min_size=2),
+    st.text("ab", max_size=60),
+)
+def test_shortened_texts_still_differ(start, middles, end):
+    short = shortened([f"{start}{middle}{end}" for middle in middles], 20)
+
+    assert (len(set(short.values())), max(map(len, short.values())) <= 20) == (len(set(middles)), True)
+
+
+@seed(5)
+@settings(max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(any_event(), min_size=1, max_size=25))
+def test_any_events_can_be_listed_and_reported(events):
+    path = Path(f"{time.time_ns()}.jsonl")
+    path.write_bytes(encode(events))
+
+    assert main(["runs", str(path)]) == main(["runs", str(path), "--seeds", "--format", "json"]) == 0
+    page = saved_page(Catalog([path]), "any")
+    for part in page.split('<script type="application/json"')[1:]:
+        json.loads(part.partition(">")[2].partition("</script>")[0], parse_constant=pytest.fail)
