@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from eventbus._recording.event_file import EventFile
 from eventbus._recording.finding import Finder
 from eventbus._recording.follow import Follower, Player
 from eventbus._recording.reading import Unreadable
@@ -18,9 +19,11 @@ class Followers:
     def catch_up(self, on_progress: Callable[[int], object]) -> None:
         """A folder's old ends are no news. So of its files, only the newest has its ends told."""
         files = sorted(filter(Path.exists, self._finder.files()), key=lambda path: path.stat().st_mtime)
+        found = [path for path in files if path not in self._finder.paths]
+        newest = next((path for path in reversed(found) if EventFile.traces(path)), None)
         for path in files:
             with self._follower_of(path) as follower:
-                follower.catch_up(on_progress, is_news=path in self._finder.paths or path == files[-1])
+                follower.catch_up(on_progress, is_news=path in self._finder.paths or path == newest)
 
     def poll(self) -> None:
         files = self._finder.files()
