@@ -50,25 +50,45 @@ def test_a_snippet_runs_without_a_warning(code, warned, monkeypatch):
     assert warned() == []
 
 
-def test_the_command_lines_run():
+def command_lines(page):
+    lines = (shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines())
+    return [words[1:] for words in lines if words[0] == "eventbus"]
+
+
+def test_the_commands_that_compare_runs_work():
     Path("runs").mkdir()
-    for name in ("job", "other"):
-        shutil.copy(FORMAT_1, f"runs/{name}.jsonl")
-    (commands,) = blocks(ROOT / "docs/command-line.md", "sh")
+    shutil.copy(FORMAT_1, "runs/job.jsonl")
 
-    assert [main(shlex.split(line)[1:]) for line in commands.splitlines()] == [0] * 6
+    assert [main(words) for words in command_lines(ROOT / "docs/comparing.md")] == [0] * 6
 
 
-def test_the_launchers_command_lines_are_understood():
-    (commands,) = blocks(ROOT / "docs/launcher.md", "sh")
+def test_every_command_line_is_understood():
+    lines = [words for page in PAGES for words in command_lines(page)]
 
-    parsed = [_parser().parse_args(shlex.split(line)[1:]) for line in commands.splitlines()]
+    assert len(lines) > 15
+    for words in lines:
+        for sink in getattr(_parser().parse_args(words), "sinks", ()):
+            sink_names.check_name(sink.partition(":")[0])
 
-    assert [each.words[-1] for each in parsed] == ["3", "train.py", "sft.yaml"]
+
+def test_every_public_name_is_in_the_manual():
+    manual = " ".join(page.read_text(encoding="utf-8") for page in PAGES)
+    in_code = " ".join(re.findall("`[^`\n]+`", manual))
+    pinned = re.sub(
+        r"=[^,)\n]*|-h/--help|(?<=command)(.*?) (words|paths|run)\b", r"\1", (ROOT / "tests/public_api.txt").read_text()
+    )
+    names = set(re.findall(r"[\w-]+", pinned)) - {"self", "args", "kwargs", "named", "more", "in", "sink", "words"}
+
+    assert sorted(names - set(re.findall(r"[\w-]+", in_code)) - {"command"}) == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))
+    def anchors(path):
+        headings = re.findall("^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
+        return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
-    assert [each for each in targets if "://" not in each and not (page.parent / each).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
