@@ -15,7 +15,7 @@ _OPTIONS = [field.name for field in dataclasses.fields(RunOptions)]
 
 
 def options_among(arguments: Mapping[str, Any]) -> RunOptions:
-    """Those of a function's arguments that are options of a run."""
+    """Build the run's options from a function's arguments, ignoring the arguments that are not options."""
     return RunOptions(**{name: arguments[name] for name in _OPTIONS if name in arguments})
 
 
@@ -48,11 +48,14 @@ def length_of(items: Any) -> int | None:
 
 
 def default_sinks() -> Sinks:
-    """For an adapter that is switched on by name: those in EVENTBUS_SINKS, which are always added, or else "auto"."""
+    """The sinks of an adapter that is switched on by name, as with `report_to`.
+
+    That is "auto", unless EVENTBUS_SINKS is set. Then the list is empty, as the variable's sinks are always added.
+    """
     return [] if os.environ.get("EVENTBUS_SINKS") else None
 
 
 def with_slashes(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """`val_loss` as `val/loss`, which is how `record` knows an evaluation."""
+    """Rename `val_loss` to `val/loss` and so on, since `record` recognises an evaluation by the slash."""
     renamed = (_SPLIT_PREFIX.sub(r"\1/", str(name)) for name in metrics)
     return {name if new in metrics else new: value for new, (name, value) in zip(renamed, metrics.items(), strict=True)}

@@ -26,7 +26,7 @@ _F = TypeVar("_F", bound=Callable[..., None])
 
 
 def guarded(hook: _F) -> _F:
-    """A hook that fails, perhaps on a newer framework, must not end the training."""
+    """Turn a hook's exception into a warning. A hook may fail on a newer framework, and must not end the training."""
 
     @functools.wraps(hook)
     def guarded_hook(self: "FrameworkCallback", *args: Any, **kwargs: Any) -> None:
@@ -41,7 +41,7 @@ def guarded(hook: _F) -> _F:
 
 
 class FrameworkCallback:
-    """Makes one attempt of each call on a trainer. It copies and pickles as its configuration."""
+    """Reports each call on a trainer as one attempt. A copy or a pickle keeps only the callback's configuration."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class FrameworkCallback:
 
     @classmethod
     def _attached(cls, callbacks: Iterable[object], options: RunOptions, samples: bool | Sampler) -> "Self":
-        """The one among a trainer's callbacks, with these settings, or else a new one."""
+        """Find our callback among `callbacks` and give it these settings, or else make a new one."""
         callback = next((each for each in callbacks if isinstance(each, cls)), None)
         settings = {"_options": options, "_samples": checked_samples(samples)}
         if callback is None:
@@ -82,7 +82,7 @@ class FrameworkCallback:
         self._run: Run | None = None
         self._session: Session | None = None
         self._preview: Lineage | None = None
-        """Of an evaluation before any training, which belongs to the run that follows."""
+        """The lineage of an evaluation made before any training. That evaluation belongs to the run that follows."""
         self._picker = ExamplePicker()
         self._stop_is_pending = False
         self._warn = WarnOnce()
@@ -110,7 +110,7 @@ class FrameworkCallback:
         best: Criterion | None = None,
         **start: Any,
     ) -> Session:
-        """`trained_by` is the attempt that made the weights, if it is known."""
+        """Start an attempt. `trained_by` is the attempt that made the weights, if that is known."""
         self._end("unknown")
         options = dataclasses.replace(self._options, name=name or self._options.name, rank=rank)
         if options.monitor is None and best is not None and task == "train":
@@ -162,7 +162,7 @@ def checked_samples(samples: bool | Sampler) -> bool | Sampler:
 
 
 def lineage_in(saved: object) -> Lineage | None:
-    """What a checkpoint holds under our key, if that is what we put there."""
+    """The lineage that a checkpoint holds under our key, or None if the value is something else."""
     is_ours = isinstance(saved, Mapping) and all(isinstance(saved.get(key), str) for key in ("id", "attempt"))
     return cast(Lineage, saved) if is_ours else None
 

@@ -46,7 +46,7 @@ class EventBusTracker(tracking.GeneralTracker):  # type: ignore[misc]
         return self._run
 
     def start(self) -> None:
-        """The run starts a moment later, when its configuration is known."""
+        """Do nothing. The run starts a moment later, when its configuration is known."""
 
     def store_init_configuration(self, values: dict[str, Any]) -> None:
         self._started(values)

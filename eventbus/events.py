@@ -45,7 +45,7 @@ Level = Literal["debug", "info", "warning", "error"]
 
 
 class Priority(IntEnum):
-    """A full queue sheds the lowest first. From RESULT up, an event is written to files at once."""
+    """A full queue drops the lowest priority first. From RESULT up, an event is written to files at once."""
 
     ROUTINE = 0
     OCCASIONAL = 1
@@ -59,11 +59,14 @@ class Traits(NamedTuple):
 
     priority: Priority = Priority.OCCASIONAL
     measures: bool = False
-    """It describes the model at its step, so it is hidden when a resume repeats that step."""
+    """The event describes the model at its step, so it is hidden when a resume repeats that step."""
     is_remark: bool = False
-    """It can come from any thread at any time. So it proves no progress, and may overtake events that wait."""
+    """The event is a remark: it can come from any thread at any time.
+
+    So it proves no progress, and may overtake events that wait for a device.
+    """
     marks_a_pass: bool = False
-    """It begins an evaluation or a prediction."""
+    """The event begins an evaluation or a prediction."""
 
 
 _ROUTINE = Traits(Priority.ROUTINE)
@@ -141,9 +144,9 @@ class Event(_Record):
 
 
 class RunStart(Event):
-    """Opens an attempt at a run, whose own id is `run`. Its `step` is where the run resumes.
+    """Opens an attempt at a run. `run` is the attempt's id, and `step` is where the attempt starts or resumes.
 
-    `id` is the run's. It equals `run` if nobody gave one, and is None in files of the first release.
+    `id` is shared by all attempts at the run. It equals `run` if nobody gave one, and is None in old event files.
     `continues` names attempts that are known to come before this one, such as the one that saved its checkpoint.
     `defaults` has the dotted names of the settings, or groups of them, that are the framework's own choice.
     """
@@ -181,7 +184,7 @@ class ConfigUpdate(Event):
 
 
 class RunEnd(Event):
-    """`system` has the closing figures about the machine, named as in `SystemStats`."""
+    """Ends an attempt. `system` has the closing figures about the machine, named as in `SystemStats`."""
 
     __traits__ = Traits(Priority.ESSENTIAL)
 
@@ -197,7 +200,10 @@ class EpochStart(Event):
 
 
 class EpochEnd(Event):
-    """Follows the epoch's evaluation. The bus fills in the means and the duration if left out."""
+    """Ends an epoch, after its evaluation.
+
+    The bus fills in `metrics` (the means) and `seconds` if they are left out.
+    """
 
     __traits__ = _RESULT
 
@@ -249,7 +255,7 @@ class EvalStep(_PassEvent):
 
 
 class EvalEnd(_PassEnd):
-    """An evaluation's result. One that an exception cut short has no metrics."""
+    """An evaluation's result. It has no metrics if an exception cut the evaluation short."""
 
     __traits__ = _RESULT
 

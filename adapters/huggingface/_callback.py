@@ -22,7 +22,7 @@ class EventBusCallback(Hooks):
 
         Trainer(model, args, callbacks=[EventBusCallback(sinks=["auto", "tensorboard"])])
 
-    Used so, it gets a loss only when the trainer logs one, and sees a crash only as the process ends.
+    Used this way, it gets a loss only when the trainer logs one, and sees a crash only as the process ends.
     """
 
     def _reset(self) -> None:
@@ -51,7 +51,10 @@ class EventBusCallback(Hooks):
         return self
 
     def _around_call(self, trainer: Any, method: str, call: Callable[[], Any]) -> Any:
-        """Calls nest: training evaluates, and evaluating several sets evaluates each."""
+        """Wrap `train`, `evaluate` and the like.
+
+        These calls nest: training evaluates, and evaluating several sets evaluates each.
+        """
         if method == "train" and self._is_searching:
             self._end()  # the last trial's run stayed open for the evaluation that may follow it
         is_outermost = not self._open_calls
@@ -158,7 +161,7 @@ class ReportTo(EventBusCallback):
 
 @dataclass(frozen=True)
 class _Call:
-    """Unlike a closure, this pickles and compares by value."""
+    """Binds a wrapper to one method of a trainer. Unlike a closure, this pickles and compares by value."""
 
     around: Callable[[Any, str, Callable[[], Any]], Any]
     trainer: Any

@@ -27,7 +27,7 @@ from eventbus.extending import Pass, script_name
 
 
 class Hooks(FrameworkCallback, TrainerCallback):
-    """No hook returns anything: a returned value would replace `control`."""
+    """The hooks that `Trainer` calls. None of them may return a value, because that would replace `control`."""
 
     def _reset(self) -> None:
         super()._reset()
@@ -97,7 +97,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
 
     @guarded
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        # The last epoch ends only now, because its evaluation comes after `on_epoch_end`.
+        # The previous epoch ends only now, because its evaluation comes after `on_epoch_end`.
         if (session := self._session) is None:
             return
         self._end_any_pass()

@@ -12,13 +12,13 @@ _BOOKKEEPING = ("epoch", "num_input_tokens_seen")
 
 
 class Logs:
-    """For one session."""
+    """Sorts the trainer's logs for one session."""
 
     def __init__(self, session: Session) -> None:
         self.current_pass: Pass | None = None
         self.is_in_step = False
         self.per_step_names: set[str] = set()
-        """What we report at each step. The trainer's own log of these adds nothing."""
+        """The metrics that we report at each step ourselves. The trainer's own log of these adds nothing."""
         self._session = session
         self._splits = {"eval", "test"}
         self._of_pass: dict[str, Any] = {}
@@ -30,7 +30,10 @@ class Logs:
         return self.current_pass
 
     def end_pass(self, metrics: Mapping[str, Any] | None = None) -> None:
-        """An `evaluate` of the user's own may never call the hook for this, so whatever comes next calls it."""
+        """End the current pass, if any.
+
+        A user's own `evaluate` may never call `on_evaluate`, so whatever happens next calls this too.
+        """
         progress, self.current_pass = self.current_pass, None
         logged, self._of_pass = {**self._of_pass, **(metrics or {})}, {}
         if progress is not None:
@@ -38,7 +41,7 @@ class Logs:
             progress.end()
 
     def take(self, logs: Mapping[str, Any], *, is_in_loop: bool) -> None:
-        """`is_in_loop` says that it comes from one batch of an evaluation."""
+        """Take one of the trainer's logs. `is_in_loop` says that the log comes from one batch of an evaluation."""
         if self.current_pass is not None and is_in_loop:
             self.current_pass.add(without_prefixes(_without(logs, _BOOKKEEPING), self.current_pass.split))
         elif (
@@ -58,7 +61,8 @@ class Logs:
     def _take_outside_pass(self, logs: Mapping[str, Any]) -> None:
         session, training = self._session, _without(logs, ("epoch",))
         if "train_runtime" in logs and "train_loss" in logs:
-            # The summary. Its mean loss hides NaN, and is wrong after a resume on 4.57.
+            # This is the summary at the end of training. Its mean loss hides NaN, and is wrong after a resume on
+            # transformers 4.57.
             session.end_epoch()
             del training["train_loss"]
         for split in sorted(self._splits - {"train"}, key=len, reverse=True):
@@ -75,7 +79,7 @@ class Logs:
             return
         session.end_wait(counts=False)
         if "loss" in training and "loss" in self.per_step_names and session.start.world_size > 1:
-            training["global_loss"] = training["loss"]  # ours is this rank's
+            training["global_loss"] = training["loss"]  # our own `loss` covers only this rank
         values = without_prefixes(_without(training, self.per_step_names), "train")
         session.log(
             {f"logged_{name}" if name in self.per_step_names else name: value for name, value in values.items()}

@@ -23,7 +23,10 @@ class TokenShare:
         return self._factor if self._is_scaled else 1.0
 
     def fetch(self, get_batch_samples: Callable[[], Any]) -> Any:
-        """The trainer gathers every rank's count here, and keeps only their sum."""
+        """Fetch the batches, and note this rank's share of the tokens.
+
+        The trainer gathers every rank's count during the fetch, but keeps only their sum.
+        """
         accelerator, self._factor = self._trainer.accelerator, 1.0
         gather, replaced = accelerator.gather, vars(accelerator).get("gather")
 
@@ -41,7 +44,10 @@ class TokenShare:
             vars(accelerator).update({} if replaced is None else {"gather": replaced})
 
     def train(self, training_step: Callable[[], Any], model: Any) -> Any:
-        """A subclass's loss may ignore the count. The first step shows whether the model is given it."""
+        """Run a training step.
+
+        A subclass's `compute_loss` may ignore the token count, so the first step checks whether the model is given it.
+        """
         if self._is_scaled is not None or isinstance(self._factor, float):
             return training_step()
 

@@ -20,7 +20,8 @@ def config_of(args: Any, state: Any, model: Any) -> dict[str, Any]:
     """The arguments, those that the user changed first, and the model's configuration."""
     names = [field.name for field in dataclasses.fields(args) if not field.name.startswith("_")]
     config = {name: getattr(args, name, None) for name in sorted(names, key=_left_alone(args).__contains__)}
-    if state is not None and state.train_batch_size and args.auto_find_batch_size:  # the one that turned out to fit
+    # The batch size that turned out to fit.
+    if state is not None and state.train_batch_size and args.auto_find_batch_size:
         config["per_device_train_batch_size"] = state.train_batch_size // max(1, args.n_gpu)
     if adapters := getattr(model, "peft_config", None):
         config = {"peft": next(iter(adapters.values())) if len(adapters) == 1 else adapters, **config}
@@ -30,7 +31,10 @@ def config_of(args: Any, state: Any, model: Any) -> dict[str, Any]:
 
 
 def trial_name(state: Any, number: int) -> str:
-    """Ray Tune gives each trial its own copy of the trainer, so there every trial would be the first."""
+    """Name a trial.
+
+    Under Ray Tune its id is used, since each trial has its own trainer there and `number` is always 0.
+    """
     with contextlib.suppress(Exception):
         return str(state.trial_name or f"trial-{sys.modules['ray.tune'].get_context().get_trial_id() or number}")
     return str(state.trial_name or f"trial-{number}")
@@ -64,7 +68,7 @@ def _is_default(settings: Any, field: "dataclasses.Field[Any]") -> bool:
 
 
 def is_own_display(callback: object) -> bool:
-    """By exact class, since a user's subclass may do more than display."""
+    """Whether this is one of transformers' own progress displays. A user's subclass is not, since it may do more."""
     return type(callback).__name__ in _DISPLAYS and type(callback).__module__.startswith("transformers.")
 
 
@@ -75,7 +79,7 @@ def locals_of(function: str) -> dict[str, Any]:
         frame = frame.f_back
     snapshot = {} if frame is None else frame.f_locals
     variables = dict(snapshot)
-    if isinstance(snapshot, dict):  # before Python 3.13 the frame keeps it, and with it a batch and its logits
+    if isinstance(snapshot, dict):  # before Python 3.13 the frame keeps this dict, and so a batch and its logits
         snapshot.clear()
     return variables
 

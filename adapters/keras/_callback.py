@@ -20,7 +20,7 @@ class EventBusCallback(FrameworkCallback, keras.callbacks.Callback):  # type: ig
 
         model.fit(x, y, verbose=0, callbacks=[EventBusCallback(sinks=["auto", "tensorboard"])])
 
-    Used so, it sees a crash only as the process ends. It has no hook for a batch's end, because with one Keras
+    Used this way, it sees a crash only as the process ends. It has no hook for a batch's end, because then Keras
     waits for the device at every step. A step is reported when the next begins.
     """
 
@@ -195,7 +195,7 @@ class EventBusCallback(FrameworkCallback, keras.callbacks.Callback):  # type: ig
 
 
 def _left_alone(optimizer: Any, settings: Any) -> list[str]:
-    """Its name and rate are worth showing even then."""
+    """The optimizer's settings that are at their defaults, except its name and rate, which are always worth showing."""
     usual = {name: each.default for name, each in inspect.signature(type(optimizer)).parameters.items()}
     return [name for name in settings if name not in ("name", "learning_rate") and settings[name] == usual.get(name)]
 

@@ -7,7 +7,7 @@ import keras
 
 
 class StepValues:
-    """A mean is a total and a count, so a step's value is the change of the one over the change of the other.
+    """Keras keeps a mean as a total and a count. A step's value is the change in the total over that in the count.
 
     The arithmetic stays on the device. Reading the `logs` of a batch hook would make Keras wait for it.
     """
@@ -28,7 +28,7 @@ class StepValues:
 
 
 def learning_rate(model: Any) -> dict[str, Any]:
-    """A schedule is asked for the step that has just been made."""
+    """The learning rate. With a schedule, this is the rate of the step that has just been made."""
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     rate, held = getattr(optimizer, "_learning_rate", None), _held_by_jax(model)
     if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
@@ -52,7 +52,10 @@ def _means_among(metrics: Any) -> Iterator[Any]:
 
 
 def _held_by_jax(model: Any) -> dict[int, Any]:
-    """During an epoch on JAX, the variables are empty and their values are passed from step to step."""
+    """The values that the JAX backend holds, by the id of their variable.
+
+    During an epoch the variables are empty, and their values are passed from step to step.
+    """
     state = None if getattr(model, "_jax_state_synced", True) else getattr(model, "_jax_state", None)
     if not state:
         return {}

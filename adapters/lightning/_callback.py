@@ -29,12 +29,12 @@ else:
     Callback = base_class("callbacks.Callback")
 
 _TASKS: dict[str, Task] = {"fit": "train", "validate": "evaluate", "test": "evaluate", "predict": "predict"}
-_SCRATCH_FILES = (".scale_batch_size_", ".lr_find_")  # a tuner's, which it deletes again
+_SCRATCH_FILES = (".scale_batch_size_", ".lr_find_")  # checkpoints that the tuner writes and deletes again
 _STEPS_KEY, _LINEAGE_KEY = "eventbus_steps", "eventbus"
 
 
 class EventBusCallback(FrameworkCallback, Callback):
-    """Reports a Lightning trainer's runs. It takes the arguments of `eventbus.attach`, and sees as much.
+    """Reports a Lightning trainer's runs. It takes the arguments of `eventbus.attach`, and reports the same.
 
     Trainer(callbacks=[EventBusCallback(sinks=["auto", "tensorboard"])])
     """
@@ -79,7 +79,10 @@ class EventBusCallback(FrameworkCallback, Callback):
                 self._undo.callback(trainer.progress_bar_callback.enable)
 
     def _session_for(self, trainer: Any) -> Session:
-        """Start as late as this: a resumed step is not known in `setup`, nor has Lightning taken SIGTERM."""
+        """The session, started on first use.
+
+        `setup` is too early: the resumed step is not known there, and Lightning has not yet set its SIGTERM handler.
+        """
         if self._session is not None:
             return self._session
         module, step, total = trainer.lightning_module, self._step_of(trainer), None
@@ -146,7 +149,7 @@ class EventBusCallback(FrameworkCallback, Callback):
                 self._stop(trainer)
 
     def _stop(self, trainer: Any) -> None:
-        """Lightning would train on to `min_epochs`, which is meant to hold back early stopping."""
+        """Stop the fit. This lifts `min_epochs` and `min_steps`, which are meant to hold back only early stopping."""
         loop = trainer.fit_loop
         self._undo.callback(setattr, loop, "min_epochs", loop.min_epochs)
         self._undo.callback(setattr, loop.epoch_loop, "min_steps", loop.epoch_loop.min_steps)
@@ -218,7 +221,7 @@ class EventBusCallback(FrameworkCallback, Callback):
     on_test_end = on_predict_end = on_validation_end
 
     def _around_loading(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        # The hook for loading comes only in a fit.
+        # `on_load_checkpoint` is called only in a fit.
         checkpoint = original(*args, **kwargs)
         self._loaded = {key: checkpoint.get(key) for key in (_LINEAGE_KEY, _STEPS_KEY, "global_step")}
         return checkpoint
@@ -226,7 +229,7 @@ class EventBusCallback(FrameworkCallback, Callback):
     def _around_saving(
         self, original: Callable[..., Any], checkpoint: Any, filepath: Any, *rest: Any, **options: Any
     ) -> None:
-        # The hook for saving comes before the write, and has no path.
+        # `on_save_checkpoint` is called before the write, and is not given the path.
         original(checkpoint, filepath, *rest, **options)
         if self._session is not None and not os.path.basename(filepath).startswith(_SCRATCH_FILES):
             self._step_saved = self._session.step
@@ -235,7 +238,7 @@ class EventBusCallback(FrameworkCallback, Callback):
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if (lineage := self._trained_by.get(trainer)) is not None:
             checkpoint[_LINEAGE_KEY] = dict(lineage)
-        if not pl_module.automatic_optimization:  # nothing else in it says how many batches stepped
+        if not pl_module.automatic_optimization:  # nothing else in the checkpoint says how many batches made a step
             checkpoint[_STEPS_KEY] = self._steps_at
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
@@ -243,7 +246,8 @@ class EventBusCallback(FrameworkCallback, Callback):
 
     @guarded
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        # Data is set up before we are. The parent of spawned processes leaves the report to them.
+        # Setting up the data can fail before our `setup` has run. The parent of spawned processes leaves the report to
+        # them.
         if not hasattr(trainer.strategy.launcher, "_start_method") and trainer.lightning_module is not None:
             self._task = self._task or _TASKS[trainer.state.fn]
             self._session_for(trainer)

@@ -36,7 +36,10 @@ class Logged:
         }
 
     def of_loader(self, index: int | None) -> dict[str, Any]:
-        """The reduced values of an evaluation's finished loader. None stands for the only one, or for all."""
+        """The reduced values of an evaluation's finished loader.
+
+        Pass None for the only loader, or for the values over all.
+        """
         return {
             item.meta.name: item._computed
             for item in self._results.values()

@@ -50,7 +50,10 @@ class EventBusLogger(Logger):
 
     @property
     def experiment(self) -> Run | None:
-        """The run, for images and messages, once something has been logged. A trainer asks for this much earlier."""
+        """The run, for images and messages.
+
+        It is None until something is logged, as a trainer reads this much earlier.
+        """
         return None if self._session is None else Run(self._session)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
@@ -97,7 +100,10 @@ class EventBusLogger(Logger):
             self._log_for(trainer, {name: value for name, value in metrics.items() if name != "epoch"})
 
     def _log_for(self, trainer: Any, metrics: dict[str, Any]) -> None:
-        """A logger's own `step` counts from 0, and for an evaluation's batches counts those."""
+        """Record metrics at the trainer's `global_step`.
+
+        The `step` that a logger is given counts from 0, and during an evaluation it counts batches instead.
+        """
         session = self._started()
         if not (trainer.validating or trainer.testing):
             session.record(without_prefixes(metrics, "train", "training"), trainer.global_step)

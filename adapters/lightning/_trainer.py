@@ -57,13 +57,16 @@ def defaults_of(trainer: Any, module: Any) -> list[str]:
 
 
 def deciding_callback(trainer: Any) -> Any:
-    """The one whose `monitor` says what is best, if any has one."""
+    """The checkpoint or early-stopping callback whose `monitor` says what is best, if there is one."""
     callbacks = (*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks)
     return next((each for each in callbacks if getattr(each, "monitor", None) not in (None, "step", "epoch")), None)
 
 
 def criterion_of(trainer: Any) -> Criterion | None:
-    """The core finds a name such as `val_acc` or `score` by itself. It does not know a loader's name."""
+    """The monitored metric and its mode.
+
+    The core matches a name such as `val_acc` by itself, but a loader's index has to be translated here.
+    """
     if (callback := deciding_callback(trainer)) is None:
         return None
     name, _, loader = callback.monitor.partition("/dataloader_idx_")
@@ -80,7 +83,10 @@ def finite(count: float | None) -> int | None:
 
 
 def batches_done(trainer: Any) -> int:
-    """Of the epoch that a resume goes on with. A checkpoint from an epoch's last batch may count as either epoch's."""
+    """How many batches of the resumed epoch are already done.
+
+    A checkpoint from an epoch's last batch may belong to that epoch or to the next.
+    """
     loop = trainer.fit_loop
     if not loop.restarting:
         return 0
@@ -95,9 +101,10 @@ def steps_per_epoch(trainer: Any) -> int | None:
 
 
 def total_steps(trainer: Any, *, step: int, before_epoch: int, epoch_steps: int | None, per_step: int) -> int | None:
-    """`estimated_stepping_batches` ignores accumulation schedules, and `max_steps` counts every optimizer.
+    """The number of steps at which the fit will end. `per_step` is how far `global_step` moves in one of our steps.
 
-    `per_step` is how far `global_step` moves in one of our steps.
+    Lightning's own figures will not do: `estimated_stepping_batches` ignores accumulation schedules, and `max_steps`
+    counts every optimizer.
     """
     limits = []
     if (epochs := finite(trainer.max_epochs)) is not None and epoch_steps is not None:

@@ -12,7 +12,7 @@ _PREFIXES = ("train", "training")
 
 
 class Training:
-    """A step is a batch on which any optimizer stepped, which `global_step` does not count."""
+    """Counts a step for each batch on which any optimizer stepped. `global_step` counts each optimizer separately."""
 
     def __init__(self, session: Session, trainer: Any) -> None:
         self._session = session
@@ -40,7 +40,10 @@ class Training:
         session.begin_wait()
 
     def end_epoch(self, trainer: Any) -> None:
-        """Call it after the epoch's own hooks, since the module logs in one that follows ours."""
+        """End the epoch.
+
+        Call this after all the epoch's hooks, since the module logs in a hook that runs after ours.
+        """
         values = without_prefixes(self._logged.of_training_epoch(trainer), *_PREFIXES)
         names = {name: f"{name}_epoch" if name in self._per_step_names else name for name in values}
         self._session.log({names[name]: value for name, value in values.items()})
@@ -52,7 +55,7 @@ class Training:
 
     def _revise_totals(self, trainer: Any) -> None:
         session, epoch_steps = self._session, steps_per_epoch(trainer)
-        if epoch_steps is None or not self._is_automatic:  # only the last epoch can tell
+        if epoch_steps is None or not self._is_automatic:  # only the previous epoch can tell the length
             epoch_steps = self._last_epoch_steps or epoch_steps
         before = session.totals.steps_before_epoch or 0
         steps = total_steps(
@@ -100,7 +103,7 @@ class Training:
         return True
 
     def take_late_logs(self) -> None:
-        """The module's `on_train_batch_end` runs after ours."""
+        """Report what the module logged in its `on_train_batch_end`, which runs after ours."""
         if self._awaits_late_logs:
             self._awaits_late_logs = False
             if late := self._logged.per_batch(hook="on_train_batch_end"):

@@ -27,7 +27,7 @@ def is_tensor(value: object) -> bool:
 
 
 def as_array(values: Any) -> Any:
-    """Something with a shape that can be sliced. A tensor stays on its device."""
+    """Convert `values` to a tensor or NumPy array of real numbers. A tensor stays on its device."""
     import numpy as np
 
     if isinstance(values, list | tuple) and values and all(map(is_tensor, values)):

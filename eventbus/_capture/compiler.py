@@ -13,7 +13,7 @@ _waiting: list[Callable[..., Any]] = []
 def never_compiled(function: _F) -> _F:
     """Make a call from compiled code a graph break, with the function and all it calls run eagerly.
 
-    Traced, it would be recompiled for every step number. `torch.compiler.disable` does the same,
+    If traced, the function would be recompiled for every step number. `torch.compiler.disable` does the same,
     at the price of importing the compiler and of a wrapper on every call.
     """
     function._torchdynamo_disable = True  # type: ignore[attr-defined]

@@ -84,7 +84,7 @@ def _attributes_of(value: Any) -> dict[str, Any]:
 
 
 class _Copier:
-    """Bounded in depth and size, since a configuration can refer to a whole data set."""
+    """Copies settings up to a limit of depth and size, since a configuration can refer to a whole data set."""
 
     def __init__(self) -> None:
         self._values_left = _MOST_VALUES
@@ -137,7 +137,7 @@ class _Copier:
         is_record = is_record or hasattr(type(value), "to_dict") or hasattr(type(value), "items")
         if fields is not None and ((is_record and (fields or isinstance(value, Mapping))) or (fields and not has_repr)):
             return self.mapping(fields, parents, secret)
-        if not has_repr:  # its address would differ from run to run
+        if not has_repr:  # the default repr holds an address, which differs from run to run
             return f"<{type(value).__name__}>"
         return _text(str(value), secret)
 

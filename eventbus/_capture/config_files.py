@@ -32,7 +32,7 @@ def load_config(path: Path) -> dict[Any, Any]:
 
 
 def _from_json(text: str) -> Any:
-    for pattern in (_COMMENT, _LAST_COMMA):  # blanked and not removed, so that an error has the true line
+    for pattern in (_COMMENT, _LAST_COMMA):  # replaced by spaces, so that errors keep their line numbers
         text = pattern.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
     return json.loads(text)
 
@@ -48,7 +48,7 @@ def _from_yaml(text: str) -> Any:
     Loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+0123456789"))
     try:
         return yaml.load(text, Loader)
-    except yaml.MarkedYAMLError as error:  # its own text would quote the line, which may hold a secret
+    except yaml.MarkedYAMLError as error:  # PyYAML's message would quote the line, which may hold a secret
         where = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ValueError(f"{error.problem}{where}") from None
     except yaml.YAMLError as error:

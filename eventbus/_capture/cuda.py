@@ -1,9 +1,9 @@
-"""Brings values from a CUDA device to the host without waiting for it.
+"""Brings values from a CUDA device to the host without waiting for the device.
 
-The values of one call are copied into pinned host memory, on the stream that the caller is using. The copy is queued
-behind the work that makes them and ahead of whatever overwrites them. One more copy, the receipt, then sets a flag,
-so another thread can see them arrive by reading memory. It must not use a CUDA event for that: a query from another
-thread can abort a graph capture. So only the training thread ever calls CUDA.
+The values of one call (a `Parcel`) are copied into pinned host memory (an `_Envelope`), on the caller's stream. The
+copy is queued behind the work that makes the values and ahead of whatever overwrites them. One more copy, the receipt,
+then sets a flag, so another thread can tell that they have arrived just by reading memory. A CUDA event would not do,
+because querying it from another thread can abort a graph capture. So only the training thread ever calls CUDA.
 """
 
 import ctypes
@@ -74,7 +74,7 @@ class Cuda:
 
 
 def device_in_use() -> int | None:
-    """The device on which torch holds the most memory. The current one is per thread, and so no guide."""
+    """The device on which torch holds the most memory. The current device is no guide, as each thread has its own."""
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     if cuda is None or not cuda.is_initialized():
         return None
@@ -144,7 +144,7 @@ class Mailbox:
         self._arrays: list[tuple[Any, Parcel, weakref.ref[_PostedArray]]] = []
 
     def post(self, groups: Sequence[Sequence[Any]]) -> Parcel:
-        """Send detached tensors of no dimensions, from one device. Those in a group have one dtype."""
+        """Start copying detached scalar tensors from one device to the host. The tensors of a group share a dtype."""
         self._refuse_during_capture()
         backend, contents = self.backend, tuple([(group[0].dtype, len(group)) for group in groups])
         parcel, envelope = self._new_parcel(contents, groups[0][0])
@@ -201,7 +201,10 @@ class Mailbox:
 
 
 class _One:
-    """The number 1 on a device, which receipts copy. It gets there by a copy, as a first kernel would wait."""
+    """A tensor on the device that holds 1. Each receipt is a copy of it.
+
+    The tensor is filled by a copy from the host, because the first launch of a kernel would wait for the device.
+    """
 
     def __init__(self, sample: Any, source: _Envelope, first_parcel: Parcel) -> None:
         torch = sys.modules["torch"]
@@ -212,7 +215,10 @@ class _One:
         self.first_parcel: Parcel | None = first_parcel
 
     def fill(self, backend: Cuda) -> None:
-        """Until a receipt has proved it to be there, another stream could read it too early."""
+        """Copy the 1 to the device again, until the first receipt proves that it is there.
+
+        Otherwise another stream could read the tensor before the first copy has landed.
+        """
         if self.first_parcel is not None and self.first_parcel.ready():
             self.first_parcel = None
         else:

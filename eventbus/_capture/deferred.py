@@ -36,7 +36,7 @@ class Deferred(ABC, Generic[_T]):
 
 
 class LateMetrics(Deferred[dict[str, float]]):
-    """Metrics of which some are still on a device. These can be read early, and then lack what has not arrived."""
+    """Metrics of which some are still on a device. `read` may be called early, and then leaves those out."""
 
     __slots__ = ()
 
@@ -54,7 +54,10 @@ Shipment: TypeAlias = tuple[Sequence[str], Deferred[Sequence[float]]]
 
 
 class Shipped(LateMetrics):
-    """The metrics of one call. `values` has every name in the caller's order, with a stand-in for those shipped."""
+    """The metrics of one call.
+
+    `values` has every name in the caller's order, with a placeholder for each value that is still on a device.
+    """
 
     __slots__ = ("_shipments", "_values", "_warn")
 
@@ -99,7 +102,7 @@ class _Merged(LateMetrics):
 
 
 def merged(*parts: Captured) -> Captured:
-    """All the metrics. Of two with one name, the later wins."""
+    """Combine the metrics of all parts. If two parts have the same name, the later value wins."""
     whole = _Merged(parts)
     return whole if any(isinstance(part, LateMetrics) for part in parts) else whole.read()
 

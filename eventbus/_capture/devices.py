@@ -23,7 +23,7 @@ Bundle = dict[Any, tuple[list[str], list[Any]]]
 
 
 class Devices:
-    """One for each run, used on the training thread. It knows what is still on its way."""
+    """Tracks the values that are still on their way from a device. Each run has one, used on the training thread."""
 
     def __init__(self) -> None:
         self._underway: deque[Deferred[Any]] = deque()
@@ -33,7 +33,7 @@ class Devices:
         self._look_at = 0.0
 
     def cuda(self) -> Any:
-        """The CUDA device that the run trains on, if it is known to."""
+        """The CUDA device that the run trains on, or None if none is known yet."""
         if self._cuda is None and (now := monotonic()) >= self._look_at:
             self._cuda, self._look_at = device_in_use(), now + _SECONDS_BETWEEN_LOOKS
         return self._cuda
@@ -90,12 +90,15 @@ class Devices:
             self._unripe.popleft()[1].is_ripe = True
 
     def ripen(self) -> None:
-        """The program is about to wait for the device, or to end."""
+        """Mark all lazy values as readable. Call this when the program is about to wait for the device, or to end."""
         while self._unripe:
             self._unripe.popleft()[1].is_ripe = True
 
     def wait_for_all(self, patience_seconds: float) -> RuntimeError | None:
-        """Wait for as long as values keep arriving. Gives the device's error, at once, if it has faulted."""
+        """Wait until all values have arrived, or none has for `patience_seconds`.
+
+        If the device has faulted, return its error at once.
+        """
         self.ripen()
         underway, give_up_at = self._underway, monotonic() + patience_seconds
         while True:
@@ -114,9 +117,10 @@ _is_plain = cache(can_carry)
 
 
 class _Kept(Deferred[Any]):
-    """Private copies on a device with no mailbox. The thread that reads them does the waiting.
+    """Private copies of tensors on a device other than CUDA. The thread that reads them waits for the device.
 
-    On a lazy device they are not ripe until their graph has run, because reading them earlier would run it again.
+    On a lazy device such as XLA, the copies become readable ("ripe") once their graph has run. Reading them earlier
+    would run the graph a second time.
     """
 
     def __init__(self, copies: Any, fetch: Callable[[Any], Any], *, is_ripe: bool) -> None:
@@ -142,7 +146,7 @@ def _as_numbers(stacks: list[Any]) -> list[float]:
 
 
 class _JaxCopies(Deferred[Sequence[float]]):
-    """Copies, because the next step may donate the arrays, which deletes them. One call copies them all."""
+    """Copies of JAX arrays, made in one call. The next step may donate the originals, which deletes them."""
 
     def __init__(self, arrays: list[Any]) -> None:
         local = [array if array.is_fully_addressable else array.addressable_data(0) for array in arrays]

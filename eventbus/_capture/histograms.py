@@ -12,7 +12,7 @@ BINS = 64
 
 
 def capture_histogram(values: Any, devices: Devices) -> Deferred[Any]:
-    """Read it as the lowest value, the highest, the number that are not finite, and the count of each bin."""
+    """Bin the values. The result reads as [lowest, highest, number not finite, *count of each bin]."""
     if hasattr(values, "placements"):
         values = values.to_local()
     array = as_array(values)
@@ -29,7 +29,10 @@ def build_histogram(*, summary: Any, **fields: Any) -> ev.Histogram:
 
 
 def _bin_tensor(tensor: Any) -> Any:
-    """`histc` over the tensor's own range and `bincount` both wait for the device, so this scales to a fixed range."""
+    """Scale the values to 0..1 and bin those.
+
+    `bincount`, and `histc` over the tensor's own range, would both wait for the device.
+    """
     torch = sys.modules["torch"]
     values = tensor.flatten().to(torch.float64 if tensor.dtype == torch.float64 else torch.float32)
     is_finite = values.isfinite()

@@ -40,7 +40,10 @@ class Layers:
             self._hook.remove()
 
     def before_report(self, step: int) -> None:
-        """A GradScaler skips the optimizer when a gradient is not finite, which is just when the layers matter."""
+        """Measure now if the optimizer did not step.
+
+        A GradScaler skips the step when a gradient is not finite, which is when the layers matter most.
+        """
         if not step % self._every and self._measured[0] != step:
             self._measure({id(each) for _, each in self._parameters() if each.requires_grad}, step)
 
@@ -100,7 +103,10 @@ def _parameters_of(optimizer: Any) -> set[int]:
 
 
 def _norms(tensors: Mapping[str, Any], scale: Any) -> dict[str, Any]:
-    """One fused call for each device and dtype. A sharded tensor gives the norm of this rank's part."""
+    """Compute the norms with one fused call for each device and dtype.
+
+    A sharded tensor gives the norm of this rank's part.
+    """
     torch = sys.modules["torch"]
     groups: dict[tuple[Any, Any], dict[str, Any]] = {}
     for name, tensor in tensors.items():

@@ -9,7 +9,8 @@ from eventbus._capture.deferred import Captured, LateMetrics
 WEIGHT = "the weight"
 """A weight that is on a device travels with its metrics, under this name."""
 
-# On a device with no mailbox a value counts as ready but blocks when read, so the newest ones are left alone.
+# On a device other than CUDA, a value can count as ready and still block when read. So `add` leaves this many of the
+# newest values unread.
 _LEFT_UNREAD = 512
 
 
@@ -26,7 +27,7 @@ class Means(LateMetrics):
         return bool(self.totals or self._late)
 
     def add(self, metrics: Captured, weight: float | None = 1.0) -> None:
-        """With no `weight`, it is among the metrics, as `WEIGHT`."""
+        """Add one batch. If `weight` is None, the weight is taken from `metrics[WEIGHT]`."""
         with self._lock:
             if isinstance(metrics, dict):
                 self._fold(metrics, weight)
@@ -52,7 +53,7 @@ class Means(LateMetrics):
             return sum(max(1, metrics.missing()) for metrics, _ in self._late)
 
     def read(self) -> dict[str, float]:
-        """Nothing while a part is missing, since the mean of the rest could pass for the whole."""
+        """The means. Empty while any batch is missing, since a partial mean could be mistaken for the full one."""
         with self._lock:
             return {} if self.missing() else {name: total / self.weights[name] for name, total in self.totals.items()}
 

@@ -18,7 +18,7 @@ class _Part(NamedTuple):
 
 
 def describe_model(model: Any) -> ModelInfo | None:
-    """The size of a torch or Keras model, a JAX pytree, or a list of them. If it has none, this warns and gives None.
+    """The size of a torch or Keras model, a JAX pytree, or a list of them. On failure, this warns and gives None.
 
     Tied weights count once, and sharded or packed ones in full.
     """
@@ -48,7 +48,7 @@ def _is_torch(model: Any) -> bool:
 
 
 def _parts_of(model: Any) -> Iterator[_Part]:
-    if _is_keras(model):  # first, as on the torch backend it has parameters too
+    if _is_keras(model):  # checked first, as a Keras model on the torch backend has `parameters` too
         trainable = set(map(id, model.trainable_weights))
         yield from (_array(each, is_trainable=id(each) in trainable) for each in model.weights)
     elif _is_torch(model):

@@ -33,7 +33,7 @@ def capture_images(
     name: str, images: Any, layout: str | None, devices: Devices, *, as_grid: bool
 ) -> Iterator[dict[str, Any]]:
     """The fields that `build_image` needs, for each image."""
-    if hasattr(images, "getbands"):  # Pillow's, whose values may be indices into a palette
+    if hasattr(images, "getbands"):  # a Pillow image, whose values may be indices into a palette
         images, layout = images.convert("RGBA" if "A" in images.getbands() else "RGB"), "HWC"
     array = as_array(images)
     shape = tuple(array.shape)
@@ -45,7 +45,8 @@ def capture_images(
     is_batch = single != layout
     most = MOST_IN_A_GRID if as_grid else MOST_IMAGES
     across = math.ceil(math.sqrt(min(shape[0], most))) if is_batch and as_grid else 1
-    # Skipping pixels bounds the copy. The last halving is done properly, off this thread.
+    # Skip pixels to keep the copy within twice the final size. The dispatcher's thread scales down the rest of the way,
+    # with better quality.
     stride = math.ceil(across * max(shape[layout.index(axis)] for axis in "HW") / (2 * LONGEST_IMAGE_SIDE))
     if is_batch and not as_grid:
         named, axes = {f"{name}/{i}": one for i, one in enumerate(array[:most])}, single
@@ -81,7 +82,7 @@ def build_image(
 
 
 def _tiled(batch: Any) -> Any:
-    """Row by row in a square, with a line of one pixel between them."""
+    """Arrange a batch of images row by row in a square grid, one pixel apart."""
     import numpy as np
 
     count, height, width, *channels = batch.shape

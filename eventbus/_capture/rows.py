@@ -20,11 +20,11 @@ Column: TypeAlias = tuple[list[int], list[float]]
 """The steps at which a metric was logged, and its values."""
 
 NAME_BYTES = 100
-"""What each name of a new layout costs, with what is worked out from it."""
+"""The memory that each name of a new layout takes, including the data that is derived from the name."""
 
 
 class Layout:
-    """What some rows have in common. Each holds the time, the step, and a value for each name."""
+    """The fields that a group of rows share. Each row itself holds the time, the step, and a value for each name."""
 
     __slots__ = ("epoch", "kind", "names", "pack", "rank", "row_bytes", "run", "totals", "unpack")
 
@@ -45,7 +45,8 @@ class Layout:
         self.row_bytes = packing.size + EVENT_BYTES
 
 
-# Loops take turns between a few sets of names, and their rows are handled together if the layouts are the same object.
+# A loop alternates between a few sets of names. Rows are grouped by the identity of their layout, so equal layouts are
+# cached to be the same object.
 shared_layout = lru_cache(maxsize=32)(Layout)
 
 
@@ -78,15 +79,15 @@ class Rows(ABC):
 
     @abstractmethod
     def events(self) -> list[Step | Log]:
-        """The same as events, which cost far more to make."""
+        """The rows as events, which cost far more to make than tables."""
 
     @abstractmethod
     def tables(self) -> list[Table]:
-        """The same as numbers: one table for each set of names."""
+        """The rows as numbers: one table for each set of names."""
 
 
 class Block(Rows):
-    """Rows, with the views of them that the core needs. Its place is that of its last row."""
+    """Rows, with the views of them that the core needs. A block's time, step and epoch are those of its last row."""
 
     __traits__ = Step.__traits__
 
@@ -118,7 +119,7 @@ class Block(Rows):
         return Block(layouts, list(compress(self.data, chosen)), originals) if layouts else None
 
     def tables(self) -> list[Table]:
-        # Not kept, since a block can wait long in a queue, and this doubles its size.
+        # The tables are not cached, since they would double the size of a block that may wait long in a queue.
         if len(self.distinct) == 1:
             return [Table(self.layouts[0], self.data, range(len(self)))]
         positions: dict[tuple[str, ...], list[int]] = {}
@@ -134,7 +135,7 @@ class Block(Rows):
 
     @cached_property
     def updates(self) -> tuple[list[float], list[int]]:
-        """The same, of the rows that are steps."""
+        """The time and the step of each `Step` row, leaving out the `Log` rows."""
         times, steps = self.places()
         if all(layout.kind is Step for layout in self.distinct):
             return times, steps
@@ -142,7 +143,10 @@ class Block(Rows):
         return list(compress(times, is_step)), list(compress(steps, is_step))
 
     def may_hold_nonfinite(self) -> bool:
-        """Quick, and never wrongly False: it looks only at the byte that holds the sign and most of the exponent."""
+        """Whether a value may be NaN or infinite. False is certain, and True is not.
+
+        For speed, this looks only at the byte that holds the sign and most of the exponent.
+        """
         top_bytes = b"".join(self.data)[7 if sys.byteorder == "little" else 0 :: 8]
         return 0x7F in top_bytes or 0xFF in top_bytes
 
@@ -243,12 +247,12 @@ def count_events(items: Iterable[Item]) -> int:
 
 
 def place_of(item: Item) -> dict[str, Any]:
-    """The fields that put a new event where this one is."""
+    """The fields that give a new event the same run, time, step, epoch and rank as `item`."""
     return {"run": item.run, "time": item.time, "step": item.step, "epoch": item.epoch, "rank": item.rank}
 
 
 @cache
 def _validator(kind: type[Step | Log]) -> Callable[[dict[str, Any]], Step | Log]:
-    """This spares each event the detour through `__init__`."""
+    """pydantic's validator for this kind of event. Calling it directly is faster than going through `__init__`."""
     kind.model_rebuild()
     return kind.__pydantic_validator__.validate_python

@@ -1,4 +1,4 @@
-"""Keeps each run's record true to its device, which can be far behind the host, or dead."""
+"""Corrects a run's times and its end when the device is far behind the host, or has died."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ class _Lag:
 
 
 class Arrivals:
-    """Used on the dispatcher's thread. It knows only the runs that have had to wait."""
+    """Tracks the runs whose events have had to wait for a device. Used on the dispatcher's thread."""
 
     def __init__(self) -> None:
         self.lags: dict[str, _Lag] = {}
@@ -31,7 +31,7 @@ class Arrivals:
         self.lags.setdefault(run, _Lag()).behind_at = now
 
     def time_of(self, run: str, host_time: float) -> float:
-        """An event happens when the device gets to it, and not when the host queues the work."""
+        """The time of an event: when the device got to it, which can be later than when the host queued the work."""
         lag = self.lags.get(run)
         if lag is None or host_time >= lag.behind_at:
             if lag is not None:
@@ -51,7 +51,10 @@ class Arrivals:
             fields["seconds"] = max(0.0, fields["seconds"] + delay - lag.pass_delay)
 
     def give_up_on(self, run: str, step: int, values: list[Deferred[Any]], last_request: Request | None) -> None:
-        """`last_request` is the one that ends this run, if that is why."""
+        """Record that these values will never arrive.
+
+        If the reason is that the run is ending, `last_request` is the request that ends it.
+        """
         lag = self.lags.setdefault(run, _Lag())
         lag.first_lost_step = step if lag.first_lost_step is None else lag.first_lost_step
         lag.lost_values += sum(each.missing() if isinstance(each, LateMetrics) else 1 for each in values)
@@ -59,7 +62,7 @@ class Arrivals:
             lag.fault, lag.hangs = last_request.fault, True
 
     def never_happened(self, run: str, step: int, *, is_step: bool) -> bool:
-        """After a fault the host may have queued many more steps, none of which the device made."""
+        """Whether this step came after a fault. The host may have queued many steps that the device never made."""
         lag = self.lags.get(run)
         if lag is None or lag.fault is None or lag.first_lost_step is None or step <= lag.first_lost_step:
             return False
@@ -76,7 +79,7 @@ class Arrivals:
         if lag.fault is None:
             warn(f"{lag.lost_values:,} values never arrived from their device")
             text += f", and {lag.lost_values:,} values never arrived"
-            if lag.hangs and end.status in ("finished", "stopped"):  # the host did, and the device may never have
+            if lag.hangs and end.status in ("finished", "stopped"):  # the host finished, but the device may not have
                 end = end.model_copy(
                     update={"status": "unknown", "error": ev.ErrorInfo(type="DeviceHang", message=text)}
                 )

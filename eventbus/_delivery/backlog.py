@@ -41,7 +41,7 @@ class Backlog:
     def put(self, items: list[Item], state: RunState) -> None:
         size = size_of(items)
         last = self.batches[-1] if self.batches else None
-        if self._merges and not items:  # runs that take turns must not queue up their states
+        if self._merges and not items:  # keep one state for each run, even when several runs take turns
             last = next((batch for batch in reversed(self.batches) if batch.state.run == state.run), None)
         if last is not None and last.state.run == state.run and last.state.end is None and self._joins(last, items):
             last.items += items

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _H = TypeVar("_H", bound=Handler)
 
 channels: "weakref.WeakKeyDictionary[Bus, Channel]" = weakref.WeakKeyDictionary()
-"""Where a session finds its way into a bus, which the bus does not offer to users."""
+"""The channel of each bus. Sessions look it up here, so that it is not part of the public `Bus`."""
 
 
 class Bus:

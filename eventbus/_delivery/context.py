@@ -28,7 +28,7 @@ class SinkContext:
         request_stop: Callable[[str], str | None],
         recorded: Mapping[Key, Attempt],
     ) -> None:
-        """`recorded` has the attempts of a file that is being played. Their runs are known already."""
+        """`recorded` has the attempts of the file being replayed, which have already been grouped into runs."""
         self.close_seconds, self.displays = close_seconds, displays
         self._request_stop, self._recorded = request_stop, recorded
 

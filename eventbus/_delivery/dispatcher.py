@@ -80,7 +80,7 @@ class Dispatcher:
         self._publish_rows()
         if self._waiting:
             self._let_remarks_overtake()
-        # Events that wait for a device are no progress, whatever the training thread adds to them.
+        # While events wait for a device, the run is making no progress, however many more the training thread queues.
         self._publisher.end_round(lambda: bool(self._waiting) or self._inbox.is_empty())
         say_unsaid()
 
@@ -151,7 +151,8 @@ class Dispatcher:
         late = {name: value for name, value in fields.items() if isinstance(value, Deferred)}
         if late and not self._may_go_on(run, step, list(late.values())):
             return False
-        if all(isinstance(value, LateMetrics) or value.ready() for value in late.values()):  # half a picture is none
+        # Metrics may be partial, but an event whose array is missing is dropped.
+        if all(isinstance(value, LateMetrics) or value.ready() for value in late.values()):
             fields.update({name: value.read() for name, value in late.items()})
             self._arrivals.retime(build, fields)
             event = build(**fields)
@@ -161,7 +162,7 @@ class Dispatcher:
         return True
 
     def _may_go_on(self, run: str, step: int, values: list[Deferred[Any]]) -> bool:
-        """Whether these have arrived, or are no longer waited for."""
+        """Whether these values have arrived, or have been given up on."""
         now, self._saw_device_at = self._clock(), monotonic()
         if not (missing := [value for value in values if not value.ready()]):
             return True
@@ -175,7 +176,7 @@ class Dispatcher:
         return True
 
     def _let_remarks_overtake(self) -> None:
-        """Alerts and messages keep their place for a moment. After that they get out, whatever the device does."""
+        """Move alerts and messages that have waited for a moment ahead of the events that still wait for a device."""
         entries, now = list(self._waiting), monotonic()
         places = [at for at in range(0, len(entries), 3) if _is_remark(entries[at + (entries[at] is ev.Event)])]
         since = self._remarks_since = {

@@ -16,7 +16,10 @@ Handler = Callable[[Any], object]
 
 
 class Handlers(Sink):
-    """Each function is connected to the signal with the event classes that it wants as the senders."""
+    """A sink that calls the subscribed functions.
+
+    Each is connected to a blinker signal, with the event classes that it wants as the senders.
+    """
 
     takes_rows = True
 
@@ -33,7 +36,10 @@ class Handlers(Sink):
         self._signal.disconnect(self._as_connected(handler))
 
     def _as_connected(self, handler: Handler) -> Handler:
-        """blinker goes by identity, and a method such as `events.append` is a new object each time."""
+        """The connected handler that equals `handler`, or else `handler` itself.
+
+        blinker compares by identity, and a bound method such as `events.append` is a new object each time.
+        """
         return next((each for each in self._in_order() if each == handler), handler)
 
     def _in_order(self) -> list[Any]:

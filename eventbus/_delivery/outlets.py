@@ -19,7 +19,7 @@ _SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.1, 0.5
 
 
 def open_sinks(sinks: Iterable[Sink], context: SinkContext, *, strict: bool, lossless: bool = False) -> list[Worker]:
-    """On the calling thread, as `Sink.open` promises."""
+    """Open the sinks on the calling thread, as `Sink.open` promises, and start a worker for each."""
     workers: list[Worker] = []
     for sink in sinks:
         object.__setattr__(sink, "bus_context", context)  # also on a frozen dataclass
@@ -41,7 +41,7 @@ def wants_history(sink: Sink) -> bool:
 
 
 class Outlets:
-    """Used on the publisher's thread."""
+    """Sends to, drains and closes all the workers. Used on the publisher's thread."""
 
     def __init__(self, is_hurried: Callable[[], bool] = lambda: False) -> None:
         self.workers: tuple[Worker, ...] = ()
@@ -51,7 +51,10 @@ class Outlets:
         self.workers += tuple(workers)
 
     def round_seconds(self) -> float:
-        """As long as the most eager sink allows: waking a thread costs far more than an event does."""
+        """The time between deliveries.
+
+        It is as long as the most eager sink allows, since waking a thread costs far more than an event.
+        """
         eager = min((worker.sink.min_interval for worker in self.workers), default=math.inf)
         return min(max(eager, _SHORTEST_ROUND_SECONDS), _LONGEST_ROUND_SECONDS)
 
@@ -89,7 +92,7 @@ class Outlets:
                 warn(f"{writer.name} missed {missed:,} events because it {cause}")
 
     def take_error(self) -> BaseException | None:
-        """The first that a sink or handler raised, once."""
+        """Return and clear the first error that a sink or handler raised."""
         for worker in self.workers:
             source = worker.sink if isinstance(worker.sink, Handlers) else worker.writer
             error, source.first_error = source.first_error, None

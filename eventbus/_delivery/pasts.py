@@ -15,11 +15,12 @@ class Pasts:
         self._scores: dict[Attempt, Scores] = {}
 
     def begin(self, attempt: Attempt, fold: RunFold) -> bool:
-        """Give a fold, which has had its start, the run's past. Returns whether any is known."""
+        """Give the run's past to a fold that has already seen its `RunStart`. Returns whether any past is known."""
         known = (each for each in reversed(attempt.run.up_to(attempt)) if each.has_steps and each in self._scores)
         earlier = next(known, None)
         if attempt.trains and fold.start is not None:
-            # An attempt that was taken for dead, and speaks again, starts anew and is its own past.
+            # An attempt that was taken for dead and then reports again gets a new fold, and its own earlier scores are
+            # the past.
             seconds = attempt.run.seconds(before=attempt) + fold.start.time - attempt.start.time
             fold.follow(None if earlier is None else self._scores[earlier], seconds)
         self._scores[attempt] = fold.scores

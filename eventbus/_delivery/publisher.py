@@ -55,10 +55,10 @@ class _Live:
     heard_at: float
     published_at: float
     is_recorded: bool = False
-    """Its attempt comes from a file, and whoever reads that keeps it up to date."""
+    """The attempt comes from a file, and the file's reader keeps it up to date."""
     recall: Recall | None = None
     snapshot_time: float = math.inf
-    """The first event at or after it ends a batch, for the sinks that have `snapshot_seconds`."""
+    """The first event at or after this time ends a batch, for the sinks that have `snapshot_seconds`."""
     heard_this_round: bool = True
     start_is_untold: bool = False
 
@@ -68,7 +68,7 @@ class Publisher:
 
     def __init__(self, outlets: Outlets, clock: Callable[[], float]) -> None:
         self.is_history = False
-        """While it is set, only the sinks that want history get events. The others learn the state that results."""
+        """While this is set, only the sinks that want history get events. The others later get the resulting state."""
         self._outlets, self._clock = outlets, clock
         self._runs, self._pasts = Runs(warn_of_guess), Pasts()
         self._live: dict[str, _Live] = {}
@@ -80,7 +80,10 @@ class Publisher:
         self._guard, self._warn = Guard("alerts"), WarnOnce()
 
     def begin(self, first: Item, *, owner: Owner | None = None, recorded: Attempt | None = None) -> None:
-        """Open an attempt with its first item. A `recorded` one has been placed in its run already."""
+        """Open an attempt with its first item.
+
+        `recorded` is the attempt as read from a file, already placed in its run.
+        """
         self.publish()
         attempt = Attempt.beginning_with(first) if recorded is None else recorded
         if recorded is None:
@@ -130,7 +133,7 @@ class Publisher:
             self._append(live, item)
 
     def _append(self, live: _Live, item: Item) -> None:
-        if type(item) is ev.EvalEnd:  # or it could be shown as the best
+        if type(item) is ev.EvalEnd:  # without the run's past, this result could wrongly be shown as the best
             self._take_recalled(live, wait=True)
         if not live.is_recorded:
             live.attempt.note(item)
@@ -182,7 +185,7 @@ class Publisher:
             self._abandon(run)
 
     def request_stop(self, run: str) -> str | None:
-        """From any thread."""
+        """Ask a run to stop, from any thread. Returns the reason if it cannot."""
         live = self._live.get(run)
         return "It cannot be stopped from here." if live is None or live.owner is None else live.owner.request_stop()
 
@@ -193,13 +196,13 @@ class Publisher:
             self._send(live, [], self._clock())
 
     def rest(self, run: str) -> None:
-        """The run's thread has turned to other things, so its silence is no stall."""
+        """Pause stall alerts for a run whose thread is doing other things, such as between notebook cells."""
         if (live := self._live.get(run)) is not None and live.owner is not None:
             self.publish()
             live.owner.monitor.rest()
 
     def publish(self) -> None:
-        """Hand over what has gathered."""
+        """Send the gathered items and the new state to the workers."""
         if self._batch and (live := self._current) is not None:
             items, self._batch, self._batch_bytes, self._holds_result = self._batch, [], 0, False
             live.heard_at, live.heard_this_round = self._clock(), True
@@ -237,7 +240,8 @@ class Publisher:
             if found := self._findings(live, [], silent_until):
                 live.heard_at = now
                 self._send(live, found, now)
-            # A run that was just heard may have more in the inbox, which a tick would overtake.
+            # A run that has just reported may have more events in the inbox, which an update of its state would
+            # overtake.
             if (
                 silent_until is not None
                 and not live.heard_this_round

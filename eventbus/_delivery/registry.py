@@ -51,7 +51,7 @@ def find_factory(name: str) -> Factory:
 
 
 class BuiltSinks(list[Sink]):
-    """What `make_sinks` gives. It can be passed as `sinks=` again, and the environment's are then not added twice."""
+    """The result of `make_sinks`. If it is passed as `sinks=` again, the environment's sinks are not added twice."""
 
     from_environment: tuple[str, ...] = ()
 
@@ -144,7 +144,7 @@ def _build(name: str, options: dict[str, Any]) -> Sink:
 
 
 def problems_in(error: ValidationError) -> str:
-    """Without the values, which may be secrets."""
+    """Describe a validation error without quoting the values, which may be secrets."""
     return "; ".join("".join(f"{part}: " for part in item["loc"][:1]) + item["msg"] for item in error.errors())
 
 

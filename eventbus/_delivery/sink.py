@@ -25,18 +25,18 @@ class Sink(ABC):
     """
 
     event_types: tuple[type[Event], ...] = (Event,)
-    """The events that `write` gets. The state reflects all of them regardless."""
+    """The kinds of event that `write` gets. The state reflects every event, whatever is listed here."""
 
     min_interval: float = 0.0
-    """Seconds between writes. A flush, a run's end or a full batch comes sooner."""
+    """The least number of seconds between writes. A flush, a run's end or a full batch is written sooner."""
 
     overflow: Literal["drop", "wait"] = "drop"
-    """On a full queue: shed per-step events, or hold training back while this sink makes progress."""
+    """What to do on a full queue: "drop" per-step events, or make training "wait" while this sink makes progress."""
 
     is_durable: bool = False
     """Set it if the sink keeps the record. Results, alerts and checkpoints are then written without delay.
 
-    After an OSError that may pass, such as a full disk, `write` is called again with the same list.
+    After an OSError that may be temporary, such as a full disk, `write` is called again with the same list.
     """
 
     wants_history: bool | None = None
@@ -77,7 +77,7 @@ class Sink(ABC):
         return ()
 
     def open(self) -> None:  # noqa: B027
-        """Get ready, on the thread that makes the bus. It comes again if another bus takes the sink."""
+        """Get ready. This is called on the thread that makes the bus, and again if another bus takes the sink."""
 
     def prepare_run(self, run: str) -> None:  # noqa: B027
         """Called on the thread that starts an attempt, before any of its events. It must be quick."""
@@ -101,7 +101,10 @@ class Sink(ABC):
 
 
 class _Secret:
-    """It is copied, and goes to a child process that is being spawned, but never into a checkpoint."""
+    """Wraps a secret so that it survives copying and reaches a spawned child process, but is left out of other pickles.
+
+    That keeps it out of checkpoints.
+    """
 
     def __init__(self, value: SecretStr | None = None) -> None:
         self.value = value

@@ -23,7 +23,10 @@ class Worker:
     """Only the publisher's thread calls its methods, so training never takes our lock."""
 
     def __init__(self, sink: Sink, *, lossless: bool = False) -> None:
-        """A `lossless` one is waited for however slow it is, and never retries: there is no training to protect."""
+        """A `lossless` worker is for replays, which have no training to protect.
+
+        It is waited for however slow it is, and never retries.
+        """
         self.sink, self.writer = sink, Writer(sink)
         self.done = Latch()
         self._patience = math.inf if lossless else PATIENCE_SECONDS if sink.overflow == "wait" else 0.0
@@ -39,7 +42,11 @@ class Worker:
         self.thread = start_thread(self.writer.name, self._run)
 
     def put(self, items: list[Item], state: RunState, is_hurried: Callable[[], bool]) -> None:
-        """While `is_hurried`, a deadline is running. A full queue then grows, so that the other sinks get their end."""
+        """Queue items for the sink.
+
+        While `is_hurried()`, a deadline is running. A full queue then grows instead of blocking, so that the other
+        sinks still get the run's end.
+        """
         items = self.writer.wanted_among(items)
         with self._changed:
             was_idle = not self._backlog.batches
@@ -89,7 +96,7 @@ class Worker:
 
     def stop(self, deadline: float) -> None:
         with self._changed:
-            # Early enough to leave a last note of what is missing.
+            # Stop retrying early enough to leave time for a last note of what is missing.
             self._retries_until = min(self._retries_until, deadline - (deadline - monotonic()) / 4)
             self._is_stopping = True
             self._changed.notify_all()
@@ -106,7 +113,8 @@ class Worker:
 
     def _wait_to_retry(self) -> bool:
         with self._changed:
-            # A flush gets one try of its own. After that it is told, and does not sit out its timeout.
+            # Each flush triggers one retry. If that fails too, the flush fails at once instead of waiting for its
+            # timeout.
             for _, drain in self._drains[: self._drains_before_try]:
                 drain.is_written = False
                 drain.open()

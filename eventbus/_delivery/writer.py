@@ -52,7 +52,10 @@ class Writer:
         self._warn("shed", f"{self.name} cannot keep up, so it will miss events, per-step ones first")
 
     def write(self, items: list[Item], state: RunState, wait_to_retry: Callable[[], bool]) -> bool:
-        """`wait_to_retry` is called after a failure that may pass, and says whether to try again."""
+        """Write a batch, and return whether that worked.
+
+        `wait_to_retry` is called after a failure that may be temporary, and says whether to try again.
+        """
         with self._counting:
             gap = self._untold.pop(state.run, 0) if items else 0
         events = self._as_taken(self._with_note(items, gap))
@@ -80,7 +83,7 @@ class Writer:
                 self._untold[state.run] += gap + count
 
     def _with_note(self, items: list[Item], gap: int) -> list[Item]:
-        """The sink's own record says that it has a gap."""
+        """If `gap` events were dropped, add a warning message, so that the sink's own record shows the gap."""
         if not gap or not issubclass(Message, self._wanted):
             return items
         first, at = items[0], int(type(items[0]) is RunStart)

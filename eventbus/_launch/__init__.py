@@ -1,4 +1,4 @@
 """`eventbus run`: the supervisor, and what it puts inside the job.
 
-Whatever runs before the command starts, or as each of its Pythons does, imports only the standard library.
+Code that runs before the command starts, or as a Python process of the job starts, imports only the standard library.
 """

@@ -20,11 +20,14 @@ class Cause(NamedTuple):
 def cause_of(
     code: int, signals: Sequence[int], errors: Sequence[dict[str, Any]], stacks: str, kills_before: int
 ) -> Cause:
-    """`signals` are those that the job was sent lately, and `errors` its uncaught exceptions in order."""
+    """Explain an exit code.
+
+    `signals` are those sent to the job lately, and `errors` its uncaught exceptions in order.
+    """
     asked = next((name for name in map(_name, signals) if name in _ASKING), None)
     if code == 0:
         return Cause("interrupted" if asked else "finished", None)
-    killer = _name(-code if code < 0 else code - 128)  # a shell gives 128 more than the signal
+    killer = _name(-code if code < 0 else code - 128)  # a shell's exit code is 128 plus the signal's number
     if memory_kills() > kills_before:
         limit = memory_limit()
         message = "it ran out of memory" + (f" at the limit of {size(limit)}" if limit else "") + ", and was killed"
@@ -66,7 +69,7 @@ def memory_limit() -> int | None:
 
 
 def _read(name: str, older_name: str) -> Iterator[str]:
-    """A file of our control group, and of each one above it."""
+    """Yield a file's text for our control group and each group above it. `older_name` is the name under cgroup v1."""
     lines: list[str] = []
     with contextlib.suppress(OSError):
         lines = _OWN_CGROUPS.read_text().splitlines()

@@ -21,7 +21,7 @@ from eventbus._view.format import error_text
 class Feed:
     def __init__(self, file: Path, offset: int, sinks: Sequence[str], *, has_display: bool) -> None:
         self.attempts: list[Attempt] = []
-        """The job's own. Other jobs may share the file."""
+        """The attempts of this job only. Other jobs may write to the same file."""
         self.ended_by_us: set[str] = set()
         self._tail, self._outline, self._runs = Tail(file, quiet=True, offset=offset), Outline(str(file)), Runs()
         usable = [sink for name in sinks for sink in _usable(name, file)]
@@ -53,7 +53,7 @@ def _usable(name: str, file: Path) -> list[Sink]:
 
 
 class _LastWords(Sink):
-    """The job shows its own progress. This adds the summary of a run that the job could not end itself."""
+    """Prints the summary of a run that the job could not end itself. All other progress is shown by the job."""
 
     event_types = (ev.RunEnd,)
 
@@ -62,7 +62,7 @@ class _LastWords(Sink):
         (self._terminal,) = make_sinks("terminal")
 
     def open(self) -> None:
-        with contextlib.redirect_stdout(sys.stderr):  # the command's output stays its own
+        with contextlib.redirect_stdout(sys.stderr):  # keep stdout for the command's own output
             self._terminal.open()
 
     def write(self, events: Sequence[ev.Event], state: RunState) -> None:

@@ -15,7 +15,7 @@ _listener = Listener()
 
 
 def _after(owner: Any, method: str, follow_up: Callable[..., object]) -> None:
-    """Have each call of a method that returns be followed by ours, with the same arguments."""
+    """Patch a method to call `follow_up` with the same arguments, each time the method returns without raising."""
     original = getattr(owner, method)
 
     @functools.wraps(original)
@@ -47,7 +47,7 @@ def _attach(trainer: Any, *_: Any, **__: Any) -> Any:
 
 
 def hook_hugging_face(module: Any) -> None:
-    # Before, so that report_to="eventbus" is known.
+    # Import the adapter before `__init__`, so that report_to="eventbus" is recognised.
     _before(module.Trainer, "__init__", lambda *_, **__: import_module("eventbus.adapters.huggingface"))
     _after(module.Trainer, "__init__", _attach)
 

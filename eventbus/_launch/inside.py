@@ -1,4 +1,4 @@
-"""Runs as each Python of the job starts. It only waits: for a library to hook, and for a crash to tell of."""
+"""Runs as each Python process of the job starts. It hooks libraries as they are imported, and reports a crash."""
 
 import atexit
 import contextlib
@@ -24,7 +24,7 @@ _HOOKS = {
     "tensorboardX.writer": "hook_summary_writer",
     "wandb.sdk.wandb_run": "hook_wandb",
 }
-# How long a job that imports these may well take to start a run of its own.
+# How long a job that imports one of these modules may take to start a run of its own.
 _SECONDS_TO_START = {
     **dict.fromkeys(("torch", "jax", "tensorflow", "wandb", "tensorboardX", "eventbus.events"), 60),
     **dict.fromkeys(("transformers", "lightning", "pytorch_lightning", "keras", "accelerate"), 600),
@@ -53,7 +53,10 @@ def _tell_of_uncaught_error(job: Job) -> None:
 
 
 class _Finder:
-    """Finds nothing itself. It has the usual loader call us once it has run a module that we want."""
+    """An import finder that leaves the finding to the others.
+
+    It makes their loader call our hook after running a module in `_HOOKS`.
+    """
 
     def __init__(self, job: Job) -> None:
         self._job = job

@@ -22,7 +22,8 @@ class Job(NamedTuple):
     labels: dict[str, Any]
     """The `group`, `tags` and the like that the command line gives."""
     stand_in: str
-    """The id of the attempt that the supervisor reports for as long as the job has none of its own."""
+    """The id of a placeholder attempt, which the supervisor reports for as long as the job has no attempt of its own.
+    """
 
     def leave_note(self, kind: str, **fields: Any) -> None:
         line = json.dumps({"kind": kind, "pid": os.getpid(), **fields}) + "\n"

@@ -26,7 +26,7 @@ class Listener:
         self._lock = threading.RLock()
 
     def stand_down(self) -> None:
-        """Something that knows more reports this process from now on."""
+        """Stop listening and end our run. From now on an adapter, or the script's own run, reports this process."""
         self._is_off, session, self._session = True, self._session, None
         if session is not None:
             session.finish()
@@ -36,7 +36,10 @@ class Listener:
         self._record(metrics, step)
 
     def hear_row(self, metrics: Mapping[str, Any], step: int | None, *, is_whole: bool, config: Any) -> None:
-        """With no step, wandb counts its calls. So do we, unless a SummaryWriter gives the true steps."""
+        """Take one call of `wandb.log`.
+
+        Without a step, the calls are counted as steps, as wandb does, unless a SummaryWriter gives the true steps.
+        """
         self._gathered.update(metrics)
         if step is not None or is_whole:
             metrics, self._gathered = self._gathered, {}
@@ -67,13 +70,13 @@ class Listener:
 
 
 def _split_first(tag: object) -> str:
-    """TensorBoard's own tutorials write `Loss/train`."""
+    """Turn `Loss/train`, as TensorBoard's tutorials write it, into `train/Loss`."""
     match = _SPLIT_LAST.fullmatch(str(tag))
     return f"{match[2].lower()}/{match[1]}" if match else str(tag)
 
 
 def _is_helper_process() -> bool:
-    """A loader's or a pool's worker. A rank that `mp.spawn` has started is none."""
+    """Whether this is a worker of a data loader or a pool. A rank that `mp.spawn` has started does not count."""
     data = sys.modules.get("torch.utils.data")
     is_loader = data is not None and data.get_worker_info() is not None
     return is_loader or (multiprocessing.parent_process() is not None and process_group() is None)

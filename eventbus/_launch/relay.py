@@ -1,8 +1,8 @@
-"""Sees to it that a signal reaches the job once.
+"""Makes sure that a signal reaches the job exactly once.
 
-The job shares our process group, so that the terminal is its own. Ctrl-C and a scheduler's signals reach it directly,
-while `kill` with our process id does not, and a signal does not say which kind it is. So a third, idle process stands
-beside us as a witness: what reached that one too was sent to everybody.
+The job shares our process group, so that it can use the terminal. Ctrl-C and a scheduler's signals reach the job
+directly, while `kill` with our process id does not, and a signal does not say how it was sent. So a third, idle process
+in the group acts as a witness. If the witness got a signal too, so did the job, and we do not pass it on.
 """
 
 import contextlib
@@ -31,8 +31,8 @@ os.read(0, 1)
 class SignalRelay:
     def __init__(self) -> None:
         self.signals: list[int] = []
-        """Those that have come so far."""
-        # One that is ignored, as under nohup, stays so for the job.
+        """The signals received so far."""
+        # A signal that is ignored, as under nohup, gets no handler, so that the job ignores it too.
         self._numbers = [
             each for each in (getattr(signal, name) for name in _NAMES) if signal.getsignal(each) != signal.SIG_IGN
         ]

@@ -23,7 +23,7 @@ _FIRST_SAMPLE_SECONDS = 1.0
 
 
 class StandIn:
-    """It gathers figures from the start, and writes nothing until it is opened."""
+    """A placeholder run. It gathers system figures from the start, and writes nothing until `open` is called."""
 
     def __init__(self, job: Job, process: "subprocess.Popen[bytes]", began: float) -> None:
         self.is_open = False
@@ -68,7 +68,7 @@ class StandIn:
         self._file.close()
 
     def _sample(self, now: float) -> dict[str, float]:
-        """Of the command and all that it has started."""
+        """The system figures of the command and all its child processes."""
         if not is_installed("psutil"):
             return self._nvml.figures()
         psutil = import_module("psutil")

@@ -1,4 +1,4 @@
-"""Watches over a running command, and sees to it that each of its runs gets a true end."""
+"""Watches a running command, and makes sure that each of its runs is recorded with the right ending."""
 
 import contextlib
 import subprocess
@@ -62,7 +62,8 @@ class Supervisor:
             if not self._stand_in.is_open and now - self._began > patience:
                 self._stand_in.open()
             self._stand_in.keep_up(now)
-        # The command has gone on to another process, so its exit code will not be this one's.
+        # An earlier attempt's process may have died while the command went on. The command's exit code will not explain
+        # that, so end the attempt now.
         for attempt in self._open_attempts()[:-1]:
             if process_lives(attempt.start) is False:
                 self._append(attempt.end_without_word("its process ended, and the command went on"))
@@ -85,13 +86,13 @@ class Supervisor:
             self._stand_in.end(**fields)
         elif unfinished := self._open_attempts():
             for attempt in unfinished:
-                if not process_lives(attempt.start):  # one that was put in the background goes on by itself
+                if not process_lives(attempt.start):  # a process in the background goes on, and ends its run itself
                     self._append(ev.RunEnd(run=attempt.start.run, step=attempt.step, epoch=attempt.epoch, **fields))
         elif self._feed.attempts:
             self._add_late_failure(self._feed.attempts[-1].run.main, cause, fields)
 
     def _add_late_failure(self, last: Attempt, cause: Cause, fields: dict[str, Any]) -> None:
-        """Training went well and then the command failed, as in saving the model. That is one more attempt."""
+        """If the command failed after training went well, as in saving the model, record one more attempt."""
         if cause.status == "failed" and all(each.status in ("finished", "stopped") for each in last.run.attempts[-1:]):
             run = f"{self._job.stand_in}-end"
             update = {
@@ -111,7 +112,10 @@ class Supervisor:
 
 
 class _OwnAttempts:
-    """A job leaves a note before it writes a start, so an attempt that has none by now is another job's."""
+    """The ids of this job's attempts.
+
+    The job leaves a note before it writes a start, so an attempt without a note belongs to another job.
+    """
 
     def __init__(self, job: Job) -> None:
         self.known = {job.stand_in}

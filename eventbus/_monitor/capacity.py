@@ -20,7 +20,10 @@ class _Capacity(Rule):
                 yield Finding(verdict[1], "warning" if self._is_open else "info")
 
     def _judge(self, figures: Mapping[str, float]) -> tuple[bool, str] | None:
-        """Whether it is nearly full, and in words. The way back has a margin, so that alerts do not flap."""
+        """Whether the resource is nearly full, and a sentence that says so.
+
+        Recovery needs some margin, so that alerts do not flap.
+        """
         raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""Warns early if the metric that `monitor` names does not come, since the run would then have no best."""
+"""Warns early if the metric that `monitor` names is not being logged, since the run would then have no best."""
 
 import difflib
 from collections.abc import Callable, Sequence
@@ -31,7 +31,10 @@ class MissingMonitor:
                 self._warn(list(state().latest))
 
     def _has_had_its_chance(self, block: Block) -> bool:
-        """Training has gone on after the first evaluation, or for a good while if the name is of no split."""
+        """Whether the metric should have been logged by now.
+
+        It should once training goes on after the first evaluation or, if its name has no split, after many steps.
+        """
         wanted = str(self._criterion.wanted)
         is_of_a_split = "/" in wanted or wanted.startswith(_SPLITS) or wanted.startswith("train")
         has_waited = not is_of_a_split and block.step - self._first_step >= _STEPS_OF_PATIENCE

@@ -25,7 +25,7 @@ class CheckOptions(Rule.Options):
 
 
 class Checks:
-    """Runs them on a thread of their own. The dispatcher spends at most a tenth of its time waiting for them."""
+    """Runs the user's rules on their own thread. The dispatcher spends at most a tenth of its time waiting for them."""
 
     def __init__(self, checks: Mapping[str, Check]) -> None:
         self._checks = checks
@@ -43,7 +43,7 @@ class Checks:
             self._idle.clear()
             self._states.put(state)
             start = monotonic()
-            if start > self._rested_at - 1:  # a second's credit, so that quick ones are always awaited
+            if start > self._rested_at - 1:  # one second of credit, so that quick rules are always waited for
                 self._idle.wait(_PATIENCE_SECONDS)
                 self._rested_at = max(start, self._rested_at) + (monotonic() - start) / _SHARE_OF_TIME
         return [self._found.popleft() for _ in range(len(self._found))]

@@ -1,4 +1,4 @@
-"""Boils down what many ranks say, since they tend to say the same thing at once."""
+"""Merges the reports of many ranks, which tend to say the same thing at once."""
 
 import re
 import threading
@@ -62,12 +62,18 @@ class Digest:
             return is_earliest
 
     def note_progress(self, time: float) -> None:
-        """A crash that this rank has long outlived, perhaps of an earlier run, does not explain its end."""
+        """Forget another rank's crash once this rank has trained on for a minute.
+
+        Such a crash may be from an earlier run, and does not explain how this one ends.
+        """
         if self._first_crash is not None and time - self._first_crash.setdefault("outlived_since", time) > 60:
             self._first_crash = None
 
     def blamed(self, end: ev.RunEnd) -> ev.RunEnd:
-        """When another rank crashes, this one is killed or loses a connection. That is not why the run died."""
+        """The end with another rank's crash as its cause, if this rank has no cause of its own.
+
+        When another rank crashes, this one is killed or loses a connection, which would hide the real error.
+        """
         crash = self._first_crash
         has_own_cause = end.error is not None and end.status == "failed" and not _lost_a_peer(dict(end.error))
         if crash is None or has_own_cause or end.status in ("finished", "stopped"):

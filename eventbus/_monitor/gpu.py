@@ -12,7 +12,7 @@ from eventbus._capture.cuda import device_in_use
 from eventbus._support.optional import is_installed
 
 GIB = 2**30
-# The makers' figures for dense 16-bit arithmetic. The first name that the device's own contains counts.
+# The makers' figures for dense 16-bit arithmetic. The first key that occurs in the device's name is used.
 _PEAK_TFLOPS = {
     "H100 PCIe": 756,
     "H100 NVL": 835,
@@ -82,7 +82,10 @@ class Nvml:
         return figures
 
     def _handle(self) -> Any:
-        """By UUID, since NVML's order is not CUDA's. Without torch, by our process id."""
+        """Find our GPU by UUID, since NVML and CUDA number devices differently.
+
+        Without torch, find it by process id.
+        """
         nvml, device = self._library, device_in_use()
         uuid = (
             None if device is None else getattr(sys.modules["torch"].cuda.get_device_properties(device), "uuid", None)

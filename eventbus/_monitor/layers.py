@@ -25,7 +25,7 @@ class LayerNotes:
             self._recent = [*(each.part(-_STEPS_KEPT) for each in self._recent[-_STEPS_KEPT:]), *filter(None, found)]
 
     def about(self, step: int) -> str:
-        """A sentence to add, or nothing if the step has no layers."""
+        """A sentence to append to an alert, or "" if the layers were not measured at this step."""
         rows = [row for block in self._recent for row in zip(block.layouts, block.data, block.places()[1], strict=True)]
         at = next((index for index, row in enumerate(rows) if row[2] == step), None)
         if at is None:
@@ -47,7 +47,7 @@ def _largest(norms: dict[str, float], before: dict[str, float]) -> str:
     growth = {name: value / before[name] for name, value in norms.items() if 0 < before.get(name, 0.0) < math.inf}
     grown = sorted((name for name in growth if growth[name] >= _NOTABLE_GROWTH), key=lambda name: -growth[name])
     if grown:
-        # Those that grew much less than the first only follow it.
+        # A layer that grew much less than the top one is only a side effect, so it is not named.
         named = [name for name in grown[:_MOST_NAMED] if growth[name] >= growth[grown[0]] / 10]
         parts = (f"{name.removeprefix(GRADIENT_NORMS)} ({fmt.number(growth[name])}x)" for name in named)
         return f". The gradients grew most in {', '.join(parts)}"

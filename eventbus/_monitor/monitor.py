@@ -26,7 +26,10 @@ _ABOUT_VALUES = ("nonfinite", "spike")
 
 
 class Monitor:
-    """Made on the training thread. After that only the dispatcher calls it, and adds what it returns to the run."""
+    """Watches one run. It is made on the training thread, and after that only the dispatcher calls it.
+
+    The dispatcher adds the events that the methods return to the run.
+    """
 
     def __init__(
         self,
@@ -97,7 +100,10 @@ class Monitor:
             self._stall.count_from(None)
 
     def close(self, end: ev.RunEnd) -> ev.RunEnd:
-        """The end as it should be told. Call `observe` once more afterwards, for the other ranks' last words."""
+        """Return the end with its closing figures and true cause.
+
+        Call `observe` once more afterwards, to collect the other ranks' last reports.
+        """
         self._newest = end
         if self._checks is not None:
             self._checks.close()

@@ -31,7 +31,10 @@ class Relay:
         position: Callable[[], tuple[int, str]],
         deliver: Callable[[type[ev.Event], dict[str, Any]], None],
     ) -> None:
-        """`position` gives this rank's step and stack. `deliver` takes what rank 0 hears."""
+        """`position` returns this rank's step and stack.
+
+        On rank 0, `deliver` is called with the other ranks' reports.
+        """
         self.wants_positions = False
         self.laggards = ""
         self._start, self._position, self._deliver = start, position, deliver
@@ -61,7 +64,10 @@ class Relay:
         return self._start.rank > 0 or rule not in BUILTIN or self._digest.changes_incident(rule, level, 0, step)
 
     def close(self, end: ev.RunEnd) -> ev.RunEnd:
-        """A last exchange, before the launcher kills the survivors. Gives the end with its true cause."""
+        """Exchange reports once more, before the launcher kills the surviving ranks.
+
+        Return the end with its true cause.
+        """
         if self._start.rank and end.status == "failed":
             error = end.error or ev.ErrorInfo(type="Failure")
             short = {"type": error.type, "message": error.message[:2000], "traceback": error.traceback[-_LONGEST_TEXT:]}
@@ -83,7 +89,8 @@ class Relay:
             while True:
                 self._wake.clear()
                 is_last = self._is_closing
-                if board is None and (found := store.default_store()) is not None:  # it may be set up after us
+                # The process group may be set up after the run has started.
+                if board is None and (found := store.default_store()) is not None:
                     board = store.Board(found, is_reader=not self._start.rank)
                 if board is not None:
                     self._exchange(board)

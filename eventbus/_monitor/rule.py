@@ -22,7 +22,7 @@ class Rule:
 
     name: ClassVar[str]
     only: ClassVar[type[Event] | None] = None
-    """A rare kind of event, if the rule needs no batch that lacks it."""
+    """If set, the rule is given only the batches that hold this kind of event."""
 
     class Options(BaseModel):
         model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)

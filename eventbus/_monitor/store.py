@@ -1,4 +1,4 @@
-"""A mailbox and a notice board on torch.distributed's own store. No call waits for a key."""
+"""Lets ranks post reports and show their positions through torch.distributed's store. No call waits for a key."""
 
 import contextlib
 import json
@@ -17,7 +17,10 @@ _worlds_with_a_generation: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def default_store() -> Any | None:
-    """A connection of our own where torch can give one, so that we never hold the lock of the trainer's."""
+    """torch's default store.
+
+    It is cloned where possible, so that we never hold the lock of the trainer's connection.
+    """
     if (distributed := process_group()) is None:
         return None
     store = distributed.distributed_c10d._get_default_store()  # noqa: SLF001
@@ -25,7 +28,7 @@ def default_store() -> Any | None:
 
 
 def collectives_started() -> dict[str, int]:
-    """How many this rank has started in each of its groups. The rank that others wait for has started fewer."""
+    """How many collectives this rank has started in each group. The rank that others wait for has started fewer."""
     counts = {}
     with contextlib.suppress(AttributeError):
         for group, name in tuple(process_group().distributed_c10d._world.pg_names.items()):  # type: ignore[union-attr]  # noqa: SLF001
@@ -35,9 +38,10 @@ def collectives_started() -> dict[str, int]:
 
 
 class Board:
-    """torchrun keeps its store when it restarts the workers, and its nodes do not agree on how often it has.
+    """The reports ("letters") and positions of a job's ranks, as keys in the store.
 
-    So each new rank 0 begins a generation of keys. A rank that wrote before that notices it, and writes again.
+    torchrun keeps its store when it restarts the workers, and its nodes do not agree on the number of restarts. So each
+    new rank 0 begins a new generation of keys. A rank that posted before that notices, and posts again.
     """
 
     def __init__(self, store: Any, *, is_reader: bool) -> None:
@@ -55,7 +59,7 @@ class Board:
         return bool(self._posted) and monotonic() < self._settled_at
 
     def renew(self) -> None:
-        """Call it before each exchange."""
+        """Switch to the current generation of keys. Call this before each exchange."""
         prefix, self._prefix = self._prefix, f"eventbus/{max(1, self._store.add(_GENERATION, 0))}"
         for letter in tuple(self._posted) if prefix != self._prefix else ():
             self.post(letter)
@@ -66,7 +70,7 @@ class Board:
         self._store.set(f"{self._prefix}/letter/{number}", json.dumps(letter))
 
     def collect(self) -> list[dict[str, Any]]:
-        """Letters not yet collected. One that is numbered but not written is asked for a few more times."""
+        """The letters not yet collected. A letter that has a number but is not yet written is retried a few times."""
         posted, taken = (self._store.add(f"{self._prefix}/{counter}", 0) for counter in ("posted", "taken"))
         if count := max(0, min(posted - taken, _MOST_READ_AT_ONCE)):
             last = self._store.add(f"{self._prefix}/taken", count)

@@ -18,7 +18,7 @@ Figures = dict[str, float]
 
 
 class SystemSampler:
-    """On a thread of its own, since a driver or a network disk can be slow to answer."""
+    """Takes samples on a thread of its own, since a driver or a network disk can be slow to answer."""
 
     def __init__(
         self, seconds: float, work: Work, paths: Callable[[], set[Path]], report: Callable[[Figures], None]
@@ -42,7 +42,7 @@ class SystemSampler:
                 self._report(self._latest)
 
     def closing_figures(self) -> Figures:
-        """The last sample, with memory as of now and the whole run's rates. It asks nothing that can be slow."""
+        """The last sample, with the current memory and the whole run's rates. This makes no query that can be slow."""
         self._closed.set()
         fresh = {**self._read(self._process_figures), **self._read(torch_figures)}
         fresh.update(

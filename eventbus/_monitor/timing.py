@@ -23,7 +23,7 @@ _GAPS_KEPT = 25
 class Jumps:
     """Notices when the wall clock is set, by comparing it with the monotonic one.
 
-    A clock that has never been seen to tick along with that one is a test's, and is taken at its word.
+    A clock that has never kept pace with the monotonic clock is a test's, so its jumps are not reported.
     """
 
     def __init__(self, clock: Callable[[], float]) -> None:
@@ -39,7 +39,7 @@ class Jumps:
 
 
 class Stall(Rule):
-    """Anything that a run reports counts as progress. The first steps may compile, so they get no limit."""
+    """Alerts when a run reports no progress for too long. The first steps may compile, so they have no time limit."""
 
     name = "stall"
 
@@ -52,7 +52,7 @@ class Stall(Rule):
         self._thread = threading.get_ident()
         self._last: Item | None = None
         self._silent_since: float | None = None
-        """None while silence means nothing."""
+        """When the run last made progress. None while a silence cannot count as a stall."""
         self._gaps: deque[float] = deque(maxlen=_GAPS_KEPT)
         self._batch_gaps: deque[float] = deque(maxlen=_GAPS_KEPT)
         self._chores: dict[type[Item], float] = {}
@@ -84,7 +84,7 @@ class Stall(Rule):
             self._chores[type(item)] = max(self._chores.get(type(item), 0.0) / 4, gap)
 
     def count_from(self, time: float | None) -> None:
-        """Forget the silence so far. With None, there is no stall before the next progress."""
+        """Count the silence from `time` instead. With None, no stall is reported until the run makes progress again."""
         self._silent_since = None if self._silent_since is None else time
 
     def _is_warm(self) -> bool:
@@ -146,7 +146,7 @@ class Slowdown(Rule):
                 self._last_time = None
 
     def _add_steps(self, times: list[float], steps: list[int]) -> Iterator[Finding]:
-        # Quick steps rarely complete a stretch, and then they need no loop.
+        # If these steps cannot complete a stretch, which is usual for quick steps, add them all at once.
         are_few = (
             bool(times)
             and self._last_time is not None

@@ -59,7 +59,7 @@ class Nonfinite(Rule):
         yield Finding(f"{bad[0]} became {fmt.number(watched[bad[0]])} at step {first}", "error", first)
 
     def _scaler_is_in_use(self) -> bool:
-        if self._has_scaler is None:  # no trainer tells us, and asking the collector once is cheap enough
+        if self._has_scaler is None:  # no trainer reports its scaler, so ask the garbage collector, once
             base = getattr(sys.modules.get("torch.amp"), "GradScaler", None)
             kinds = [base, *base.__subclasses__()] if base else []
             found = gc.get_referrers(*kinds) if kinds else []
@@ -108,7 +108,10 @@ class Spike(Rule):
 
 
 class _Loss:
-    """One steady value out of line is a spike. In a ragged curve, or one near zero, it takes several."""
+    """Finds spikes in one loss.
+
+    In a steady curve, a single high value is a spike. In a ragged curve, or one near zero, it takes several.
+    """
 
     _WINDOW, _FIRST_CHECK = 200, 30
     _RAGGED_PATIENCE = 5

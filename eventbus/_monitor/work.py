@@ -44,7 +44,7 @@ class Work:
         (self._estimates if is_estimate else self._counts).add(counts)
 
     def mark(self) -> dict[str, float]:
-        """The totals so far, named for the rates that they give."""
+        """The time and the totals so far. Each total has the name of the rate that `rates` computes from it."""
         counts = {**self._estimates.so_far(), **self._counts.so_far()}
         totals = {f"{name}_per_second": total for name, total in counts.items()}
         if self._waited is not None or self._idle is not None:
@@ -68,8 +68,8 @@ class Work:
 class _IdleTimer:
     """Times how long a CUDA device had nothing to do while the host fetched a batch.
 
-    The host's own wait says nothing, as it may be far ahead. But the device passes an event before the fetch and one
-    after it back to back, unless it has run out of work in between.
+    The host's own wait says nothing, as the host may be far ahead of the device. So one CUDA event is recorded before
+    the fetch and one after it. The device passes the two back to back, unless it has run out of work.
     """
 
     # A measurement costs about 15 microseconds. Of steps shorter than this, only some are measured.
@@ -86,7 +86,7 @@ class _IdleTimer:
         self._measured_at = -math.inf
 
     def begin(self) -> bool:
-        """False if the device cannot be asked."""
+        """Start timing a fetch. Returns False if the device has faulted."""
         if 0 <= (now := self._clock()) - self._measured_at < self._SECONDS_BETWEEN and self._open is None:
             return True
         self.collect()
@@ -102,7 +102,7 @@ class _IdleTimer:
         return True
 
     def end(self, host_seconds: float | None) -> None:
-        """With None, the wait does not count."""
+        """Finish timing a fetch, for which the host waited `host_seconds`. With None, the wait does not count."""
         if self._open is None:
             self._unmeasured += host_seconds or 0.0
             return
@@ -116,7 +116,11 @@ class _IdleTimer:
         self._spare.append((before, after))
 
     def collect(self) -> None:
-        """Of the host's waits that were not measured, the device is taken to have shared as much as of the next one."""
+        """Add up the measurements that have finished.
+
+        For a fetch that was not measured, the device is assumed to have been idle for the same share of the host's wait
+        as in the next measured fetch.
+        """
         with contextlib.suppress(RuntimeError):
             while self._pending and not self._backend.is_capturing() and self._pending[0][1].query():
                 before, after, host_seconds, unmeasured = self._pending.popleft()

@@ -18,7 +18,7 @@ def require_group(option: str) -> Any:
 
 
 def _cpu_group(distributed: Any) -> Any:
-    """On gloo and apart from the trainer's, so that it neither waits for a GPU nor mixes with gradients."""
+    """A gloo group apart from the trainer's, so that our collectives neither wait for a GPU nor mix with gradients."""
     world = distributed.group.WORLD
     if world not in _cpu_groups:
         _cpu_groups[world] = distributed.new_group(backend="gloo")

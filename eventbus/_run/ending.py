@@ -1,4 +1,4 @@
-"""Sees to it that an attempt has one end, which is true and comes last."""
+"""Makes sure that an attempt ends exactly once, with the right status, after all its other events."""
 
 import signal
 import sys
@@ -29,7 +29,10 @@ class _Signal(NamedTuple):
 
 
 class Ending:
-    """Any of its methods may be interrupted and called again. The bus drops all that follows the first end."""
+    """Ends one attempt.
+
+    Any method may be interrupted and called again, as the bus drops all that follows the first end.
+    """
 
     def __init__(self, sender: Sender, channel: Channel, stop: Stop, *, owns_channel: bool, is_automatic: bool) -> None:
         self.is_automatic = is_automatic
@@ -84,7 +87,10 @@ class Ending:
         self._queue_end(status, error, has_waited=True, fault=None if fault is None else str(fault))
 
     def _patience(self, *, went_well: bool) -> float:
-        """How long the device may go without delivering. In a run of slow steps, it may be in the middle of one."""
+        """How long to wait for the device's next value.
+
+        Slow steps get longer, as the device may be in the middle of one.
+        """
         steps, seconds = self._sender.step - self._began[0], self._sender.clock() - self._began[1]
         step_seconds = min(seconds / steps, 100.0) if steps and went_well else 0.0
         return max(self._channel.close_seconds / 2, _STEP_TIMES_OF_PATIENCE * step_seconds)
@@ -123,7 +129,10 @@ class Ending:
         )
 
     def _answers_signal(self, *, is_short: bool) -> bool:
-        """Any signal but SIGTERM may only ask for a checkpoint, so an end long afterwards has other reasons."""
+        """Whether the run is ending because of the last signal.
+
+        Any signal but SIGTERM may only ask for a checkpoint, so it does not explain an end that comes long afterwards.
+        """
         if (got := self._signal) is None:
             return False
         sender = self._sender
@@ -145,7 +154,7 @@ class Ending:
         error = self._unreported_error() if error is None or error is self._earlier_error else error
         status = self._status_after(error)
         if error is None and self._signal is not None and self._signal.step == self._sender.step:
-            status = "interrupted"  # its handler left before `finish` could begin
+            status = "interrupted"  # the signal's handler exited before `finish` could begin
         if error is not None or status == "interrupted":
             self._end_on_own_thread(status, error)
         elif (job := current_job()) is not None and job.is_supervised:  # the supervisor will see the exit code
@@ -157,7 +166,7 @@ class Ending:
         self._sender.close()
 
     def _after_cell(self, result: Any) -> None:
-        """The run stays open, since the next cell may go on with it."""
+        """Note how a notebook cell ended. The run stays open, since the next cell may go on with it."""
         sender, error = self._sender, getattr(result, "error_in_exec", None)
         mark, self._cell_mark = self._cell_mark, (sender.step, sender.last_time, sender.totals)
         if not sender.is_open:

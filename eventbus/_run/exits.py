@@ -115,7 +115,7 @@ def _in_forked_child() -> None:
 
 
 signals = SignalGuard(_note_signal, _flush, _end_by_signal)
-# Twice, because a Ctrl-C can end one call before it gets to its `try`.
+# Registered twice, because a Ctrl-C can end one call before it gets to its `try`.
 atexit.register(_at_exit)
 atexit.register(_at_exit)
 if hasattr(os, "register_at_fork"):

@@ -54,7 +54,7 @@ _LOWER_IS_BETTER = {"loss", "error", "err", "std", "fid", "brier"}
 class RunOptions:
     """The arguments that `track` and `attach` share, checked. An adapter passes them on to each `Session`.
 
-    It can be pickled. A bus cannot leave its process, so the copy has that bus's sinks in its place.
+    The options can be pickled. A bus cannot leave its process, so the copy holds the bus's sinks instead of the bus.
     """
 
     name: str | None = None
@@ -138,14 +138,14 @@ def layer_steps(options: RunOptions) -> int:
 
 
 def mode_of(options: RunOptions) -> Literal["min", "max"]:
-    """If it is not given, the name of the monitored metric decides."""
+    """The `mode` option or, if that is not given, a guess from the name of the monitored metric."""
     name = (options.monitor or "").lower()
     words = {*re.findall("[a-z0-9]+", name), *re.findall("[a-z]+", name)}
     return options.mode or ("max" if words & _HIGHER_IS_BETTER and not words & _LOWER_IS_BETTER else "min")
 
 
 def with_command_line(options: RunOptions) -> RunOptions:
-    """The options, with what `eventbus run` was told."""
+    """The options, with the name and labels from the command line of `eventbus run` applied."""
     if (job := current_job()) is None:
         return options
     name = options.name if options.name and (not job.is_named or options.name.startswith(f"{job.name}-")) else job.name

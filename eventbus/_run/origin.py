@@ -57,7 +57,10 @@ def _checkout_of(folder: str) -> str | None:
 
 @lru_cache(maxsize=1)
 def _git_state(checkout: str, period: float) -> tuple[str | None, bool | None]:
-    """Not in the background: the program's own `os.wait` could take git for one of its children."""
+    """The commit, and whether there are changes. `period` only makes the cached answer expire.
+
+    git is not left running in the background, where the program's own `os.wait` could take it for one of its children.
+    """
     deadline = monotonic() + _GIT_SECONDS
     commit = _git(checkout, deadline, "rev-parse", "--verify", "HEAD")
     changes = _git(checkout, deadline, "status", "--porcelain", "--untracked-files=no") if commit else None

@@ -51,7 +51,7 @@ class Pass:
         return awaited(self._metrics())
 
     def end(self, *, is_complete: bool = True) -> None:
-        """Report the result. One that an exception cut short has none, so that it cannot become the best."""
+        """Report the result. An incomplete pass reports no metrics, so that it cannot become the best."""
         if self._reduces and is_complete:
             self._means = over_all_ranks(self._means)
         seconds = max(0.0, self._sender.clock() - self._start_time)

@@ -25,7 +25,7 @@ _LONGEST_DELAY_SECONDS = 60.0
 
 
 class _Handler:
-    """Ours for one signal, in front of the one that it replaced."""
+    """Our handler for one signal. It remembers the handler that it replaced."""
 
     def __init__(self, handle: Callable[[int, FrameType | None, Any], None], previous: Any) -> None:
         self.handle, self.previous = handle, previous
@@ -35,9 +35,9 @@ class _Handler:
 
 
 class _UnseenHandler(_Handler, int):
-    """It equals SIG_DFL, and `signal.getsignal` shows it as that.
+    """A handler that equals SIG_DFL, so that `signal.getsignal` reports the signal as having no handler.
 
-    Programs act on what they find there. Lightning, for one, sets its requeue handler only on a signal that has none.
+    Programs act on that answer. Lightning, for one, sets its requeue handler only on a signal that has none.
     """
 
     def __new__(cls, *_: Any) -> "_UnseenHandler":
@@ -45,8 +45,10 @@ class _UnseenHandler(_Handler, int):
 
 
 class SignalGuard:
-    """`note` is told each signal's number, on any thread. `flush` comes before a handler of the user's, as that may
-    exit without unwinding. `end_all` comes when a signal is about to kill the process.
+    """Installs our signal handlers, and calls back when a signal arrives.
+
+    `note` is called with each signal's number, on any thread. `flush` is called before a handler of the user's, as that
+    may exit without unwinding. `end_all` is called when a signal is about to kill the process.
     """
 
     def __init__(self, note: Callable[[int], None], flush: Callable[[], None], end_all: Callable[[], None]) -> None:
@@ -87,7 +89,10 @@ class SignalGuard:
         wakeup.close(forked=forked)
 
     def before_fork(self) -> None:
-        """A signal sent to the child has to wait until the child has its own handlers back, or it would be lost."""
+        """Block the signals during a fork.
+
+        A signal that reached the child before it had its own handlers back would be lost.
+        """
         self._masks.before = None if self._wakeup is None else signal.pthread_sigmask(signal.SIG_BLOCK, _GUARDED)
 
     def after_fork(self) -> None:
@@ -95,7 +100,7 @@ class SignalGuard:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _is_fatal(self, number: int) -> bool:
-        # If a later handler has replaced ours and chains to it, the process's fate is that one's.
+        # If a later handler has replaced ours and chains to it, that handler decides whether the process dies.
         return isinstance(current := _signal.getsignal(number), _Handler) and not callable(current.previous)
 
     def _on_signal(self, number: int) -> None:
@@ -131,11 +136,12 @@ class _Wakeup:
         self._reader, self._writer = socket.socketpair()
         self._reader.setblocking(True)
         self._writer.setblocking(False)
-        # A child shares the socket until it lets go of it. Linux tells us who wrote, so its signals are not ours.
+        # A forked child shares the socket until it closes it. Linux can tell us who wrote, which lets us ignore the
+        # child's signals.
         with contextlib.suppress(AttributeError, OSError):
             self._reader.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._replaced: tuple[int, int] | None = None
-        """The other's number, and a copy, since the number may be closed and used again."""
+        """The descriptor that ours replaced, and a duplicate, since the original's number may be closed and reused."""
         self._reading = threading.RLock()
         self.take_over()
 

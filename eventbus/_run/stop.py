@@ -6,7 +6,10 @@ from eventbus._view.format import error_text
 
 
 class Stop:
-    """One rank that stopped alone would leave the others waiting in a collective, so several must vote."""
+    """One run's stop request.
+
+    Several ranks must vote, as one that stopped alone would leave the others in a collective.
+    """
 
     def __init__(self, world_size: int, *, sync: bool, is_possible: bool = True) -> None:
         self._is_possible = is_possible
@@ -17,7 +20,7 @@ class Stop:
         self._warn = WarnOnce()
 
     def request(self) -> str | None:
-        """From any thread. Gives the reason if the request cannot be heeded."""
+        """Ask for a stop, from any thread. Returns the reason if the request cannot be heeded."""
         if not self._is_possible:
             return "It cannot: nothing in its loop asks whether to stop. Send it a signal instead."
         self._is_requested = True

@@ -9,11 +9,16 @@ _MOST_RECORDS = 4000
 
 
 class Records:
-    """Each value that was the best so far. Of a great many, the recent ones and those at a landmark are kept."""
+    """Each value that was the best so far.
+
+    When there are too many, only the recent ones are kept, and those that were the best at a checkpoint or an
+    evaluation (a "landmark").
+    """
 
     def __init__(self, sign: float = 1.0) -> None:
         self.sign = sign  # -1 when higher is better
-        self.kept: list[tuple[str, float, int, int | None]] = []  # plain tuples, which the collector lets go of
+        # Plain tuples, which the garbage collector stops tracking.
+        self.kept: list[tuple[str, float, int, int | None]] = []
         self.landmarks: set[int] = set()
 
     @property
@@ -33,7 +38,10 @@ class Records:
             self.landmarks &= {each[2] for each in self.kept}
 
     def mark_landmark(self) -> None:
-        """A checkpoint or a result, from which the run is likely to be resumed."""
+        """Protect the current best from trimming.
+
+        Call this at a checkpoint or a result, where a resume is likely to start.
+        """
         if self.kept:
             self.landmarks.add(self.kept[-1][2])
 

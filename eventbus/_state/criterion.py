@@ -8,7 +8,7 @@ _TRAINING_DATA = re.compile(r"(?<![a-z])train", re.IGNORECASE)
 
 
 class Criterion:
-    """It follows the closest match so far, and changes over if a closer one comes."""
+    """Follows the metric whose name is the closest match so far, and switches if a closer match is logged."""
 
     def __init__(self, wanted: str | None = None) -> None:
         self.wanted = self.name = wanted
@@ -19,7 +19,10 @@ class Criterion:
         return self.distance < math.inf
 
     def meet_training(self, names: Container[str]) -> bool:
-        """Returns whether it now follows another metric. So does `meet_result`."""
+        """Consider the names of a step's metrics.
+
+        Like `meet_result`, this returns whether the chosen metric changed.
+        """
         if self.distance == 0 or self.wanted is None:
             return False
         if self.wanted in names:
@@ -34,7 +37,8 @@ class Criterion:
             is_training_data = _TRAINING_DATA.search(split) is not None
             if "loss" in names:
                 return self._consider(f"{split}/loss", 2 if is_training_data else 0)
-            return not is_training_data and self._consider(None, 1)  # no best is truer than one on training data
+            # Having no best is better than a best on training data.
+            return not is_training_data and self._consider(None, 1)
         distances = {f"{split}/{name}": self._distance_to(split, name) for name in names}
         closest = min(distances, key=distances.__getitem__, default=None)
         return closest is not None and self._consider(closest, distances[closest])
@@ -44,7 +48,10 @@ class Criterion:
         return earlier.wanted == self.wanted and self._consider(earlier.name, earlier.distance, ties=True)
 
     def _distance_to(self, split: str, name: str) -> float:
-        """Frameworks write `val/loss` as `val_loss`, drop the loader's number, or give no split at all."""
+        """How far this metric's name is from the wanted one: 0 if equal, and infinity if unrelated.
+
+        Frameworks write `val/loss` as `val_loss`, drop the loader's number, or give no split at all.
+        """
         family = split.partition("_")[0]
         spellings = [f"{split}/{name}", f"{split}_{name}", f"{family}/{name}", f"{family}_{name}"]
         spellings += [f"train_eval/{name}"] * (split == "train")

@@ -1,4 +1,4 @@
-"""The one fold of a run's events."""
+"""Builds a run's state from its events. Every view gets its state from here."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -38,7 +38,10 @@ class RunFold:
         self._sample: ev.Sample | None = None
 
     def apply(self, item: Item) -> Item:
-        """Fold an item in. Returns it, or a copy that has what only the fold can fill in."""
+        """Update the state with an item, and return the item.
+
+        An `EpochEnd` is returned with its means and duration filled in.
+        """
         self._time = max(self._time, item.time)
         if type(item) is ev.Step or type(item) is ev.Log:
             self._apply_rows(block_of([item]))
@@ -49,7 +52,10 @@ class RunFold:
         return item
 
     def follow(self, earlier: Scores | None, seconds: float) -> None:
-        """Take over what the earlier attempts at this run recorded before its start. This may come late."""
+        """Take over the scores and time of the run's earlier attempts.
+
+        This may be called after events have been applied.
+        """
         self._earlier_seconds = seconds
         if earlier is not None and self.start is not None:
             self.scores.prepend(earlier, self.start.step)

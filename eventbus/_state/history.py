@@ -20,7 +20,7 @@ class Bucket(NamedTuple):
     low: float
     high: float
     nonfinite: float | None
-    """Its last NaN or infinity, if it had one."""
+    """The last NaN or infinity in the stretch, if there was one."""
 
 
 def _bucket(step: int, values: Sequence[float]) -> Bucket:
@@ -69,7 +69,7 @@ class Curve:
             for step, value in zip(steps, values, strict=True):
                 self.extend([step], [value])
             return
-        # Widening first spares a long stretch from being cut into buckets that would be merged at once.
+        # Widen first, so that a long stretch is not cut into buckets only to have them merged again.
         while len(steps) > self._most and (steps[-1] - steps[0]) // self._width > self._most:
             self._widen()
         start = 0
@@ -111,7 +111,7 @@ class Curve:
         return self._frozen
 
     def __getstate__(self) -> tuple[int, int, list[tuple[Any, ...]]]:
-        """As columns, which pickle many times faster than named tuples."""
+        """Pickle the buckets as columns, which is many times faster than as named tuples."""
         return self._width, self._most, list(zip(*self._buckets, strict=True))
 
     def __setstate__(self, state: tuple[int, int, list[tuple[Any, ...]]]) -> None:

@@ -17,7 +17,7 @@ _NUMBERS = re.compile(r"\d+")
 
 @lru_cache(maxsize=32)
 def bulk_among(names: tuple[str, ...]) -> frozenset[str]:
-    """The per-layer metrics, and those of which there are many that differ only in a number."""
+    """The names that come in bulk: per-layer metrics, and large families of names that differ only in a number."""
     if len(names) <= _LARGEST_SMALL_FAMILY:
         return frozenset(name for name in names if name.startswith(LAYERS))
     families = list(map(family_of, names))
@@ -33,13 +33,16 @@ def family_of(name: str) -> str:
 
 
 def has_layers(names: tuple[str, ...]) -> bool:
-    """They come last in their step."""
+    """Whether a step has per-layer metrics. They always come last, so only the last name is checked."""
     return bool(names) and names[-1].startswith(LAYERS)
 
 
 @lru_cache(maxsize=2**15)
 def is_loss(name: str) -> bool:
-    """Not bookkeeping such as `best_loss`, which starts at infinity, or `loss_scale`."""
+    """Whether this names a loss.
+
+    Bookkeeping such as `best_loss`, which starts at infinity, or `loss_scale` does not.
+    """
     words = re.split(r"[^a-z]+", name.lower())
     return "loss" in name.lower() and {"best", "min", "lowest", "scale", "weight"}.isdisjoint(words)
 

@@ -27,7 +27,10 @@ class Pace:
         self._evaluations: dict[int, float] = {}  # seconds spent evaluating after each recent step
 
     def stepped(self, times: Sequence[float], steps: Sequence[int]) -> None:
-        """Note some steps. About one a second is marked as a start for the rate's window."""
+        """Note some steps.
+
+        About one step a second is kept as a possible start of the window over which the rate is measured.
+        """
         at = 0
         while (at := bisect_left(times, self._next_mark_time, at)) < len(times):
             self._marks.append((steps[at], times[at] - self._paused))
@@ -62,7 +65,7 @@ class Pace:
         return (total_steps - self._step) / rate + count * seconds_each - spent
 
     def _evaluations_to_come(self, total_steps: int) -> tuple[int, float]:
-        # One before training sets no rhythm, and its time includes setting up.
+        # An evaluation before training says nothing about the interval, and its time includes setting up.
         rounds = {step: seconds for step, seconds in self._evaluations.items() if step > self._first_step}
         if not rounds:
             return 0, 0.0

@@ -25,9 +25,9 @@ class Attempt:
 
     start: ev.RunStart
     step: int
-    """The furthest that it got."""
+    """The furthest step that the attempt reached."""
     time: float
-    """Of its last sign of life."""
+    """The time of the attempt's last sign of life."""
     status: ev.Status | None = None
     """None while it has no end."""
     has_steps: bool = False
@@ -35,7 +35,7 @@ class Attempt:
     signalled: tuple[str, float] | None = None
     """The last signal that it got, and when."""
     source: object = None
-    """The file that it is recorded in. `began_at` and `spoke_at` are positions there."""
+    """The file that records the attempt. `began_at` and `spoke_at` are the positions of its first and last lines."""
     began_at: int = 0
     spoke_at: int = 0
     settings: dict[str, Any] = field(init=False)
@@ -47,7 +47,7 @@ class Attempt:
 
     @classmethod
     def beginning_with(cls, first: Item, source: object = None, position: int = 0) -> "Attempt":
-        """If its start is lost, it is named after its id."""
+        """Make an attempt from its first item. If that is not a `RunStart`, the attempt's id serves as its name."""
         if type(first) is not ev.RunStart:
             opening = first.part(0, 1) if type(first) is Block else first
             first = ev.RunStart(run=first.run, name=first.run, time=opening.time, step=max(0, opening.step - 1))
@@ -79,7 +79,7 @@ class Attempt:
             self.signalled = self.signalled if signal is None else (signal, time)
 
     def end_without_word(self, cause: str) -> ev.RunEnd:
-        """The end of one that could not report its own."""
+        """Make a `RunEnd` for an attempt that could not report its own."""
         name, time = self.signalled or ("", -math.inf)
         was_signalled = self.time - time < SECONDS_TO_ANSWER_A_SIGNAL
         error = ev.ErrorInfo(type="NoRunEnd", message=f"it fell silent after {name}" if was_signalled else cause)
@@ -97,7 +97,7 @@ class Attempt:
 
     @property
     def key(self) -> Key:
-        """The same in every record of it. Its id will not do alone, as programs that emit events may reuse one."""
+        """Identifies the attempt in every record of it. The id alone will not do, as a program may reuse an id."""
         return self.start.run, self.start.time
 
     @property
@@ -111,11 +111,11 @@ class Attempt:
 
     @property
     def given_id(self) -> str | None:
-        """The id that it was told to continue. One that it made up for itself says nothing about the past."""
+        """The id of the run that the attempt was told to continue. None if the attempt made up its own id."""
         return None if self.start.id == self.start.run else self.start.id
 
     def was_alive_at(self, later: "Attempt") -> bool:
-        """Whether the record shows it to be going after the other began."""
+        """Whether the record shows that this attempt was still running after `later` began."""
         skew = 0.0 if self.start.host == later.start.host else _CLOCK_SKEW_SECONDS
         if self.source is not None and self.source == later.source:  # the order of lines needs no clock
             return self.spoke_at > later.began_at and self.time >= later.start.time - skew
@@ -135,7 +135,7 @@ class RunRecord:
         """The attempt whose status and settings are the run's: the last that trained, or tried to."""
         main, *later = self.attempts
         for attempt in later:
-            # One that only looked at a checkpoint must not make a run that died look finished.
+            # An attempt that only evaluated a checkpoint must not make a run that died look finished.
             goal = max(main.step, attempt.start.total_steps or main.start.total_steps or 0) if main.trains else 0
             only_looked = not attempt.has_steps and attempt.status == "finished" and attempt.start.step < goal
             if not main.trains or (attempt.trains and not only_looked):
@@ -159,13 +159,13 @@ class RunRecord:
         return sum(each.time - each.start.time for each in attempts if not each.only_looked)
 
     def kept_until(self, attempt: Attempt) -> float:
-        """The last step of an attempt that counts. A later attempt has repeated those after it."""
+        """The last step of `attempt` that still counts, because a later attempt repeated the steps after it."""
         later = self.attempts[self.attempts.index(attempt) + 1 :]
         return min((each.start.step for each in later if each.has_steps), default=math.inf)
 
 
 class Runs:
-    """Takes attempts in the order of their starts. It is plain logic, and reads no file or clock."""
+    """Groups attempts into runs. Add them in the order of their starts. This class reads no file or clock."""
 
     def __init__(self, on_guess: Callable[[Key, str], object] = lambda key, text: None) -> None:
         self._on_guess = on_guess
@@ -173,7 +173,10 @@ class Runs:
         self._in_order: dict[RunRecord, None] = {}
         self._ids: set[str] = set()
         self._by_id: dict[tuple[str, str | None], list[Attempt]] = {}
-        """By name, and by both their own id and their run's. A sweep may have thousands of runs of one name."""
+        """The attempts by name and id, under both their own id and their run's.
+
+        A sweep may have thousands of runs of one name.
+        """
 
     @property
     def all(self) -> list[RunRecord]:
@@ -193,7 +196,8 @@ class Runs:
     def add(self, attempt: Attempt, is_going: Callable[[Attempt], bool] = lambda other: False) -> RunRecord:
         """Put an attempt in the run that it continues, or in a new one.
 
-        `is_going` says whether an attempt with no end is alive now, for callers who cannot wait for the record to.
+        `is_going` says whether an attempt with no end is alive now. Pass it if you cannot wait for the record to show
+        that.
         """
 
         def is_alive(run: RunRecord) -> bool:
@@ -226,7 +230,7 @@ class Runs:
             del self._by_name[run.name]
 
     def candidates_for(self, attempt: Attempt) -> list[RunRecord]:
-        """The runs that it could continue, if they are not alive."""
+        """The runs that `attempt` could continue, provided that they are no longer running."""
         start, namesakes = attempt.start, self._by_name.get(attempt.start.name, [])
         if not attempt.may_continue:
             return []
@@ -241,7 +245,7 @@ class Runs:
         return [run for run in found if not _would_hide_all_of(run, attempt)]
 
     def _runs_with(self, name: str, ids: Iterable[str | None], fits: Callable[[ev.RunStart], bool]) -> list[RunRecord]:
-        """From the oldest."""
+        """The runs of this name that have an attempt with one of the `ids` that `fits`, oldest first."""
         found = {each.run: None for id in ids for each in self._by_id.get((name, id), ()) if fits(each.start)}
         return [run for run in self._by_name[name] if run in found] if len(found) > 1 else list(found)
 
@@ -267,7 +271,7 @@ class Runs:
         candidates = [run for run in self.candidates_for(attempt) if run not in previews]
         fits = {run: _fit(attempt, run.main) for run in candidates} if len(candidates) > 1 else {}
         best = [run for run in candidates if not fits or fits[run] == max(fits.values())]
-        # If only a live run fits best, this is a fork of it, and must not take a poorer match's place.
+        # If the best fit is a run that is still alive, the attempt is a fork of it, and must not join a poorer match.
         free = [run for run in best if not (attempt.trains and is_alive(run))]
         if not free:
             return None
@@ -303,14 +307,20 @@ def _keys_of(attempt: Attempt) -> set[tuple[str, str | None]]:
 
 
 def _would_hide_all_of(run: RunRecord, attempt: Attempt) -> bool:
-    """Steps from where a run began, which is usually 0, start a new one. A mere look at the model joins it."""
+    """Whether the attempt would repeat every step of the run, and so has to start a new run instead.
+
+    That is so if it trains from where the run began, usually step 0. An attempt that makes no steps may join.
+    """
     makes_steps = attempt.trains and (attempt.has_steps or attempt.status is None)
     began = min((each.start.step for each in run.attempts if each.has_steps), default=-1)
     return makes_steps and attempt.start.step <= (began if attempt.given_id is None else min(began, 0))
 
 
 def last_sitting(runs: list[RunRecord]) -> set[RunRecord]:
-    """The run that spoke last in a file. If it was part of a sweep, whose jobs ran side by side, all of them."""
+    """The run that wrote last to a file.
+
+    If it was part of a sweep, whose jobs ran side by side, all the sweep's runs.
+    """
     attempts = sorted(
         (each for run in runs for each in run.attempts if not each.only_looked), key=lambda each: each.began_at
     )
@@ -331,7 +341,7 @@ def last_sitting(runs: list[RunRecord]) -> set[RunRecord]:
 
 
 def _fit(attempt: Attempt, earlier: Attempt) -> tuple[bool, bool, int]:
-    """The same file, the same scheduler job, and then how few settings differ."""
+    """A sort key for how well two attempts match: the same file, then the same scheduler job, then similar settings."""
     job, other_job = (each.start.origin and each.start.origin.job_id for each in (attempt, earlier))
     mine, theirs = _comparable(attempt.settings), _comparable(earlier.settings)
     differences = sum(mine.get(name, _NO_VALUE) != theirs.get(name, _NO_VALUE) for name in mine.keys() | theirs.keys())
@@ -339,12 +349,16 @@ def _fit(attempt: Attempt, earlier: Attempt) -> tuple[bool, bool, int]:
 
 
 def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
-    """A record may hold nothing but numbers and texts, as TensorBoard's does."""
+    """Flatten settings into numbers and strings, since a record such as TensorBoard's holds nothing else."""
     return {name: value if isinstance(value, int | float) else str(value) for name, value in flatten(settings).items()}
 
 
 def _likelihood(attempt: Attempt, earlier: Attempt) -> tuple[bool, ...]:
-    """Among equal fits, before the newest: one that got that far, that had more to do, and that stopped just there."""
+    """A sort key that breaks ties of `_fit`. If these tie too, the newest run wins.
+
+    It prefers an earlier attempt that reached the step at which `attempt` starts, then one that had more to do, and
+    then one that stopped at exactly that step.
+    """
     reached, stopped_there = earlier.step >= attempt.start.step, earlier.step == attempt.start.step
     if attempt.given_id is not None:  # a job that started over with its id has left the earlier run behind
         return (reached,)

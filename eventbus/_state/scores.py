@@ -14,7 +14,8 @@ from eventbus._state.names import TRAINING_LOSSES, bulk_among
 from eventbus._state.snapshot import Result
 from eventbus.events import EvalEnd
 
-# A name made from the step number must not grow the state for ever. Events are not limited.
+# These limits keep the state from growing for ever when a metric's name holds the step number. The events themselves
+# keep every metric.
 MOST_NAMES = 20_000
 MOST_MEANS = 2000
 MOST_CURVES, MOST_BULK_CURVES = 64, 16
@@ -31,13 +32,17 @@ class Series:
 
     def update(self, values: Mapping[str, float]) -> None:
         self.latest.update(values)
-        if len(self.latest) > MOST_NAMES + len(values):  # names that have not come again make room, the oldest first
+        # Make room by dropping names that were not logged this time, oldest first.
+        if len(self.latest) > MOST_NAMES + len(values):
             stale = [name for name in self.latest if name not in values and name not in self.curves]
             for name in stale[: len(self.latest) - MOST_NAMES // 2]:
                 del self.latest[name]
 
     def start_curves(self, names: tuple[str, ...], favoured: Iterable[str | None]) -> None:
-        """Metrics that come by the hundred have a share of their own, so that they never take the others' places."""
+        """Start curves for new names, within the limits.
+
+        Bulk metrics have a separate limit, so that they never crowd out the others.
+        """
         own, bulk = _split(names)
         for name in own[:MOST_CURVES]:
             if name not in self.curves and len(self.curves) - self._bulk_curves < MOST_CURVES:
@@ -99,7 +104,7 @@ class Scores:
             self.records = Records(self.records.sign)
 
     def add_training(self, block: Block) -> None:
-        """Column by column, so that builtins do the work of a Python loop."""
+        """Add a block's metrics. This goes column by column, so that builtins do the work of a Python loop."""
         self.training.update(newest := block.newest_values())
         self._start_over_if(self.criterion.meet_training(newest))
         main_loss = next((name for name in TRAINING_LOSSES if name in self.training.latest), None)
@@ -117,7 +122,7 @@ class Scores:
                 self.records.compete(name, steps, values, block.epoch)
 
     def _followed(self, names: tuple[str, ...]) -> list[int]:
-        """The metrics that need more than their latest value."""
+        """The indices of the metrics that need a curve or a mean, and not only their latest value."""
         self.training.start_curves(names, (*TRAINING_LOSSES, self.monitor, *self.shown))
         indices, (own, bulk) = _indices(names), _split(names)
         followed = {indices[name] for name in self.training.curves if name in indices}

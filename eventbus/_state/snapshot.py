@@ -46,7 +46,7 @@ class RunState:
     """The id of the run, which its attempts share."""
     name: str
     config: Mapping[str, Any]
-    """The start's, with any later updates."""
+    """The configuration at the start, with any later updates."""
     signal: str | None
     """The name of the last signal that may have asked the process to end."""
     status: Status | Literal["running"]
@@ -54,9 +54,9 @@ class RunState:
     end: RunEnd | None
     time: float
     elapsed: float
-    """Since this attempt began."""
+    """The time since this attempt began."""
     total_elapsed: float
-    """The same plus the run's earlier attempts, if they are known. Waits between attempts do not count."""
+    """`elapsed` plus the time of the run's earlier attempts, if known. Waits between attempts do not count."""
     knows_past: bool
     """Whether the results, curves and best include those of the run's earlier attempts."""
 

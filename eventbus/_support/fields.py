@@ -13,7 +13,7 @@ _LONGEST_TEXT = 1_000_000
 
 
 class _FrozenMetrics(dict[str, float]):
-    """Every sink reads the same event, so none may change it. A dict, so that `json` takes it."""
+    """A read-only dict, since every sink reads the same event. It subclasses dict so that `json` accepts it."""
 
     __slots__ = ()
 
@@ -39,7 +39,7 @@ def _safe_text(text: str) -> str:
 
 
 def _safe_config(config: object, info: ValidationInfo) -> object:
-    # In an event file only an object is a config. A text there must never be taken for a path to open.
+    # In an event file, only a JSON object is a valid config. A string there must never be opened as a path.
     return config if info.mode == "json" and not isinstance(config, dict) else plain_config(config)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def is_running(pid: int) -> bool:
-    """For POSIX only: on Windows, signal 0 is Ctrl-C."""
+    """Whether the process is alive. Call this only on POSIX: on Windows, signal 0 is Ctrl-C."""
     with contextlib.suppress(OSError):  # a zombie still takes signals
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
     try:

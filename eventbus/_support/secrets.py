@@ -68,7 +68,10 @@ def keep_secret(secret: str) -> None:
 
 
 def keep_environment_secret() -> None:
-    """Remember the values of variables such as WANDB_API_KEY. One that names a file, such as PWD, is no secret."""
+    """Remember the values of variables such as WANDB_API_KEY.
+
+    A value that is an existing path, as in PWD, is skipped.
+    """
     for name, value in tuple(os.environ.items()):
         if _MAY_NAME_A_SECRET.search(name) and is_secret(name, value) and not os.path.exists(value):
             keep_secret(value)
@@ -91,7 +94,7 @@ def without_secret_arguments(items: Iterable[object]) -> Iterator[object]:
 
 
 def encodable(text: str) -> str:
-    """Spell out lone surrogates, which undecodable file names bring and UTF-8 cannot hold."""
+    """Escape lone surrogates, which come from undecodable file names and cannot be encoded as UTF-8."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
@@ -110,7 +113,8 @@ def _without_named_values(text: str) -> str:
         start, end = match.start("value") + quoted, match.end("value") - quoted
         if start >= done and _names_a_secret(match, text[start:end], quoted):
             if not quoted and "pass" in match["name"].lower() and text[end : end + 1] in ("&", ";", "("):
-                end += len(re.split(r"[\s'\"]", text[end : end + 200], maxsplit=1)[0])  # a password may hold any sign
+                # A password may hold punctuation.
+                end += len(re.split(r"[\s'\"]", text[end : end + 200], maxsplit=1)[0])
             parts += [text[done:start], MASK]
             done = end
     return "".join([*parts, text[done:]])

@@ -22,7 +22,10 @@ def on_own_thread() -> bool:
 
 
 class Latch:
-    """Opens once, for good. A Ctrl-C during `threading.Event.wait` can leave that class locked, and not this one."""
+    """A flag that opens once and stays open.
+
+    Unlike `threading.Event`, it cannot be left locked by a Ctrl-C during `wait`.
+    """
 
     def __init__(self) -> None:
         self.is_open = False

@@ -21,7 +21,7 @@ _unsaid: deque[str] = deque(maxlen=100)
 
 
 def warn(text: str) -> None:
-    """Log a warning, with secrets masked. If nobody is reading the terminal, it is kept until somebody does."""
+    """Log a warning, with secrets masked. If the output is full, the warning is kept until there is room."""
     _unsaid.append(f"eventbus: {clip(one_line(redact(text)), 2000)}")
     say_unsaid()
 
@@ -36,13 +36,13 @@ def say_unsaid() -> None:
 
 
 def _say(line: str) -> str:
-    """Returns the part that is still to be said."""
+    """Write one warning. Returns the part that did not fit."""
     descriptor = descriptor_of(sys.stderr)
     is_logged = logger.hasHandlers() or logger.filters or not logger.isEnabledFor(logging.WARNING)
     if is_logged or descriptor is None or not os.isatty(descriptor):
         logger.warning("%s", line)
         return ""
-    # A terminal says that it has room even if that is one byte, so the write of logging's last resort could block.
+    # A terminal reports room even if only one byte fits, so `logging.lastResort` could block. Write only what fits.
     with contextlib.suppress(OSError):
         rest = write_what_fits(descriptor, f"{line}\n".encode(sys.stderr.encoding, "backslashreplace"))
         return rest.decode(sys.stderr.encoding, "ignore").removesuffix("\n")
@@ -50,7 +50,7 @@ def _say(line: str) -> str:
 
 
 def _streams() -> Iterator[Any]:
-    """Where a record of ours would be written."""
+    """The streams to which our log records would be written."""
     if not logger.hasHandlers():
         yield sys.stderr
     for each in (logger, logging.root) if logger.propagate else (logger,):
@@ -72,7 +72,7 @@ class WarnOnce:
 
 
 class Guard:
-    """A `with` block whose failure is one warning, so that what follows it still happens."""
+    """A `with` block that swallows exceptions, so that the code after it still runs. It warns once for each type."""
 
     def __init__(self, what: str) -> None:
         self._what = what

@@ -1,6 +1,6 @@
 """Python runs this at start-up in a job of `eventbus run`, which alone puts this folder on PYTHONPATH.
 
-Any Python may get here, however old, and with or without eventbus.
+Any version of Python may run this file, with or without eventbus installed.
 """
 
 import os
@@ -16,7 +16,7 @@ def _start() -> None:
         pass
     else:
         install()
-    # Now the one that this file has been hiding.
+    # Import the environment's own sitecustomize, which this file has been shadowing.
     ours = sys.modules.pop("sitecustomize")
     try:
         import sitecustomize  # type: ignore[import-not-found]  # noqa: F401
