@@ -198,7 +198,7 @@ class Run:
         return Evaluation(self._session, split, reduce)
 
     def prediction(self, split: str = "predict", *, reduce: bool = False) -> Prediction:
-        """Report a prediction pass, in the same way."""
+        """Report a prediction pass, as a `with` block like `evaluation`."""
         return Prediction(self._session, split, reduce)
 
     def evaluated(self, split: str, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:

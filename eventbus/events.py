@@ -41,6 +41,7 @@ __all__ = [
 ]
 
 Status = Literal["finished", "stopped", "interrupted", "failed", "unknown"]
+WENT_WELL = ("finished", "stopped")
 Level = Literal["debug", "info", "warning", "error"]
 
 
@@ -124,6 +125,7 @@ class Origin(_Record):
     git_dirty: bool | None = None
     versions: dict[Text, Text] = Field(default_factory=dict)
     job_id: Text | None = None
+    pid_namespace: Count | None = None
 
 
 class Event(_Record):

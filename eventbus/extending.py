@@ -2,7 +2,6 @@
 
 from eventbus._capture.compiler import never_compiled
 from eventbus._capture.model import describe_model
-from eventbus._capture.rows import Rows, Table
 from eventbus._delivery.registry import Sinks
 from eventbus._monitor.options import Alerts
 from eventbus._recording.event_file import EventFile
@@ -10,6 +9,7 @@ from eventbus._recording.files import AppendFile, locked
 from eventbus._recording.traces import Trace
 from eventbus._run.options import RunOptions, script_name
 from eventbus._run.passes import Pass
+from eventbus._state.rows import Rows, Table
 from eventbus._support.optional import is_installed, require
 from eventbus._support.rank import find_ranks
 from eventbus._support.secrets import keep_secret, redact

@@ -18,7 +18,7 @@ def local_path(target: Path | str) -> Path:
 
 
 def may_still_change_run(state: RunState) -> bool:
-    """Until its first step, an attempt that goes on from another may yet update its settings, or only evaluate."""
+    """Whether the attempt's run is undecided. Before its first step, a resume may change settings or only evaluate."""
     start = state.start
     if start is None or state.end is not None or state.step > start.step:
         return False
@@ -27,5 +27,5 @@ def may_still_change_run(state: RunState) -> bool:
 
 
 def start_of(state: RunState) -> ev.RunStart:
-    """One is made up for an attempt whose own is lost."""
+    """The attempt's `RunStart`, or a made-up one if that was lost."""
     return state.start or ev.RunStart(run=state.run, name=state.name, time=state.time - state.elapsed)

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 
 from eventbus import RunState, Sink
-from eventbus._view.paths import file_stem, file_stems, target_path
+from eventbus._view.paths import DEFAULT_FOLDER, file_stem, file_stems, run_stem, target_path
 from eventbus.events import Event, RunStart
 from eventbus.extending import EventFile, Rows, Trace, locked
 from eventbus.sinks._placing import local_path
@@ -35,7 +35,7 @@ class JsonlSink(Sink):
         return target_path(target)
 
     def open(self) -> None:
-        self._target = local_path(self.path or "runs")
+        self._target = local_path(self.path or DEFAULT_FOLDER)
         self._is_per_run = self.path is not None and (isinstance(self.path, str) or self._target.is_dir())
         self._files: dict[str, EventFile] = {}
         self._starts: dict[str, RunStart | None] = {}
@@ -76,13 +76,13 @@ class JsonlSink(Sink):
 
     def _new_file(self, state: RunState) -> Path:
         run_id = state.start.id if state.start and state.start.id else state.id
-        stems = (f"{file_stem(state.name)}-{file_stem(each)[:60]}" for each in (run_id, state.run))
+        stems = (run_stem(state.name, each) for each in (run_id, state.run))
         paths = [self._target / f"{stem}.jsonl" for stem in stems]
         return next((path for path in paths if not path.exists()), paths[-1])
 
     def _files_of_namesakes(self, start: RunStart) -> list[Path]:
         found = sorted(self._target.glob(f"{glob.escape(file_stem(start.name))}-*.jsonl"))
-        own = self._target / f"{file_stem(start.name)}-{file_stem(start.id or '')[:60]}.jsonl"
+        own = self._target / f"{run_stem(start.name, start.id or '')}.jsonl"
         # A sweep's files are too many to read, and an id that has one file to itself needs no others.
         return [path for path in found if _id_in(path) == start.id] if own in found else found
 

@@ -14,9 +14,10 @@ from tqdm.std import tqdm
 from eventbus import RunState, Sink
 from eventbus._view import format as fmt
 from eventbus._view import phrases, ranking
+from eventbus._view.bars import bar_lock, cursor, print_above_bars, screens_with_bars
 from eventbus._view.phrases import Activity
 from eventbus._view.prints import prints
-from eventbus._view.screen import Screen, bar_lock, cursor, screens_with_bars
+from eventbus._view.screen import Screen
 from eventbus.events import Alert, Event
 
 _SHORT_NAMES = {"accuracy": "acc", "learning_rate": "lr", "validation": "val", "perplexity": "ppl"}
@@ -141,7 +142,7 @@ class TqdmSink(Sink):
                 self._screen.write("" if cursor.is_taken else "\r")
 
     def _print(self, line: str) -> None:
-        self._screen.print(line + "\n")
+        print_above_bars(self._screen, line + "\n")
 
     @property
     def _width(self) -> int:

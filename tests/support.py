@@ -16,8 +16,8 @@ import urllib.request
 from pathlib import Path
 
 import eventbus
-from eventbus._capture.rows import packed
 from eventbus._state.fold import RunFold
+from eventbus._state.rows import packed
 
 ROOT = Path(__file__).parent.parent
 FORMAT_1 = ROOT / "tests/data/format-1.jsonl"

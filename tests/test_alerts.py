@@ -14,8 +14,8 @@ from torch import nn
 
 import eventbus
 from eventbus import events as ev
-from eventbus._capture.rows import packed
 from eventbus._monitor.options import BUILTIN
+from eventbus._state.rows import packed
 
 
 def alerts(recorder):

@@ -176,3 +176,15 @@ def test_the_url_is_in_no_file_repr_or_pickle():
 
     assert SECRET not in Path("run.jsonl").read_text() + repr(sink) + str(pickle.dumps(sink))
     assert split_names(f"tqdm,apprise:{url},jsonl:a") == ["tqdm", f"apprise:{url}", "jsonl:a"]
+
+
+def test_workers_that_fork_as_the_helper_starts_do_not_hold_it_up(receiver):
+    command = script(f"""
+        import os, sys, eventbus
+        with eventbus.Bus("apprise:{receiver.url}", close_seconds=100) as bus, eventbus.track(bus=bus):
+            for _ in range(40):
+                if not os.fork():
+                    os._exit(len(sys.stdin.read()))
+    """)
+    with subprocess.Popen(command, stdin=subprocess.PIPE):
+        assert wait_until(receiver.messages)[0]["title"].endswith("finished")

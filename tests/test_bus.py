@@ -10,8 +10,8 @@ from support import StuckSink, kinds, of_kind, run_script, script, wait_until
 
 import eventbus
 from eventbus import events as ev
-from eventbus._capture.rows import Block
 from eventbus._delivery import backlog, worker
+from eventbus._state.rows import Block
 
 
 class FailsOnce(eventbus.Sink):

@@ -3,6 +3,7 @@ import json
 import math
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -277,3 +278,36 @@ def test_any_events_can_be_listed_and_reported(events):
     page = saved_page(Catalog([path]), "any")
     for part in page.split('<script type="application/json"')[1:]:
         json.loads(part.partition(">")[2].partition("</script>")[0], parse_constant=pytest.fail)
+
+
+def test_the_cache_holds_from_another_folder_and_links_are_followed(monkeypatch):
+    job = Job("job", "scratch/job.jsonl").steps([1] * 9)
+    Job("other", "project/runs/link/job.jsonl").steps([5] * 99).end("failed")
+    Path("runs").mkdir()
+    Path("runs/link").symlink_to("../scratch")
+    Path("runs/loop").symlink_to(".")
+    assert [row["step"] for row in eventbus.read_runs()] == [9]
+    job.steps([1]).end()
+
+    monkeypatch.chdir("project")
+    assert [(row["name"], row["status"]) for row in eventbus.read_runs("../runs")] == [("job", "finished")]
+
+
+def test_a_job_in_a_container_with_our_host_name_is_not_taken_for_dead():
+    where = {"host": socket.gethostname(), "pid": 2**31 - 1, "origin": ev.Origin(pid_namespace=1)}
+    Job("job", began=time.time(), **where)
+
+    assert [row["status"] for row in eventbus.read_runs()] == ["running"]
+
+
+def test_runs_that_diverged_or_crashed_do_not_win(listed):
+    for name, losses in {"wild": (0.2, math.nan), "safe": (0.3, 0.32)}.items():
+        for number, loss in enumerate(losses):
+            config = {"seed": number, "out": f"out/{name}/{number}"}
+            Job(name, config=config).steps([1]).result(loss=loss).end()
+    Job("crashed", "plain/a.jsonl").steps([0.1]).end("failed")
+    Job("whole", "plain/b.jsonl").steps([0.1, 0.2]).end()
+
+    rows = json.loads(listed("--seeds", "--format", "json"))
+    assert [(row["name"], row["runs"], row["mean/best"]) for row in rows] == [("safe", 2, 0.31), ("wild", 2, "NaN")]
+    assert listed("plain").splitlines()[1].startswith("* whole")

@@ -208,7 +208,7 @@ def test_only_the_owners_request_counts(flaw, monkeypatch):
 def test_discords_stop_reaction_works_from_outside_the_job(discord_server):
     sink = {"discord": {"token": BOT_TOKEN, "channel": "training", "stop_users": [7], "edit_seconds": 0.2}}
     with launch(UNTIL_STOPPED) as process, ThreadPoolExecutor() as pool:
-        watching = pool.submit(watch, FILE, sink, 120, forever=False)
+        watching = pool.submit(watch, [FILE], sink, 120, forever=False)
         try:
             discord_server.react(wait_until(lambda: next(iter(discord_server.messages), None)), "🛑", 7)
             assert (process.wait(60), watching.result(60)) == (0, 0)

@@ -1,4 +1,5 @@
 import math
+import os
 import re
 import subprocess
 import sys
@@ -9,12 +10,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from recorded import Job
 from services import Mlflow, Receiver, wandb_runs
 from support import run_script, script, wait_until
 
 import eventbus
 from eventbus import events as ev
 from eventbus._cli.main import main
+from eventbus._cli.play import replay
+from eventbus._view.png import encode_png
 from eventbus.extending import RunOptions
 from eventbus.sinks._remote import points
 from eventbus.sinks.mlflow.names import key_for
@@ -135,20 +139,21 @@ def test_the_programs_own_runs_are_joined_and_not_ended(mlflow):
                 run.step(loss=1)
         assert mlflow.get_run(mlflow.active_run().info.run_id).info.status == "RUNNING"
         wandb.log({{"later": 1}})
-        wandb.log({{"own_step": 50}}, step=50)
         with eventbus.track(sinks="wandb", system=False) as run:
             for step in range(99):
                 run.step(loss=0)
-        wandb.log({{"own_step": 51}}, step=51)
+        wandb.log({{"own_step": 50}}, step=0)
+        wandb.log({{"own_step": 51}}, step=1)
         wandb.finish(7)
     """)
 
-    assert (result.returncode, result.stderr.count("eventbus:")) == (0, 1), result.stderr
+    assert (result.returncode, result.stderr.count("eventbus:")) == (0, 0), result.stderr
     (run,) = mlflow.runs("theirs")
     assert [point[:2] for point in mlflow.history(run, "train/loss")] == [(1, 2), (2, 1)]
     (run,) = wandb_runs()
     assert [row.get("train/loss") for row in run["history"][:3]] == [2, 1, None]
-    assert [row["own_step"] for row in run["history"] if "own_step" in row] == [50, 51]
+    assert [(row["step"], row["own_step"]) for row in run["history"] if "own_step" in row] == [(0, 50), (1, 51)]
+    assert sum("train/loss" in row for row in run["history"]) == 101
     assert (run["exit_code"], run["config"]["seed"], run["config"].get("lr") != "ours") == (7, 1, True)
 
 
@@ -223,3 +228,19 @@ def test_after_a_long_outage_the_newest_points_are_kept_and_the_gap_is_remembere
 
     batch, delivered = waiting.next_batch()
     assert ([point.step for point in batch], delivered, waiting.dropped) == ([97, 98, 99, 100], 1, 95)
+
+
+def test_a_replay_outlasts_an_outage_and_an_image_that_cannot_be_stored(mlflow, warned):
+    first = Job("old", "runs/1.jsonl", id="a").steps([1] * 3)
+    first.add(ev.Image, name="x", png=encode_png(np.zeros((2, 2), "uint8"))[0], width=2, height=2).steps([1] * 1500)
+    Job("old", "runs/2.jsonl", id="a", step=1503, began=first.time + 9).steps([2]).end()
+    with Receiver(forwards_to=mlflow.uri) as proxy:
+        proxy.status = lambda body: 503 if not proxy.refused else 200
+        Path("file").touch()
+        mlflow.ask("experiments/create", {"name": "no files", "artifact_location": os.path.abspath("file/x")})
+        sink = {f"mlflow:http://{proxy.address}": {"experiment": "no files"}}
+        assert replay([Path("runs")], sink) == replay([first.path], sink) == 0
+
+    (run,) = mlflow.runs("old")
+    assert (run["status"], len(mlflow.history(run, "train/loss"))) == ("FINISHED", 1504)
+    assert ["cannot be reached" in warned()[0], "image could not be stored" in warned()[1]] == [True, True]

@@ -214,16 +214,22 @@ def test_a_folder_is_followed_as_files_come_and_its_old_ends_are_no_news(clock):
     record("old", ev.RunStart(), ev.RunEnd(status="failed"))
     record("long dead", ev.RunStart(name="other"))
     clock.advance(3600)
-    record("first", ev.RunStart())
+    record("first", ev.RunStart(name="job", id="first"))
     with Playback([Ends()], [Path("runs")], clock) as playback:
         followers = Followers(Finder(["runs"]), playback, 120, clock)
         followers.catch_up(lambda count: None)
         record("second", ev.RunStart())
-        record("first", ev.RunEnd(status="finished"))
+        record("first", ev.Step(step=9))
+        followers.poll()
+        clock.advance(1)
+        record("requeued", ev.RunStart(name="job", id="first", step=9), ev.Step(step=10), ev.RunEnd(status="finished"))
+        clock.advance(-86_400)
+        record("copied in", ev.RunStart(name="old"), ev.RunEnd(status="finished"))
+        clock.advance(86_400)
         for seconds, outcome in ((0, None), (60, None), (100, False)):
             clock.advance(seconds)
             followers.poll()
             assert followers.outcome() is outcome
         playback.flush()
 
-    assert told == [("first", "finished"), ("second", "unknown")]
+    assert told == [("first", "unknown"), ("requeued", "finished"), ("second", "unknown")]

@@ -192,7 +192,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
 
     def _end_pass(self, task: PassTask, metrics: dict[str, Any], args: Any, state: Any, given: dict[str, Any]) -> None:
         if self._open_pass() is None:
-            self._begin_pass(task, prefix_of(metrics, "eval"), (), args, state, given["model"])
+            self._begin_pass(task, prefix_of(metrics), (), args, state, given["model"])
         if (current := self._current()) is None:
             return
         current[1].end_pass(metrics)

@@ -84,6 +84,6 @@ def locals_of(function: str) -> dict[str, Any]:
     return variables
 
 
-def prefix_of(metrics: dict[str, Any], default: str) -> str:
+def prefix_of(metrics: dict[str, Any]) -> str:
     """The prefix of an evaluation's metrics. It may contain `_`, and so may their names."""
-    return next((name.removesuffix("_runtime") for name in reversed(metrics) if name.endswith("_runtime")), default)
+    return next((name.removesuffix("_runtime") for name in reversed(metrics) if name.endswith("_runtime")), "eval")

@@ -16,7 +16,7 @@ from typing import Any
 
 from eventbus import __version__
 
-_VERSION = f"{__version__}-1"  # raise the last number when a pickled class changes
+_VERSION = f"{__version__}-2"  # raise the last number when a pickled class changes
 _HEAD = struct.Struct("<QI")
 _KEPT_SECONDS = 30 * 86_400
 
@@ -34,7 +34,7 @@ class Cache:
         return os.path.join(self._folder, name)
 
     def load(self, file: Path, parts: int) -> list[Any] | None:
-        """The first one or both."""
+        """Load the first `parts` parts of a file's entry, or None if there is no valid entry."""
         try:
             with open(self._path(file), "rb") as stream:
                 status = os.fstat(stream.fileno())

@@ -13,10 +13,12 @@ from eventbus._browse.comparing import Comparison
 from eventbus._browse.digest import Digest
 from eventbus._browse.figures import Figures
 from eventbus._browse.source import Source
-from eventbus._browse.summary import Summary, status_of
-from eventbus._recording.finding import DEFAULT_FOLDER, Finder
-from eventbus._state.runs import Attempt, Key, Runs
+from eventbus._browse.summary import Summary
+from eventbus._recording.finding import Finder
+from eventbus._state.attempts import Attempt, Key
+from eventbus._state.runs import Runs
 from eventbus._support.warn import WarnOnce
+from eventbus._view.paths import DEFAULT_FOLDER
 
 _SECONDS_BETWEEN_FULL_LOOKS = 3.0
 
@@ -62,9 +64,7 @@ class Catalog:
         has_changed |= self._read(list(self._sources.values()) if is_full_look or has_changed else self._open)
         if is_full_look:
             self._looked_at = now
-        if has_changed or any(
-            each.status != status_of(each.main, each.figures[each.main], now) for each in self._unended
-        ):
+        if has_changed or not all(each.is_still_true_of(each.run, now) for each in self._unended):
             self._summarise()
             # One that has only just ended looks dead, if its file was read before that.
             if self._read([self._owners[each.main][0] for each in self._unended if each.status == "dead"]):
@@ -102,7 +102,11 @@ class Catalog:
                 self.finder.skip(source.path, error)
         runs, now = self._sort_into_runs() if changes else runs, self._clock()
         figures = {attempt: each for attempt, (_, each) in self._owners.items()}
-        self._summaries = [Summary(run, figures, now) for run in runs.all]
+        before = {(each.run.id, each.main): each for each in self._summaries}
+        kept = {run: before.get((run.id, run.main)) for run in runs.all}
+        self._summaries = [
+            old if old and old.is_still_true_of(run, now) else Summary(run, figures, now) for run, old in kept.items()
+        ]
         self._unended = [each for each in self._summaries if each.main.status is None]
         self._open = [source for source in self._sources.values() if source.is_open]
 

@@ -19,7 +19,7 @@ class Column(NamedTuple):
     """What the texts stand for, to sort by and to show in full."""
     is_numeric: bool = False
     is_needed: bool = False
-    """The others are left out, from the last, where there is no room."""
+    """Whether the column is always shown. The others are dropped when there is no room."""
 
 
 def run_columns(comparison: Comparison, runs: Sequence[Summary], metrics: Sequence[str]) -> list[Column]:
@@ -70,7 +70,7 @@ def _score_heading(comparison: Comparison) -> str:
 
 
 def _score(score: Score, value: str, comparison: Comparison) -> str:
-    """One that is not what the heading says names itself."""
+    """A score's text. It names its metric if that differs from the column's heading."""
     if (score.metric, score.sign, score.is_best) == comparison.criterion:
         return value
     return f"({'best' if score.is_best else 'last'} {fmt.clip(fmt.one_line(score.metric), _VALUE_WIDTH)} {value})"

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from eventbus._browse.summary import Score, Summary
+from eventbus._browse.summary import GOING, Score, Summary
 from eventbus._state.names import is_loss
+from eventbus.events import WENT_WELL
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda self: "-"})()
 # These differ between any two runs, and say nothing about either.
@@ -23,7 +24,16 @@ class Comparison:
         order = sorted(criteria, key=lambda each: (not each[2], -criteria[each]))
         self.criterion = order[0] if order else None
         self._places = {criterion: place for place, criterion in enumerate(order)}
-        self.runs = sorted(summaries, key=lambda summary: self.rank_of(self.scores[summary]))
+        self.runs = sorted(summaries, key=self._rank_of_run)
+
+    def _rank_of_run(self, summary: Summary) -> tuple[float, bool, float]:
+        place, value = self.rank_of(self.scores[summary])
+        return place, self._is_cut_short(summary), value
+
+    def _is_cut_short(self, summary: Summary) -> bool:
+        """A best stays a best if the run then dies, but the last value of such a run is no result."""
+        score = self.scores[summary]
+        return score is not None and not score.is_best and summary.status not in (*WENT_WELL, *GOING)
 
     def rank_of(self, score: Score | None) -> tuple[float, float]:
         if score is None:
@@ -32,9 +42,10 @@ class Comparison:
 
     @cached_property
     def winner(self) -> Summary | None:
-        """There is none without a rival, nor by a metric of which nobody has said whether more is better."""
+        """The best run. None if no other run is comparable, or if the metric's direction is unknown."""
         first, second = [*(self.scores[each] for each in self.runs[:2]), None, None][:2]
         is_contest = first is not None and second is not None and _criterion(first) == _criterion(second)
+        is_contest = is_contest and not self._is_cut_short(self.runs[0])
         return self.runs[0] if is_contest and first and first.sign and math.isfinite(first.value) else None
 
     @cached_property
@@ -72,7 +83,7 @@ def is_bookkeeping(setting: str) -> bool:
 
 
 def short_id(summary: Summary) -> str:
-    """One that a user gave stays whole."""
+    """The first six characters of a generated id, or the whole of an id that the user gave."""
     return summary.run.id[:6] if re.fullmatch("[0-9a-f]{12}", summary.run.id) else summary.run.id
 
 
@@ -81,7 +92,7 @@ def _criterion(score: Score) -> tuple[str, float, bool]:
 
 
 def _scores(summaries: Sequence[Summary]) -> dict[Summary, Score | None]:
-    """A run's own best, or the last value of its leading metric. One that can be judged like most others is."""
+    """Score each run by the criterion that most use, else by its own best, else by its leading metric's last value."""
     bests = Counter((each.best.metric, each.best.sign) for each in summaries if each.best)
     usual = bests.most_common(1)[0][0] if bests else None
     return {each: (usual and each.best_of(*usual)) or each.best or _last_value(each) for each in summaries}

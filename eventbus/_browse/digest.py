@@ -7,18 +7,20 @@ from typing import TypeAlias
 
 from eventbus import events as ev
 from eventbus._browse.figures import Extremes, Figures
-from eventbus._capture.rows import Column
 from eventbus._recording.columns import Columns
 from eventbus._state.history import Curve
 from eventbus._state.names import bulk_among
 from eventbus._state.pace import Pace
+from eventbus._state.rows import Column
 from eventbus._view.series import series_of
 
 FINE_BUCKETS, COARSE_BUCKETS = 1000, 64
 MOST_NAMES, MOST_FINE_CURVES, MOST_CURVES = 20_000, 300, 10_000
-MOST_NOTES, MOST_SAMPLES, MOST_PICTURES, MOST_HISTOGRAMS = 200, 20, 64, 8
+MOST_NOTES, MOST_SAMPLES, MOST_SNAPSHOTS = 200, 20, 8
+_MOST_OF_A_KIND = 64
+"""Names of pictures, of histograms and of system figures."""
 
-Key: TypeAlias = tuple[str | None, str]
+_Metric: TypeAlias = tuple[str | None, str]
 """A metric's split, which is None for the steps' own, and its name."""
 
 
@@ -41,7 +43,7 @@ class Digest:
         self.histograms: dict[str, list[ev.Histogram]] = {}
         self._start, self._fine_curves = start, 0
         self._pace = Pace(start.step, start.time)
-        self._pending: dict[Key, Column] = {}
+        self._pending: dict[_Metric, Column] = {}
         self._pending_times: Column = [], []
 
     def add_columns(self, columns: Columns) -> None:
@@ -89,12 +91,12 @@ class Digest:
         elif type(event) is ev.Sample:
             self.samples.append(event)
         elif type(event) is ev.Image or type(event) is ev.Matrix:
-            if event.name in self.pictures or len(self.pictures) < MOST_PICTURES:
+            if event.name in self.pictures or len(self.pictures) < _MOST_OF_A_KIND:
                 self.pictures[event.name] = event
-        elif type(event) is ev.Histogram and (event.name in self.histograms or len(self.histograms) < MOST_PICTURES):
+        elif type(event) is ev.Histogram and (event.name in self.histograms or len(self.histograms) < _MOST_OF_A_KIND):
             kept = self.histograms.setdefault(event.name, [])
             kept.append(event)
-            if len(kept) > MOST_HISTOGRAMS:  # the one whose neighbours are closest goes, so the rest stay spread out
+            if len(kept) > MOST_SNAPSHOTS:  # the one whose neighbours are closest goes, so the rest stay spread out
                 del kept[min(range(1, len(kept) - 1), key=lambda at: kept[at + 1].step - kept[at - 1].step)]
 
     def _note_epoch(self, event: ev.EpochStart | ev.EpochEnd, epoch: int) -> None:
@@ -116,7 +118,7 @@ class Digest:
         for name, value in metrics.items():
             self._gather((split, name), (step,), (value,))
 
-    def _gather(self, key: Key, steps: Iterable[int], values: Iterable[float]) -> None:
+    def _gather(self, key: _Metric, steps: Iterable[int], values: Iterable[float]) -> None:
         """Values wait until `settle`, since a thousand cost little more to fold in than one."""
         column = self._pending.get(key) or self._pending.setdefault(key, ([], []))
         column[0].extend(steps)
@@ -124,7 +126,7 @@ class Digest:
 
     def _add_system(self, time: float, metrics: Mapping[str, float]) -> None:
         for name, value in metrics.items():
-            if name in self.system or len(self.system) < MOST_PICTURES:
+            if name in self.system or len(self.system) < _MOST_OF_A_KIND:
                 curve = self.system.setdefault(name, Curve(most=2 * COARSE_BUCKETS))
                 curve.extend([max(0, round(time - self._start.time))], [value])
 

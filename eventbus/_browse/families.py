@@ -2,7 +2,6 @@
 
 import math
 import re
-import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -26,7 +25,8 @@ class Spread(NamedTuple):
         if not values:
             return None
         mean = sum(value / len(values) for value in values)
-        return cls(mean, statistics.stdev(values) if len(values) > 1 and math.isfinite(mean) else None, len(values))
+        deviation = math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1 or math.nan)
+        return cls(mean, deviation if math.isfinite(deviation) else None, len(values))
 
 
 class Family(NamedTuple):
@@ -50,8 +50,8 @@ def families_of(comparison: Comparison, keys: Sequence[str] = ()) -> list[Family
     settings = [name for name in comparison.differing if not (_SEED.search(name) or is_bookkeeping(name))]
     members: dict[str, tuple[str, dict[str, Any], list[Summary]]] = {}
     for summary in comparison.runs:
-        shared = {key: value_of(summary, key) if keys else summary.settings.get(key) for key in keys or settings}
-        name = "" if keys else summary.start.group or _without_seed(summary)
+        shared = {key: value_of(summary, key) if keys else _shared_setting(summary, key) for key in keys or settings}
+        name = "" if keys else summary.start.group or _without_seed(summary.run.name, summary)
         members.setdefault(repr((name, shared)), (name, shared, []))[2].append(summary)
     found = [_family(*each, comparison.scores) for each in members.values()]
     return sorted(found, key=lambda family: comparison.rank_of(family.score))
@@ -59,19 +59,31 @@ def families_of(comparison: Comparison, keys: Sequence[str] = ()) -> list[Family
 
 def _family(name: str, shared: dict[str, Any], runs: list[Summary], scores: dict[Summary, Score | None]) -> Family:
     first = scores[runs[0]]
-    alike = [each for each in map(scores.get, runs) if first and each and each.metric == first.metric]
-    spread = Spread.of([each.value for each in alike if first and each.is_best == first.is_best])
+    spread = first and Spread.of([value for run in runs if (value := _value_like(first, run, scores[run])) is not None])
     score = first._replace(value=spread.mean) if first and spread else None
     return Family(name or _common_name(each.run.name for each in runs), shared, runs, score, spread)
 
 
-def _without_seed(summary: Summary) -> str:
+def _value_like(first: Score, run: Summary, own: Score | None) -> float | None:
+    """A run that logged the metric and never had a finite value counts as NaN."""
+    if own is not None and (own.metric, own.is_best) == (first.metric, first.is_best):
+        return own.value
+    return math.nan if first.metric in run.metrics else None
+
+
+def _shared_setting(summary: Summary, name: str) -> Any:
+    """A path such as `out/seed3` differs from seed to seed, and is no other experiment."""
+    value = summary.settings.get(name)
+    return _without_seed(value, summary) if isinstance(value, str) and ("/" in value or "seed" in value) else value
+
+
+def _without_seed(text: str, summary: Summary) -> str:
     """`small-seed3`, `small_s3` and `small-3` are all `small`, if 3 is the run's seed."""
     seeds = [re.escape(str(value)) for name, value in summary.settings.items() if _SEED.search(name)]
-    name = re.sub(r"[-_ ,/]*seed[-_= ]?\d+", "", summary.run.name, flags=re.IGNORECASE)
-    if seeds and name == summary.run.name:
+    name = re.sub(r"[-_ ,/]*seed[-_= ]?\d+", "", text, flags=re.IGNORECASE)
+    if seeds and name == text:
         name = re.sub(rf"[-_ /]s?({'|'.join(seeds)})$", "", name)
-    return name.strip("-_ ") or "runs"
+    return name.strip("-_ ")
 
 
 def _common_name(names: Iterable[str]) -> str:

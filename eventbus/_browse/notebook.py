@@ -9,8 +9,8 @@ from eventbus._browse.catalog import Catalog
 from eventbus._browse.comparing import Comparison
 from eventbus._browse.summary import Summary
 from eventbus._recording.histories import Recording, WholeRun
-from eventbus._recording.traces import may_be_going
-from eventbus._state.runs import RunRecord
+from eventbus._recording.liveness import CAUSE_OF_SILENCE, is_alive
+from eventbus._state.attempts import RunRecord
 from eventbus._state.snapshot import RunState
 from eventbus._support.optional import require
 from eventbus._support.threads import start_thread
@@ -82,6 +82,6 @@ def _state_of(run: RunRecord, recording: Recording) -> RunState:
     for attempt, events in recording.kept_events():
         if attempt.run is run and not attempt.only_looked:
             whole.add(attempt, events)
-    if run.main.status is None and run.main.trains and not may_be_going(run.main):
-        whole.add(run.main, [run.main.end_without_word("it was killed, or its node was lost")])
+    if run.main.status is None and not is_alive(run.main, time.time()):
+        whole.add(run.main, [run.main.end_without_word(CAUSE_OF_SILENCE)])
     return whole.state(run.name)

@@ -5,11 +5,11 @@ import math
 import operator
 import re
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from eventbus._browse.summary import Summary
 from eventbus._delivery.sink_names import suggest
+from eventbus._view.ranking import matches
 
 _CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
 _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
@@ -64,10 +64,6 @@ class Condition(NamedTuple):
         if value is None or isinstance(value, bool):
             text, pattern = text.lower(), pattern.lower().replace("null", "none")
         return matches(text, pattern) != (self.relation == "!=")
-
-
-def matches(text: str, pattern: str) -> bool:
-    return text == pattern or fnmatchcase(text, pattern)
 
 
 def sorted_by(summaries: Sequence[Summary], key: str, *, reverse: bool) -> list[Summary]:

@@ -9,7 +9,7 @@ from eventbus._recording.columns import Columns, decode_quickly, without_rows_of
 from eventbus._recording.outline import Outline
 from eventbus._recording.reading import Heartbeat, Record
 from eventbus._recording.tail import Tail
-from eventbus._state.runs import Attempt, Key
+from eventbus._state.attempts import Attempt, Key
 
 _BYTES_BETWEEN_FOLDS = 4 * 2**20
 
@@ -24,7 +24,7 @@ class Reading:
 
         With `only`, the steps of other attempts than those with these ids are passed over, which is quick.
         """
-        self._path, self._limits, self._only = path, dict(limits), only
+        self._path, self._limits, self._only = path.absolute(), dict(limits), only
         self._tail = Tail(path, quiet=quiet)
         self._start_over()
 

@@ -11,7 +11,7 @@ from eventbus._browse.cache import Cache
 from eventbus._browse.digest import Digest
 from eventbus._browse.figures import Figures
 from eventbus._browse.reading import Reading
-from eventbus._state.runs import Attempt, Key
+from eventbus._state.attempts import Attempt, Key
 
 _SECONDS_BETWEEN_SAVES = 60.0
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from eventbus import events as ev
 from eventbus._browse.figures import Extremes, Figures, Saved
-from eventbus._recording.timing import LONGEST_SILENCE_OF_A_LIVE_PROCESS, SILENCE_SECONDS
-from eventbus._recording.traces import process_lives
+from eventbus._recording.liveness import CAUSE_OF_SILENCE, is_alive
+from eventbus._recording.timing import SILENCE_SECONDS
+from eventbus._state.attempts import Attempt, RunRecord
 from eventbus._state.criterion import Criterion
-from eventbus._state.runs import Attempt, RunRecord
 from eventbus._view import ranking
 from eventbus._view.format import flatten
 from eventbus._view.series import result_name, series_of
@@ -35,13 +35,11 @@ class Score(NamedTuple):
 def status_of(attempt: Attempt, figures: Figures, now: float) -> str:
     if attempt.status is not None:
         return attempt.status
-    silence, lives = now - attempt.time, process_lives(attempt.start)
-    # A call that holds the GIL stops the heartbeat, so a process that we can see counts as alive.
-    if lives is False or silence > (LONGEST_SILENCE_OF_A_LIVE_PROCESS if lives else SILENCE_SECONDS):
+    if not is_alive(attempt, now):
         return "interrupted" if attempt.end_without_word("").status == "interrupted" else "dead"
     # The job's own alert knows best. The wider limit is for a job that has that rule turned off.
     is_idle = figures.rate and now - figures.progress_time > max(_STALL_SECONDS, _STALL_STEPS / figures.rate)
-    return "stalled" if figures.is_stalled or is_idle or silence > SILENCE_SECONDS else "running"
+    return "stalled" if figures.is_stalled or is_idle or now - attempt.time > SILENCE_SECONDS else "running"
 
 
 class Summary:
@@ -57,11 +55,15 @@ class Summary:
         self.settings: dict[str, Any] = flatten(own.config)
         self._trainers = [each for each in run.attempts if not each.only_looked]
 
+    def is_still_true_of(self, run: RunRecord, now: float) -> bool:
+        """A file that has changed has new attempt objects, so the same ones mean the same figures."""
+        return run.attempts == self.run.attempts and self.status == status_of(self.main, self.figures[self.main], now)
+
     @property
     def error(self) -> ev.ErrorInfo | None:
         end = self.figures[self.main].end
         if end is None and self.status not in GOING:
-            end = self.main.end_without_word("it was killed, or its node was lost")
+            end = self.main.end_without_word(CAUSE_OF_SILENCE)
         return None if end is None else end.error
 
     @cached_property
@@ -107,10 +109,13 @@ class Summary:
             return None
         return Score(metric, *((found.low, found.low_step) if sign > 0 else (found.high, found.high_step)), sign, True)
 
+    @property
+    def preference(self) -> ranking.Preference:
+        return ranking.Preference(self.start.show, self.best.metric if self.best else self.start.monitor)
+
     @cached_property
     def ranked_metrics(self) -> list[str]:
-        preference = ranking.Preference(self.start.show, self.best.metric if self.best else self.start.monitor)
-        return list(ranking.ranks(self.metrics, preference))
+        return list(ranking.ranks(self.metrics, self.preference))
 
     @cached_property
     def best_checkpoint(self) -> str | None:

@@ -17,7 +17,7 @@ _DEEPEST = 16
 plain_types: set[type] = {float, int, bool}
 """Types that are known to convert to a float by themselves."""
 quick_readers: dict[type, Callable[[Any], Any]] = {int: float, bool: float}
-"""For types that are known: a function that gives a number at once, or else None. It may raise."""
+"""For each known type, a function that returns the number without waiting, or None if it cannot. It may raise."""
 
 
 class _Call:

@@ -8,7 +8,7 @@ from eventbus._cli import formats
 from eventbus._cli.files import no_events, progress, replacing
 from eventbus._cli.formats import Row
 from eventbus._recording.finding import Finder
-from eventbus._recording.table import Table
+from eventbus._recording.table import MetricTable
 from eventbus._support.optional import require
 
 _FORMATS = (*formats.TEXT_WRITERS, "xlsx")
@@ -25,7 +25,7 @@ def export(paths: Sequence[Path], output: Path | None, form: str | None, *, with
         require(f"a .{form} file", "export", "openpyxl" if form == "xlsx" else "yaml")
     finder = Finder(paths)
     with progress("exporting", paths, passes=2) as on_progress:
-        table = Table(finder, on_progress)
+        table = MetricTable(finder, on_progress)
         if not table.recording.attempts:
             raise no_events(paths)
         columns, rows = _with_config(table) if with_config else (list(table.columns), table)
@@ -42,7 +42,7 @@ def export(paths: Sequence[Path], output: Path | None, form: str | None, *, with
     return 0
 
 
-def _with_config(table: Table) -> tuple[list[str], Iterable[Row]]:
+def _with_config(table: MetricTable) -> tuple[list[str], Iterable[Row]]:
     """Each row also gets its run's id, status and settings. A metric with one of those names keeps it."""
     summaries = {each.run.attempts[0].key: each.row for each in Catalog(table.recording.paths).refresh()}
     about: dict[str, Row] = {}

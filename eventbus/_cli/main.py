@@ -15,6 +15,7 @@ from eventbus._recording.timing import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from eventbus._support.optional import require
 from eventbus._support.secrets import redact
 from eventbus._view.format import one_line
+from eventbus._view.paths import DEFAULT_FOLDER
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -89,40 +90,40 @@ def _serve_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _report_flags(parser: argparse.ArgumentParser) -> None:
-    _add_paths(parser)
+    _add_paths(parser, "files")
     parser.add_argument("-o", "--output", type=Path, default=Path("report.html"), help="default: %(default)s")
-    parser.set_defaults(command=lambda o: _command("page.report")(o.paths, o.output))
+    parser.set_defaults(command=lambda o: _command("page.report")(o.files, o.output))
 
 
 def _export_flags(parser: argparse.ArgumentParser) -> None:
-    _add_paths(parser)
+    _add_paths(parser, "file")
     output = "a .csv, .json, .jsonl, .yaml or .xlsx file (default: standard output)"
     parser.add_argument("-o", "--output", type=lambda text: None if text == "-" else Path(text), help=output)
     formats = ("csv", "json", "jsonl", "yaml", "xlsx")
     parser.add_argument("--format", choices=formats, help="default: the output's extension, or csv")
     parser.add_argument("--config", action="store_true", help="add each run's id, status and settings to its rows")
-    parser.set_defaults(command=lambda o: _command("export.export")(o.paths, o.output, o.format, with_config=o.config))
+    parser.set_defaults(command=lambda o: _command("export.export")(o.file, o.output, o.format, with_config=o.config))
 
 
 def _watch_flags(parser: argparse.ArgumentParser) -> None:
-    _add_paths(parser)
+    _add_paths(parser, "file")
     _add_sinks(parser, "auto")
     silence = "a run is dead after this long with no heartbeat (default: %(default)g)"
     parser.add_argument("--timeout", type=_seconds, default=SILENCE_SECONDS, metavar="SECONDS", help=silence)
     parser.add_argument("--forever", action="store_true", help="after the last run's end, wait for the next")
-    parser.set_defaults(command=lambda o: _command("play.watch")(o.paths, _sinks(o), o.timeout, forever=o.forever))
+    parser.set_defaults(command=lambda o: _command("play.watch")(o.file, _sinks(o), o.timeout, forever=o.forever))
 
 
 def _replay_flags(parser: argparse.ArgumentParser) -> None:
     # No default: replaying every old run to a chat or a tracker is not something to do by accident.
-    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="event files, or folders of them")
+    parser.add_argument("file", type=Path, nargs="+", metavar="PATH", help="event files, or folders of them")
     _add_sinks(parser, "auto")
-    parser.set_defaults(command=lambda o: _command("play.replay")(o.paths, _sinks(o)))
+    parser.set_defaults(command=lambda o: _command("play.replay")(o.file, _sinks(o)))
 
 
 def _stop_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="its name, its id or its event file")
-    parser.add_argument("--folder", type=Path, default=Path("runs"), help="where to look (default: %(default)s)")
+    parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="where to look (default: %(default)s)")
     parser.set_defaults(command=lambda o: _command("stop.stop")(o.run, o.folder))
 
 
@@ -136,9 +137,9 @@ def _demo_flags(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_demo)
 
 
-def _add_paths(parser: argparse.ArgumentParser) -> None:
+def _add_paths(parser: argparse.ArgumentParser, name: str = "paths") -> None:
     purpose = "event files, or folders of them (default: runs)"
-    parser.add_argument("paths", type=Path, nargs="*", default=[Path("runs")], metavar="PATH", help=purpose)
+    parser.add_argument(name, type=Path, nargs="*", default=[DEFAULT_FOLDER], metavar="PATH", help=purpose)
 
 
 def _add_sinks(parser: argparse.ArgumentParser, default: str) -> None:

@@ -12,12 +12,13 @@ from eventbus._browse import cells
 from eventbus._browse.catalog import Catalog
 from eventbus._browse.comparing import Comparison
 from eventbus._browse.families import Family, Spread, families_of
-from eventbus._browse.queries import Condition, check_keys, matches, sorted_by
+from eventbus._browse.queries import Condition, check_keys, sorted_by
 from eventbus._browse.summary import STATUSES, Summary
 from eventbus._cli import formats
 from eventbus._cli.files import progress
 from eventbus._cli.run_table import table_lines
 from eventbus._delivery.sink_names import suggest
+from eventbus._view.ranking import matches
 from eventbus._view.screen import Screen
 
 _LAST_VALUES = 2
@@ -92,8 +93,7 @@ class _Listing:
         asked_for = {f"last {name}" for name in self._metrics if self._is_asked_for}
         columns = [each._replace(is_needed=True) if each.heading in asked_for else each for each in columns]
         screen = Screen(sys.stdout)
-        is_coloured = screen.is_terminal and not os.environ.get("NO_COLOR")
-        lines = table_lines(columns, is_winner, screen.width, height, is_coloured=is_coloured)
+        lines = table_lines(columns, is_winner, screen.width, height, is_coloured=screen.is_coloured)
         return lines if screen.is_unicode else [_in_ascii(line, screen.encoding) for line in lines]
 
     def rows(self) -> list[dict[str, Any]]:

@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 
 from eventbus._recording.finding import Finder
+from eventbus._recording.liveness import is_alive
 from eventbus._recording.outline import outline_of
 from eventbus._recording.stop_requests import HEEDED, StopRequest
-from eventbus._recording.traces import may_be_going
-from eventbus._state.runs import Attempt
+from eventbus._state.attempts import Attempt
 from eventbus._view.format import one_line
 
 _SECONDS_FOR_AN_ANSWER = 15.0
@@ -16,18 +16,11 @@ _SECONDS_FOR_AN_ANSWER = 15.0
 
 def stop(run: str, folder: Path) -> int:
     path, attempt = _running(run, folder)
-    request, deadline = StopRequest(path, attempt.start.run), time.monotonic() + _SECONDS_FOR_AN_ANSWER
-    request.ask()
-    while (answer := request.answer()) is None and time.monotonic() < deadline and request.is_pending:
-        time.sleep(0.05)
-    if answer is None and not request.is_pending:  # the job has ended, and cleared it away
-        answer = HEEDED
-    elif answer is not None:
-        request.withdraw()
+    answer = StopRequest(path, attempt.start.run).ask_and_wait(_SECONDS_FOR_AN_ANSWER)
     silence = "It has not answered. The request stays, but a job heeds only the user who started it."
     asked = f"Asked {attempt.start.name} ({attempt.start.id or attempt.start.run}) to stop."
-    print(one_line(f"{asked} {(answer or silence).strip()}"))
-    return 0 if answer is not None and answer.strip() == HEEDED else 1
+    print(one_line(f"{asked} {answer or silence}"))
+    return 0 if answer == HEEDED else 1
 
 
 def _running(run: str, folder: Path) -> tuple[Path, Attempt]:
@@ -36,7 +29,7 @@ def _running(run: str, folder: Path) -> tuple[Path, Attempt]:
     found = []
     for path in Finder([place], may_be_absent=True).files():
         with contextlib.suppress(OSError, ValueError):
-            going = filter(may_be_going, outline_of(path, quiet=True))
+            going = (each for each in outline_of(path) if each.trains and is_alive(each, time.time()))
             found += [
                 (path, each) for each in going if is_path or run in (each.start.name, each.start.id, each.start.run)
             ]

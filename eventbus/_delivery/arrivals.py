@@ -7,6 +7,7 @@ from eventbus import events as ev
 from eventbus._capture.deferred import Deferred, LateMetrics
 from eventbus._delivery.inbox import Request
 from eventbus._support.warn import warn
+from eventbus.events import WENT_WELL
 
 
 @dataclass
@@ -79,7 +80,7 @@ class Arrivals:
         if lag.fault is None:
             warn(f"{lag.lost_values:,} values never arrived from their device")
             text += f", and {lag.lost_values:,} values never arrived"
-            if lag.hangs and end.status in ("finished", "stopped"):  # the host finished, but the device may not have
+            if lag.hangs and end.status in WENT_WELL:  # the host finished, but the device may not have
                 end = end.model_copy(
                     update={"status": "unknown", "error": ev.ErrorInfo(type="DeviceHang", message=text)}
                 )

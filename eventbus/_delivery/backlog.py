@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from eventbus._capture.rows import Item, count_events
+from eventbus._state.rows import Item, count_events
 from eventbus._state.snapshot import RunState
 from eventbus.events import Priority, RunStart
 

@@ -29,7 +29,7 @@ open_channels: list["Channel"] = []
 
 
 class Channel:
-    """Any thread may call it, a signal handler too. All that it changes, it changes through the inbox."""
+    """Safe on any thread and in a signal handler, because every change goes through the inbox."""
 
     def __init__(self, sinks: list[Sink], *, strict: bool, close_seconds: float, clock: Callable[[], float]) -> None:
         self.sinks, self.strict, self.close_seconds, self.clock = sinks, strict, close_seconds, clock
@@ -106,7 +106,7 @@ class Channel:
         self.flush(timeout, only=lambda sink: sink.is_durable)
 
     def end(self, fields: dict[str, Any], *, has_waited: bool, fault: str | None) -> Request | None:
-        """Queue an attempt's end. `has_waited` says that its device has had its time."""
+        """Queue an attempt's end. `has_waited` says that the caller has already waited for the device."""
         if not self.is_open:
             return None
         request = self._final_request(abandoned_run=fields["run"] if has_waited else None, fault=fault)

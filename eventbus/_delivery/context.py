@@ -7,7 +7,7 @@ from typing import Any
 
 from eventbus._recording.files import locked
 from eventbus._recording.traces import Trace, find_earlier, silent_after_waiting, traces_of
-from eventbus._state.runs import Attempt, Key
+from eventbus._state.attempts import Attempt, Key
 from eventbus._state.snapshot import RunState
 
 

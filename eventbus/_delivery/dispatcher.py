@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 
 from eventbus import events as ev
 from eventbus._capture.deferred import Deferred, LateMetrics
-from eventbus._capture.rows import NAME_BYTES, Block, Layout, block_of, shared_layout
 from eventbus._delivery.arrivals import Arrivals
 from eventbus._delivery.inbox import Inbox, Request
 from eventbus._delivery.outlets import Outlets
 from eventbus._delivery.publisher import Publisher
+from eventbus._state.rows import NAME_BYTES, Block, Layout, block_of, shared_layout
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import WarnOnce, say_unsaid
 from eventbus._view.format import error_text

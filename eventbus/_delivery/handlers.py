@@ -5,8 +5,8 @@ from typing import Any
 
 from blinker import Signal
 
-from eventbus._capture.rows import Rows
 from eventbus._delivery.sink import Sink
+from eventbus._state.rows import Rows
 from eventbus._state.snapshot import RunState
 from eventbus._support.warn import WarnOnce
 from eventbus._view.format import error_text

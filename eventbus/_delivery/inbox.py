@@ -54,7 +54,7 @@ class Inbox:
         self.is_polled = False
         """The dispatcher sets this while it looks in often, to see device values arrive."""
         self.requests: list[Request] = []
-        """Those not yet reached. Their deadlines hold for the entries in front of them."""
+        """The requests that the dispatcher has not reached. Their deadlines also apply to the entries ahead of them."""
         self._entries: list[Any] = []
         self._bytes = 0
         self._bytes_to_act_at = _WAKING_BYTES

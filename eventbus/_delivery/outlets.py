@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 
-from eventbus._capture.rows import Item
 from eventbus._delivery.context import SinkContext
 from eventbus._delivery.handlers import Handlers
 from eventbus._delivery.inbox import Drain
 from eventbus._delivery.sink import Sink
 from eventbus._delivery.worker import Worker
+from eventbus._state.rows import Item
 from eventbus._state.snapshot import RunState
 from eventbus._support.warn import warn
 from eventbus._view.format import error_text

@@ -2,8 +2,8 @@
 
 from itertools import islice
 
+from eventbus._state.attempts import Attempt
 from eventbus._state.fold import RunFold
-from eventbus._state.runs import Attempt
 from eventbus._state.scores import Scores
 
 _MOST_WITH_CURVES = 32

@@ -5,16 +5,16 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic
 
 from eventbus import events as ev
-from eventbus._capture.rows import Item, packed
 from eventbus._delivery.context import SinkContext
 from eventbus._delivery.outlets import Outlets, open_sinks
 from eventbus._delivery.publisher import Publisher
 from eventbus._delivery.sink import Sink
 from eventbus._recording.stop_requests import HEEDED, StopRequest
-from eventbus._state.runs import Attempt, Key
+from eventbus._state.attempts import Attempt, Key
+from eventbus._state.rows import Item, packed
 
 _CLOSE_SECONDS = 30.0
 _ANSWER_SECONDS = 3.0
@@ -27,7 +27,7 @@ class Playback:
     def __init__(
         self, sinks: Sequence[Sink], sources: Sequence[Path], clock: Callable[[], float], *, strict: bool = True
     ) -> None:
-        """Beside a running job it is not `strict`: a sink that fails or falls behind is then treated as in the job."""
+        """Pass `strict=False` beside a running job. A failing or slow sink then loses events, and holds nothing up."""
         self._strict = strict
         self.open: dict[Attempt, None] = {}
         """The attempts that the sinks have seen start, and not end."""
@@ -45,11 +45,10 @@ class Playback:
     def play(self, attempt: Attempt, events: list[ev.Event]) -> None:
         """The attempt must have been put in its run."""
         items = packed(events)
-        if attempt in self._ended:  # the first release could write a message after the end
+        if attempt in self._ended:  # version 0.1 could write a message after the end
             items = packed(each for each in events if each.__traits__.is_remark or each.__traits__.measures)
-        elif (
-            end := self._taken_for_dead.pop(attempt, None)
-        ) is not None:  # it was only silent, and goes on as a resume
+        elif (end := self._taken_for_dead.pop(attempt, None)) is not None:
+            # The attempt was only silent, so it goes on as a resume.
             start = attempt.start.model_copy(update={"step": end.step, "time": end.time, "continues": (end.run,)})
             self._begin(attempt, start)
         elif attempt not in self.open:
@@ -93,16 +92,11 @@ class Playback:
         source = next((each.source for each in tuple(self.open) if each.start.run == run), None)
         if source is None:
             return "It has ended."
-        request, deadline = StopRequest(Path(str(source)), run), monotonic() + _ANSWER_SECONDS
         try:
-            request.ask()
+            answer = StopRequest(Path(str(source)), run).ask_and_wait(_ANSWER_SECONDS)
         except OSError as error:
             return f"It cannot be told: {error.strerror}."
-        while (answer := request.answer()) is None and request.is_pending and monotonic() < deadline:
-            sleep(0.05)
-        if answer is None and request.is_pending:
-            return "It has not answered yet."
-        return None if answer is None or answer.strip() == HEEDED else answer.strip()
+        return None if answer == HEEDED else answer or "It has not answered yet."
 
     def end_round(self) -> None:
         """Hand over what has been played, and let time pass."""

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from eventbus import events as ev
-from eventbus._capture.rows import Block, Item
 from eventbus._delivery.backlog import BATCH_BYTES
 from eventbus._delivery.handlers import Handlers
 from eventbus._delivery.outlets import Outlets, wants_history
 from eventbus._delivery.pasts import Pasts
 from eventbus._recording.recall import Recall
 from eventbus._recording.traces import warn_of_guess
+from eventbus._state.attempts import Attempt
 from eventbus._state.fold import RunFold
-from eventbus._state.runs import Attempt, Runs
+from eventbus._state.rows import Block, Item, first_of
+from eventbus._state.runs import Runs
 from eventbus._state.snapshot import RunState
 from eventbus._support.warn import Guard, WarnOnce
 
@@ -88,7 +89,7 @@ class Publisher:
         attempt = Attempt.beginning_with(first) if recorded is None else recorded
         if recorded is None:
             self._runs.add(attempt, self._is_going)
-        opening = first.part(0, 1) if type(first) is Block else first
+        opening = first_of(first)
         now = self._clock()
         live = _Live(RunFold(opening, attempt.run.id), attempt, owner, now, now, is_recorded=recorded is not None)
         live.snapshot_time = self._outlets.next_snapshot_time(opening.time)
@@ -114,7 +115,7 @@ class Publisher:
             if type(item) is not ev.RunEnd:
                 self._warn(item.run, "the run has ended, so later calls on it are ignored")
         else:
-            is_step = type(item) is Block and item.newest_step_layout() is not None
+            is_step = type(item) is Block and item.has_steps
             if live is not self._current or (self._holds_result and (is_step or type(item) in _AFTER_RESULT)):
                 self.publish()
             self._current = live

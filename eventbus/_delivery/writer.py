@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from eventbus._capture.rows import Block, Item, count_events, place_of, unpacked
 from eventbus._delivery.sink import Sink
+from eventbus._state.rows import Block, Item, count_events, first_of, place_of, unpacked
 from eventbus._state.snapshot import RunState
 from eventbus._support.warn import WarnOnce
 from eventbus._view.format import error_text
@@ -51,8 +51,8 @@ class Writer:
             self._untold.update(counts)
         self._warn("shed", f"{self.name} cannot keep up, so it will miss events, per-step ones first")
 
-    def write(self, items: list[Item], state: RunState, wait_to_retry: Callable[[], bool]) -> bool:
-        """Write a batch, and return whether that worked.
+    def write(self, items: list[Item], state: RunState, wait_to_retry: Callable[[], bool]) -> None:
+        """Write a batch.
 
         `wait_to_retry` is called after a failure that may be temporary, and says whether to try again.
         """
@@ -62,9 +62,8 @@ class Writer:
         while (error := self._try(lambda: self.sink.write(events, state))) is not None:
             if not self._may_pass(error) or not wait_to_retry():
                 self._note_failure(error, items, state, gap)
-                return False
+                return
             self._warn("failed", f"{self.name} keeps its events and tries again: {error_text(error)}")
-        return True
 
     def _may_pass(self, error: BaseException) -> bool:
         return (
@@ -87,7 +86,7 @@ class Writer:
         if not gap or not issubclass(Message, self._wanted):
             return items
         first, at = items[0], int(type(items[0]) is RunStart)
-        place = place_of(first.part(0, 1) if type(first) is Block else first)
+        place = place_of(first_of(first))
         text = f"{gap:,} events were dropped because this sink could not keep up or could not write"
         return [*items[:at], Message(**place, level="warning", text=text), *items[at:]]
 

@@ -12,7 +12,8 @@ from eventbus._delivery.registry import make_sinks
 from eventbus._delivery.sink import Sink
 from eventbus._recording.outline import Outline
 from eventbus._recording.tail import Tail
-from eventbus._state.runs import Attempt, Runs
+from eventbus._state.attempts import Attempt
+from eventbus._state.runs import Runs
 from eventbus._state.snapshot import RunState
 from eventbus._support.warn import warn
 from eventbus._view.format import error_text

@@ -16,7 +16,7 @@ from eventbus._delivery.sink_names import DISPLAYS, check_name, is_known, split_
 from eventbus._launch.causes import memory_kills
 from eventbus._launch.job import VARIABLE, Job
 from eventbus._launch.relay import SignalRelay
-from eventbus._view.paths import file_stem, url_warning
+from eventbus._view.paths import DEFAULT_FOLDER, file_stem, run_stem, url_warning
 
 
 def run(command: Sequence[str], sinks: list[str], name: str | None, labels: dict[str, Any]) -> int:
@@ -67,8 +67,8 @@ def _event_file(sink: str, name: str, unique: str) -> str:
     if warning := url_warning(target):
         print(f"eventbus: {warning}", file=sys.stderr)
     if target.endswith(("/", os.sep)) or os.path.isdir(target):
-        target = os.path.join(target, f"{file_stem(name)}-{file_stem(os.environ.get('EVENTBUS_ID') or unique)}.jsonl")
-    return os.path.abspath(target or os.path.join("runs", f"{file_stem(name)}.jsonl"))
+        target = os.path.join(target, f"{run_stem(name, os.environ.get('EVENTBUS_ID') or unique)}.jsonl")
+    return os.path.abspath(target or os.path.join(DEFAULT_FOLDER, f"{file_stem(name)}.jsonl"))
 
 
 def _environment(job: Job, sinks: list[str]) -> dict[str, str]:
@@ -78,7 +78,7 @@ def _environment(job: Job, sinks: list[str]) -> dict[str, str]:
 
 
 def _end_like(code: int) -> int:
-    """A shell tells a death by signal from an exit code, and stops its loop on a Ctrl-C only for the first."""
+    """End as the command did. A shell stops its loop on Ctrl-C only if its child died of the signal."""
     if code < 0:
         import resource
 

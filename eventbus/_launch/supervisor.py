@@ -12,12 +12,13 @@ from eventbus._launch.feed import Feed
 from eventbus._launch.job import STACKS, Job
 from eventbus._launch.stand_in import StandIn
 from eventbus._recording.files import AppendFile
-from eventbus._recording.traces import process_lives
+from eventbus._recording.liveness import process_lives
 from eventbus._recording.writing import encode
-from eventbus._state.runs import SECONDS_TO_ANSWER_A_SIGNAL, Attempt
+from eventbus._state.attempts import SECONDS_TO_ANSWER_A_SIGNAL, Attempt
 from eventbus._support.rank import find_ranks
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.warn import Guard
+from eventbus.events import WENT_WELL
 
 _POLL_SECONDS = 0.5
 _SECONDS_FOR_A_RUN_TO_START = 5.0
@@ -93,7 +94,7 @@ class Supervisor:
 
     def _add_late_failure(self, last: Attempt, cause: Cause, fields: dict[str, Any]) -> None:
         """If the command failed after training went well, as in saving the model, record one more attempt."""
-        if cause.status == "failed" and all(each.status in ("finished", "stopped") for each in last.run.attempts[-1:]):
+        if cause.status == "failed" and all(each.status in WENT_WELL for each in last.run.attempts[-1:]):
             run = f"{self._job.stand_in}-end"
             update = {
                 "run": run,

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pydantic import Field
 
-from eventbus._capture.rows import Item
 from eventbus._monitor.rule import Finding, Rule
+from eventbus._state.rows import Item
 from eventbus.events import SystemStats
 
 

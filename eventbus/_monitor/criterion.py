@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Callable, Sequence
 
 from eventbus import events as ev
-from eventbus._capture.rows import Block, Item
 from eventbus._state.criterion import Criterion
+from eventbus._state.rows import Block, Item
 from eventbus._state.snapshot import RunState
 from eventbus._support.warn import warn
 

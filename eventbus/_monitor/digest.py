@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from eventbus import events as ev
+from eventbus.events import WENT_WELL
 
 Letter = dict[str, Any]
 """An alert's or message's fields, its `host`, and for a crash its `error`."""
@@ -76,7 +77,7 @@ class Digest:
         """
         crash = self._first_crash
         has_own_cause = end.error is not None and end.status == "failed" and not _lost_a_peer(dict(end.error))
-        if crash is None or has_own_cause or end.status in ("finished", "stopped"):
+        if crash is None or has_own_cause or end.status in WENT_WELL:
             return end
         error = {**crash["error"], "message": f"on rank {crash['rank']} ({crash['host']}): {crash['error']['message']}"}
         return end.model_copy(update={"status": "failed", "error": ev.ErrorInfo(**error)})

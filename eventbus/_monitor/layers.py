@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from eventbus._capture.rows import Block, Item
 from eventbus._state.names import GRADIENT_NORMS, WEIGHT_NORMS, has_layers
+from eventbus._state.rows import Block, Item
 from eventbus._view import format as fmt
 
 _MOST_NAMED = 5

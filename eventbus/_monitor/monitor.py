@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._capture.rows import Item, place_of
 from eventbus._monitor.criterion import MissingMonitor
 from eventbus._monitor.custom import CheckOptions, Checks
 from eventbus._monitor.layers import LayerNotes
@@ -17,6 +16,7 @@ from eventbus._monitor.rule import Finding, Rule
 from eventbus._monitor.system import SystemSampler
 from eventbus._monitor.timing import Jumps, Stall
 from eventbus._monitor.work import Work
+from eventbus._state.rows import Item, place_of
 from eventbus._state.snapshot import RunState
 
 _MOST_FOLDERS = 8

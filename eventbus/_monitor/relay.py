@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._capture.rows import Block, Item
 from eventbus._monitor import store
 from eventbus._monitor.digest import Digest, Letter, laggards
 from eventbus._monitor.options import BUILTIN
+from eventbus._state.rows import Block, Item
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import warn
 from eventbus._view.format import error_text

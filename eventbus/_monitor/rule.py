@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from eventbus._capture.rows import Item
+from eventbus._state.rows import Item
 from eventbus.events import Event, Level
 
 

@@ -12,8 +12,8 @@ from time import monotonic
 from pydantic import Field
 
 from eventbus import events as ev
-from eventbus._capture.rows import Block, Item
 from eventbus._monitor.rule import Finding, Rule
+from eventbus._state.rows import Block, Item, first_of
 from eventbus._view import format as fmt
 
 _WARM_UP = 3
@@ -63,7 +63,7 @@ class Stall(Rule):
         for item in items:
             if item.__traits__.is_remark:
                 continue
-            first = item.part(0, 1) if type(item) is Block else item
+            first = first_of(item)
             gap = 0.0 if self._silent_since is None else max(0.0, first.time - self._silent_since)
             self._note_gaps(item, gap)
             self._last, self._silent_since = item.part(-1) if type(item) is Block else item, item.time
@@ -72,7 +72,7 @@ class Stall(Rule):
                 yield Finding(f"progress has resumed after {fmt.duration(gap)}", "info", first.step)
 
     def _note_gaps(self, item: Item, gap: float) -> None:
-        if type(item) is Block and item.newest_step_layout() is not None:
+        if type(item) is Block and item.has_steps:
             times = item.updates[0]
             self._gaps += (gap, *(later - earlier for earlier, later in pairwise(times[-_GAPS_KEPT - 1 :])))
             self._total = totals.steps if (totals := item.newest_totals()) else self._total

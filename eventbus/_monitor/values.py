@@ -10,9 +10,9 @@ from statistics import median
 
 from pydantic import Field
 
-from eventbus._capture.rows import Block, Item
 from eventbus._monitor.rule import Finding, Rule
 from eventbus._state.names import LAYERS, is_loss
+from eventbus._state.rows import Block, Item
 from eventbus._view import format as fmt
 
 _VALUES_TO_RECOVER = 10

@@ -10,9 +10,9 @@ from typing import Any
 
 from eventbus._browse.digest import COARSE_BUCKETS, FINE_BUCKETS, Digest
 from eventbus._browse.summary import Summary
+from eventbus._state.attempts import Attempt
 from eventbus._state.history import Bucket, regroup
 from eventbus._state.names import LAYERS, bulk_among, family_of
-from eventbus._state.runs import Attempt
 from eventbus._view import format as fmt
 
 BYTES_A_POINT = 27

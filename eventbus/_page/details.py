@@ -10,8 +10,8 @@ from eventbus._browse.digest import MOST_NOTES, MOST_SAMPLES, Digest
 from eventbus._browse.summary import Summary
 from eventbus._page import templating
 from eventbus._page.curves import curve
+from eventbus._state.attempts import Attempt
 from eventbus._state.history import Bucket
-from eventbus._state.runs import Attempt
 from eventbus._view import format as fmt
 from eventbus._view import ranking, words
 from eventbus._view.png import png_of
@@ -25,13 +25,17 @@ def details(summary: Summary, digests: Mapping[Attempt, Digest], picture_bytes: 
 
     events = {name: each for digest in digests.values() for name, each in digest.pictures.items()}
     pictures = list(_pictures(list(events.values()), picture_bytes))
-    preference = ranking.Preference(summary.start.show, summary.best and summary.best.metric)
     html = templating.render(
         "details.html",
         run=summary,
         metrics=summary.ranked_metrics[:_MOST_METRICS],
         results=[
-            (each, [(name, each.metrics[name]) for name in ranking.ranks(each.metrics, preference, each.split)][:12])
+            (
+                each,
+                [(name, each.metrics[name]) for name in ranking.ranks(each.metrics, summary.preference, each.split)][
+                    :12
+                ],
+            )
             for each in gathered("passes")[-_MOST_RESULTS:]
         ],
         alerts=gathered("alerts")[-MOST_NOTES:],

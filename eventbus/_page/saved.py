@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections.abc import Callable
 from typing import Any
 
 from eventbus._browse.catalog import Catalog
@@ -20,7 +19,7 @@ _CURVE_BYTES, _OTHER_BYTES = 8_500_000, 5_000_000
 _FEWEST_POINTS = 50
 
 
-def saved_page(catalog: Catalog, title: str, clock: Callable[[], float] = time.time) -> str:
+def saved_page(catalog: Catalog, title: str) -> str:
     comparison = Comparison(catalog.refresh())
     data: dict[str, Any] = {"overview": overview(comparison)}
     count = sum(len(each.metrics) - len(bulk_among(tuple(each.metrics))) for each in comparison.runs)
@@ -39,7 +38,7 @@ def saved_page(catalog: Catalog, title: str, clock: Callable[[], float] = time.t
             data[f"layers-{key}"] = layers
         elif not bulk_among(tuple(summary.metrics)):
             data[f"layers-{key}"] = []
-    return render_page(title, clock(), data)
+    return render_page(title, time.time(), data)
 
 
 def _by_need(comparison: Comparison) -> list[Summary]:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from eventbus import events as ev
-from eventbus._capture.rows import Column
 from eventbus._recording.long_lines import LONG_LINE
 from eventbus._recording.reading import Decoder, Record
+from eventbus._state.rows import Column
 
 _ROWS = (b'{"kind":"step","run":', b'{"kind":"log","run":')
 _FEWEST_WORTH_IT = 4
@@ -23,7 +23,7 @@ class Columns(NamedTuple):
     """The first and last of them as events with no metrics, which is all that an outline needs."""
     metrics: dict[str, Column]
     steps: list[int]
-    """Of the steps, without the logs. So is `times`."""
+    """The step numbers of the `Step` rows only. `times` has their times."""
     times: list[float]
 
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from eventbus._capture.rows import Rows
 from eventbus._recording.files import AppendFile
 from eventbus._recording.outline import outline_of
 from eventbus._recording.stop_requests import StopRequest
 from eventbus._recording.timing import HEARTBEAT_SECONDS
 from eventbus._recording.traces import Trace
 from eventbus._recording.writing import encode, heartbeat
+from eventbus._state.rows import Rows
 from eventbus._state.snapshot import RunState
 from eventbus.events import ConfigUpdate, Event
 
@@ -75,6 +75,6 @@ class EventFile:
         with contextlib.suppress(OSError, ValueError):
             return [
                 Trace(path, each.start.model_copy(update={"config": each.settings}), each.step, each.time, each.status)
-                for each in outline_of(path, quiet=True)
+                for each in outline_of(path)
             ]
         return []

@@ -8,8 +8,6 @@ from pathlib import Path
 
 from eventbus._support.warn import WarnOnce
 
-DEFAULT_FOLDER = Path("runs")
-
 
 class Finder:
     """A folder stands for the `.jsonl` files in it and below it. Hidden files and folders are left out."""
@@ -25,29 +23,32 @@ class Finder:
 
     def files(self) -> list[Path]:
         found: dict[str, Path] = {}
-        self._folders = {}
+        self._folders, visited = {}, set[tuple[int, int]]()
         for path in self.paths:
-            for name in self._files_below(str(path), is_top=True) if path.is_dir() else [str(path)]:
+            for name in self._files_below(str(path), visited, is_top=True) if path.is_dir() else [str(path)]:
                 found[name] = self._known.get(name) or Path(name)
         self._known = found
         return list(found.values())
 
-    def _files_below(self, folder: str, *, is_top: bool = False) -> Iterator[str]:
+    def _files_below(self, folder: str, visited: set[tuple[int, int]], *, is_top: bool = False) -> Iterator[str]:
         try:
-            changed_at = os.stat(folder).st_mtime_ns
+            status = os.stat(folder)
             with os.scandir(folder) as listing:
                 entries = sorted((entry for entry in listing if entry.name[0] != "."), key=lambda entry: entry.name)
         except OSError as error:
             self.skip(Path(folder), error)
             return
+        if (status.st_dev, status.st_ino) in visited:  # a link can lead back up
+            return
+        visited.add((status.st_dev, status.st_ino))
         for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                yield from self._files_below(entry.path)
+            if entry.is_dir():
+                yield from self._files_below(entry.path, visited)
             elif entry.name.endswith(".jsonl") and entry.is_file():
-                self._folders[folder] = changed_at
+                self._folders[folder] = status.st_mtime_ns
                 yield entry.path
         if is_top:
-            self._folders[folder] = changed_at
+            self._folders[folder] = status.st_mtime_ns
 
     def may_have_changed(self) -> bool:
         """A quick look, which misses a first file in a folder below the top."""

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Protocol
 
 from eventbus import events as ev
+from eventbus._recording.liveness import CAUSE_OF_SILENCE, process_lives, silence_limit
 from eventbus._recording.outline import Outline, without_middles
 from eventbus._recording.reading import Record
 from eventbus._recording.tail import Tail
-from eventbus._recording.timing import HEARTBEAT_SECONDS, LONGEST_SILENCE_OF_A_LIVE_PROCESS
-from eventbus._recording.traces import process_lives
-from eventbus._state.runs import Attempt, RunRecord, Runs, last_sitting
+from eventbus._recording.timing import HEARTBEAT_SECONDS
+from eventbus._state.attempts import Attempt, RunRecord
+from eventbus._state.runs import Runs, last_sitting
 from eventbus._support.warn import WarnOnce
 from eventbus._view import format as fmt
+from eventbus.events import WENT_WELL
 
 _SECONDS_FOR_A_NEXT_RUN = 2.0
 _SECONDS_FOR_A_FIRST_STEP = 3.0
@@ -28,18 +30,35 @@ class Player(Protocol):
     def as_history(self) -> contextlib.AbstractContextManager[None]: ...
 
 
+class Known:
+    """What the followers of several files share, since a requeued job may write to a new file."""
+
+    def __init__(self) -> None:
+        self.runs = Runs(WarnOnce())
+        self.heard: dict[Attempt, float] = {}
+        """When each attempt last gave a sign of life, by our own clock."""
+
+
 class Follower:
-    def __init__(self, path: Path, player: Player, timeout: float, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, path: Path, player: Player, timeout: float, clock: Callable[[], float], known: Known | None = None
+    ) -> None:
+        known = known or Known()
         self._path, self._player, self._timeout, self._clock = path, player, timeout, clock
         self._last_growth = self._started = clock()
         self._warn = WarnOnce()
-        self._tail, self._outline, self._runs = Tail(path), Outline(str(path)), Runs(self._warn)
-        self._heard: dict[Attempt, float] = {}
+        self._tail, self._outline, self._runs = Tail(path), Outline(str(path)), known.runs
+        self._heard = known.heard
         self._held: dict[Attempt, tuple[float, list[ev.Event]]] = {}
         """Attempts whose run is not yet known: since when, and their events."""
         self._met = 0
         self.has_news = False
         """Whether anything in the file has been told as news."""
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the file has had no run in it so far."""
+        return not self._outline.attempts
 
     def catch_up(self, on_progress: Callable[[int], object], *, is_news: bool = True) -> None:
         """Take in what the file holds already. Of its ends, at most those of the last runs are news."""
@@ -48,7 +67,7 @@ class Follower:
             self._outline.take(records)
         attempts, self._last_growth = self._outline.attempts, min(self._clock(), ahead.written_at)
         newest = max((each.time for each in attempts), default=0.0)
-        self._heard = {each: self._last_growth - (newest - each.time) for each in attempts}
+        self._heard.update({each: self._last_growth - (newest - each.time) for each in attempts})
         self._place_new_attempts()
         latest = self._latest_runs()
         is_going = bool(self._held) or any(run.main.status is None and self._may_speak(run.main) for run in latest)
@@ -74,7 +93,7 @@ class Follower:
                 self._take(records)
         except OSError as error:  # a network file system may come back, and its silence is not the run's
             self._warn(error.errno, f"{self._path} cannot be read just now: {fmt.error_text(error)}")
-            self._heard = dict.fromkeys(self._heard, self._clock())
+            self._heard.update(dict.fromkeys(self._outline.attempts, self._clock()))
         self._place_new_attempts()
         if self._clock() - self._started >= min(self._timeout, _TWO_BEATS):  # the file's clock may not be ours
             for attempt in self._open():
@@ -82,21 +101,21 @@ class Follower:
 
     def outcome(self) -> bool | None:
         """Whether the last runs ended well, once there is nothing more to wait for."""
-        if self._open() or self._held or not self._runs.all:
+        if self._open() or self._held or not self._outline.attempts:
             return None
         latest, quiet = self._latest_runs(), self._clock() - self._last_growth
-        went_well = all(run.main.status in ("finished", "stopped") for run in latest)
+        went_well = all(run.main.status in WENT_WELL for run in latest)
         # Training is likely to follow an evaluation that nothing came before.
         awaits_training = went_well and not any(run.trains for run in latest)
         return went_well if quiet > (self._timeout if awaits_training else _SECONDS_FOR_A_NEXT_RUN) else None
 
     def _open(self) -> list[Attempt]:
         """The player may have other files' attempts too."""
-        return [each for each in self._player.open if each in self._heard]
+        return [each for each in self._player.open if each.source == str(self._path)]
 
     def _latest_runs(self) -> set[RunRecord]:
-        runs = self._runs.all
-        return last_sitting([run for run in runs if run.trains] or runs)
+        placed = [each for each in self._outline.attempts if each not in self._held]
+        return last_sitting([each for each in placed if each.run.trains] or placed)
 
     def _take(self, records: list[Record]) -> None:
         self._last_growth, self.has_news = self._clock(), self.has_news or bool(records)
@@ -139,9 +158,7 @@ class Follower:
         return process_lives(attempt.start) is not False and self._clock() - self._heard[attempt] < self._timeout
 
     def _end_if_dead(self, attempt: Attempt, silence: float) -> None:
-        # A call that holds the GIL stops the heartbeat, so a process that we can see counts as alive.
-        limits = {None: self._timeout, False: min(self._timeout, _TWO_BEATS)}
-        limit = limits.get(process_lives(attempt.start), max(self._timeout, LONGEST_SILENCE_OF_A_LIVE_PROCESS))
+        limit = max(silence_limit(attempt.start, self._timeout), min(self._timeout, _TWO_BEATS))
         if attempt.status is None and silence > limit:
-            cause = f"no sign of life for {fmt.duration(silence)}: it was killed, or its node was lost"
+            cause = f"no sign of life for {fmt.duration(silence)}: {CAUSE_OF_SILENCE}"
             self._player.end_without_word(attempt, cause)

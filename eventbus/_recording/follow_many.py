@@ -1,37 +1,57 @@
 """Follows several event files, and those that appear in the folders among them."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from eventbus._recording.event_file import EventFile
 from eventbus._recording.finding import Finder
-from eventbus._recording.follow import Follower, Player
-from eventbus._recording.reading import Unreadable
+from eventbus._recording.follow import Follower, Known, Player
+from eventbus._recording.reading import BadFile
+from eventbus._state.runs import LONGEST_GAP_IN_A_SWEEP_SECONDS
+
+_SECONDS_BETWEEN_FULL_LOOKS = 5.0
 
 
 class Followers:
+    """A folder can hold months of runs. Only the ends of the latest are news, and the rest are history."""
+
     def __init__(self, finder: Finder, player: Player, timeout: float, clock: Callable[[], float]) -> None:
         self._finder, self._player, self._timeout, self._clock = finder, player, timeout, clock
+        self._known = Known()
         self._followers: dict[Path, Follower] = {}
         self._skipped: set[Path] = set()
+        self._looked_at = -math.inf
 
     def catch_up(self, on_progress: Callable[[int], object]) -> None:
-        """A folder's old ends are no news. So of its files, only the newest has its ends told."""
-        files = sorted(filter(Path.exists, self._finder.files()), key=lambda path: path.stat().st_mtime)
-        found = [path for path in files if path not in self._finder.paths]
-        newest = next((path for path in reversed(found) if EventFile.traces(path)), None)
-        for path in files:
+        """Read what the files hold already, from the oldest, so that a resume finds the run that it continues."""
+        spans = {path: _span_of(path) for path in self._finder.files() if path.exists()}
+        newest = max((last for _, last in spans.values() if last < math.inf), default=0.0)
+        for path in sorted(spans, key=spans.__getitem__):
+            is_news = path in self._finder.paths or spans[path][1] > newest - LONGEST_GAP_IN_A_SWEEP_SECONDS
             with self._follower_of(path) as follower:
-                follower.catch_up(on_progress, is_news=path in self._finder.paths or path == newest)
+                follower.catch_up(on_progress, is_news=is_news)
 
     def poll(self) -> None:
-        files = self._finder.files()
-        for path in [path for path in self._followers if path.is_dir()]:  # a folder that was not there at first
-            del self._followers[path]
-        for path in (path for path in dict.fromkeys([*self._followers, *files]) if path not in self._skipped):
+        is_full_look = not 0 <= self._clock() - self._looked_at < _SECONDS_BETWEEN_FULL_LOOKS
+        if is_full_look or self._finder.may_have_changed():
+            self._meet_new_files()
+        if is_full_look:
+            self._looked_at = self._clock()
+        for path in [path for path, each in self._followers.items() if is_full_look or each.has_news or each.is_new]:
             with self._follower_of(path) as follower:
                 follower.poll()
+
+    def _meet_new_files(self) -> None:
+        for path in [path for path in self._finder.paths if path in self._followers and path.is_dir()]:
+            del self._followers[path]  # a folder that was not there at first
+        met = {*self._followers, *self._skipped}
+        spans = {path: _span_of(path) for path in self._finder.files() if path not in met}
+        for path in sorted(spans, key=spans.__getitem__):
+            with self._follower_of(path) as follower:
+                if spans[path][1] < self._clock() - LONGEST_GAP_IN_A_SWEEP_SECONDS:  # an old run that was copied in
+                    follower.catch_up(lambda count: None, is_news=path in self._finder.paths)
 
     def outcome(self) -> bool | None:
         """Whether every run that was followed ended well, once there is nothing more to wait for."""
@@ -42,10 +62,18 @@ class Followers:
     @contextlib.contextmanager
     def _follower_of(self, path: Path) -> Iterator[Follower]:
         if path not in self._followers:
-            self._followers[path] = Follower(path, self._player, self._timeout, self._clock)
+            self._followers[path] = Follower(path, self._player, self._timeout, self._clock, self._known)
         try:
             yield self._followers[path]
-        except (PermissionError, Unreadable) as error:
+        except (PermissionError, BadFile) as error:
             self._finder.skip(path, error)
             self._skipped.add(path)
             del self._followers[path]
+
+
+def _span_of(path: Path) -> tuple[float, float]:
+    """The times of a file's first start and of its last sign of life. They are infinite if it has no runs yet."""
+    traces = EventFile.traces(path)
+    return min((each.start.time for each in traces), default=math.inf), max(
+        (each.time for each in traces), default=math.inf
+    )

@@ -8,11 +8,12 @@ from itertools import chain
 from pathlib import Path
 
 from eventbus import events as ev
-from eventbus._capture.rows import packed
 from eventbus._recording.outline import Outline, without_middles
 from eventbus._recording.reading import Heartbeat, read_chunks
+from eventbus._state.attempts import Attempt, Key, RunRecord
 from eventbus._state.fold import RunFold
-from eventbus._state.runs import Attempt, Key, RunRecord, Runs
+from eventbus._state.rows import packed
+from eventbus._state.runs import Runs
 from eventbus._state.snapshot import RunState
 from eventbus._support.warn import WarnOnce
 

@@ -19,7 +19,7 @@ class Lines:
         self.unfinished = bytearray()
 
     def chunks(self, file: BinaryIO, until: int | None = None) -> Iterator[list[bytes]]:
-        """The lines that are complete so far. One past the limit comes at once, unfinished."""
+        """Yield the complete lines so far. A line longer than `LONGEST_LINE` is yielded at once, unfinished."""
         while data := file.read(_CHUNK if until is None else max(0, min(_CHUNK, until - file.tell()))):
             data = self._as_utf8(data)
             # A last "\r" may be half of a line end.

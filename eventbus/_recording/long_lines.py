@@ -13,7 +13,7 @@ _NONFINITE = ("NaN", "Infinity", "-Infinity")
 
 
 def is_too_costly(line: bytes) -> bool:
-    """A parser makes an object of each part, and the validator a report of each wrong one."""
+    """Whether reading would take too much memory: each part becomes an object, and each wrong part an error."""
     if _has_too_many_parts(line):
         return True
     try:

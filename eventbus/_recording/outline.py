@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from eventbus import events as ev
 from eventbus._recording.reading import Heartbeat, Record, read_chunks
-from eventbus._state.runs import Attempt
+from eventbus._state.attempts import Attempt
 
 _ROWS = (b'{"kind":"step","run":', b'{"kind":"log","run":', b'{"kind":"eval_step","run":')
 
@@ -100,8 +100,8 @@ class Outline:
         return self._unmet[first.run].popleft()
 
 
-def outline_of(path: str | os.PathLike[str], *, quiet: bool = False) -> list[Attempt]:
+def outline_of(path: str | os.PathLike[str]) -> list[Attempt]:
     outline = Outline(os.fspath(path))
-    for records in read_chunks(path, quiet=quiet, thin=without_middles):
+    for records in read_chunks(path, quiet=True, thin=without_middles):
         outline.take(records)
     return outline.attempts

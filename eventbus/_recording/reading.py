@@ -30,7 +30,7 @@ class Heartbeat(NamedTuple):
     signal: str | None
 
 
-class Unreadable(ValueError):
+class BadFile(ValueError):
     """The file is no event file, or not one that this version can read."""
 
 
@@ -109,13 +109,13 @@ class Decoder:
     def check_recognised(self, unfinished: bytes = b"") -> None:
         """Raise if the lines so far, or the start of the next, show that this is no event file."""
         if self._doubts or (self._doubts is not None and unfinished.lstrip()[:1] not in (b"", b"{")):
-            raise Unreadable(f"{self._name} is not an event file: it does not begin with events in JSON Lines")
+            raise BadFile(f"{self._name} is not an event file: it does not begin with events in JSON Lines")
 
     def _decode_one(self, line: bytes) -> Record | None:
         self._line_number += 1
         if len(line) > LONGEST_LINE:
             kind = "" if self._doubts is None else ", so this may not be an event file"
-            raise Unreadable(f"{self._name}, line {self._line_number}: it is over {LONGEST_LINE >> 20} MiB long{kind}")
+            raise BadFile(f"{self._name}, line {self._line_number}: it is over {LONGEST_LINE >> 20} MiB long{kind}")
         if len(line) > LONG_LINE and is_too_costly(line):
             self._skip(self._line_number, "a line that is no valid event")
             return None
@@ -171,7 +171,7 @@ class Decoder:
 
     def _check_format(self, version: object) -> None:
         if isinstance(version, int) and version > FORMAT:
-            raise Unreadable(
+            raise BadFile(
                 f"{self._name}, line {self._line_number}: this run has format {version}, "
                 f"and this version of eventbus reads up to {FORMAT}; upgrade eventbus"
             )
@@ -192,7 +192,7 @@ class Decoder:
 
 
 def _parsed(line: bytes) -> Any:
-    """Also of a line that was saved in Windows' own code page, or that starts a file joined to this one."""
+    """Parse a line as JSON, also if it is in Windows-1252 or starts with a byte order mark."""
     for encoding in ("utf-8", "cp1252"):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(line.removeprefix(codecs.BOM_UTF8).decode(encoding))

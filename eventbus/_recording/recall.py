@@ -8,8 +8,10 @@ from time import monotonic, sleep
 from typing import NamedTuple
 
 from eventbus._recording.histories import Files, WholeRun
-from eventbus._recording.traces import SECONDS_FOR_A_SIGN, may_be_going, process_lives, warn_of_guess
-from eventbus._state.runs import Attempt, Runs
+from eventbus._recording.liveness import may_be_going, process_lives
+from eventbus._recording.traces import SECONDS_FOR_A_SIGN, warn_of_guess
+from eventbus._state.attempts import Attempt
+from eventbus._state.runs import Runs
 from eventbus._state.scores import Scores
 from eventbus._support.threads import Latch, start_thread
 from eventbus.events import RunStart
@@ -39,7 +41,7 @@ class Recall:
         return self._done.is_open
 
     def hurry(self) -> None:
-        """Have it go at full speed, and give it a moment, once."""
+        """Read at full speed from now on. The first call waits a moment for the result."""
         if not self._is_wanted.is_open:
             self._is_wanted.open()
             self._done.wait(monotonic() + _PATIENCE_SECONDS)

@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Callable
 from pathlib import Path
+from time import monotonic, sleep
 
 from eventbus._view.paths import file_stem
 
@@ -23,9 +24,16 @@ class StopRequest:
         draft.write_text(self._question, encoding="utf-8")
         draft.replace(self._path)
 
-    @property
-    def is_pending(self) -> bool:
-        return self._path.exists()
+    def ask_and_wait(self, seconds: float) -> str | None:
+        """The job's answer. With none in time, the request stays for the job to find later."""
+        self.ask()
+        deadline = monotonic() + seconds
+        while (answer := self.answer()) is None and self._path.exists() and monotonic() < deadline:
+            sleep(0.05)
+        if answer is None:
+            return None if self._path.exists() else HEEDED  # a job that ends clears its request away
+        self.withdraw()
+        return answer.strip()
 
     def answer(self) -> str | None:
         """What the job has replied, once it has."""

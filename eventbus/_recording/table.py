@@ -7,7 +7,7 @@ from typing import Any
 from eventbus import events as ev
 from eventbus._recording.finding import Finder
 from eventbus._recording.histories import Recording
-from eventbus._state.runs import RunRecord
+from eventbus._state.attempts import RunRecord
 from eventbus._view.series import series_of
 
 Row = dict[str, Any]
@@ -22,10 +22,10 @@ def read_metrics(path: str | os.PathLike[str], *more: str | os.PathLike[str]) ->
     Each path is an event file, or a folder of them.
     An evaluation's metrics are `split/name`. Steps that a resumed run repeated appear once, with the new values.
     """
-    return list(Table(Finder([path, *more])))
+    return list(MetricTable(Finder([path, *more])))
 
 
-class Table:
+class MetricTable:
     def __init__(self, finder: Finder, on_progress: Callable[[int], object] = lambda count: None) -> None:
         self.columns: Row = dict.fromkeys(_PLACE)
         self._reached: dict[str, int] = {}

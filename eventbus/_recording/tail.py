@@ -17,14 +17,14 @@ class Tail:
 
     def __init__(self, path: Path, *, quiet: bool = False, offset: int = 0) -> None:
         self.written_at = 0.0
-        self._path, self._quiet = path, quiet
+        self._path, self._name, self._quiet = path.absolute(), str(path), quiet
         self._start_over()
         self.offset = offset
 
     def _start_over(self) -> None:
         self.offset = 0
         self._known: bytes | None = None
-        self._lines, self.decoder = Lines(), Decoder(str(self._path), quiet=self._quiet)
+        self._lines, self.decoder = Lines(), Decoder(self._name, quiet=self._quiet)
 
     def new_records(
         self,

@@ -3,5 +3,3 @@
 HEARTBEAT_SECONDS = 5.0
 SILENCE_SECONDS = 120.0
 """After this long with no line, a writer is taken for dead."""
-LONGEST_SILENCE_OF_A_LIVE_PROCESS = 6 * 3600.0
-"""The same for one whose process we can see. After that, its id may well be another's."""

@@ -1,24 +1,21 @@
 """Finds a new attempt's run among what a sink has kept of earlier ones."""
 
-import os
-import socket
 from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 from time import monotonic, sleep, time
 from typing import NamedTuple
 
 from eventbus import events as ev
-from eventbus._recording.timing import HEARTBEAT_SECONDS, SILENCE_SECONDS
-from eventbus._state.runs import Attempt, Key, Runs
-from eventbus._support.processes import is_running
+from eventbus._recording.liveness import may_be_going, process_lives
+from eventbus._recording.timing import HEARTBEAT_SECONDS
+from eventbus._state.attempts import Attempt, Key
+from eventbus._state.runs import Runs
 from eventbus._support.warn import WarnOnce
 
 SECONDS_FOR_A_SIGN = HEARTBEAT_SECONDS + 2
 
-own_attempts: set[str] = set()
-"""Those that are open in this process."""
 warn_of_guess = WarnOnce()
-"""Each sink of a live run may come to the same guess."""
+"""Shared, so that the user is warned once when several sinks make the same guess."""
 
 
 class Trace(NamedTuple):
@@ -34,21 +31,6 @@ class Trace(NamedTuple):
     """Of its last sign of life. A sink should leave one at least every five seconds."""
     status: ev.Status | None
     """None if it has no end."""
-
-
-def process_lives(start: ev.RunStart) -> bool | None:
-    """None if we cannot tell, because it is on another host. True proves little, as a process id is used again."""
-    if start.pid is None or start.host != socket.gethostname() or os.name != "posix":
-        return None
-    return is_running(start.pid)
-
-
-def may_be_going(attempt: Attempt) -> bool:
-    if attempt.status is not None or not attempt.trains:
-        return False
-    if (attempt.start.pid, attempt.start.host) == (os.getpid(), socket.gethostname()):
-        return attempt.start.run in own_attempts
-    return process_lives(attempt.start) is not False and time() - attempt.time < SILENCE_SECONDS
 
 
 def silent_after_waiting(attempt: Attempt, read_traces: Callable[[], Iterable[Trace]]) -> set[Key]:

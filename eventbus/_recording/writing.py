@@ -7,11 +7,11 @@ from itertools import chain
 
 from pydantic_core import to_json
 
-from eventbus._capture.rows import Block, Layout, Rows, place_of
 from eventbus._recording.lines import LONGEST_LINE
+from eventbus._state.rows import Block, Layout, Rows, place_of
 from eventbus.events import Event, Message, RunStart
 
-# Left out while they are empty: steps stay short, and a file of the first release is copied unchanged.
+# Left out while they are empty: steps stay short, and a file of version 0.1 is copied unchanged.
 _OPTIONAL = ("totals", "id", "continues", "group", "tags", "show", "defaults", "origin")
 _BYTES_AT_ONCE = 2**16  # one call of a builtin holds the GIL, and with it the training
 
@@ -33,7 +33,7 @@ def _line(event: Event) -> bytes:
 
 
 def _stand_in(event: Event) -> Event:
-    """No reader would take the line, and so neither the rest of the file."""
+    """A replacement for an event whose line is too long. Readers would refuse the line, and the rest of the file."""
     if isinstance(event, RunStart) and event.config.keys() != {"..."}:
         return event.model_copy(update={"config": {"...": "too large to record"}, "origin": None})
     return Message(**place_of(event), level="warning", text=f"a {event.kind} event was too large to record")

@@ -9,12 +9,13 @@ from eventbus import events as ev
 from eventbus._delivery.channel import Channel
 from eventbus._delivery.inbox import Request
 from eventbus._launch.job import current_job
-from eventbus._recording.traces import own_attempts
+from eventbus._recording.liveness import own_attempts
 from eventbus._run import exits
 from eventbus._run.sender import Sender
 from eventbus._run.status import Circumstances, describe_error, status_after
 from eventbus._run.stop import Stop
 from eventbus._view.format import error_text
+from eventbus.events import WENT_WELL
 
 _STEPS_TO_ANSWER = 10
 _SECONDS_TO_ANSWER = 600.0
@@ -79,9 +80,9 @@ class Ending:
         error = self._unreported_error() if status is None and error is None else error
         status = status or self._status_after(error)
         self._sender.log_leftovers()
-        if status in ("finished", "stopped"):
+        if status in WENT_WELL:
             self._sender.end_epoch()
-        fault = self._sender.devices.wait_for_all(self._patience(went_well=status in ("finished", "stopped")))
+        fault = self._sender.devices.wait_for_all(self._patience(went_well=status in WENT_WELL))
         if fault is not None:
             status, error = "failed", error or fault
         self._queue_end(status, error, has_waited=True, fault=None if fault is None else str(fault))

@@ -12,10 +12,10 @@ from eventbus._capture.deferred import Captured, merged, reason_for
 from eventbus._capture.devices import Devices
 from eventbus._capture.means import WEIGHT, Means, Sums
 from eventbus._capture.pictures import build_matrix, capture_matrix
-from eventbus._capture.rows import Layout, shared_layout
 from eventbus._capture.values import MATRIX_MARK, MetricReader, plain_types, quick_readers
 from eventbus._delivery.channel import Channel
 from eventbus._delivery.dispatcher import LateRow
+from eventbus._state.rows import Layout, shared_layout
 from eventbus._support.fields import EVENT_BYTES, bytes_of
 from eventbus._support.warn import WarnOnce
 
@@ -32,7 +32,7 @@ class Sender:
         self.totals = self._told_totals = ev.Totals(steps=start.total_steps)
         self.is_open = True
         self.last_time = start.time
-        """Of the last thing reported that was no step."""
+        """The time of the last report that was not a step."""
         self.devices = Devices()
         self.read = MetricReader(self.devices, self.hold_matrix)
         self.warn = WarnOnce()
@@ -140,7 +140,7 @@ class Sender:
         self.emit_matrices()
 
     def log_leftovers(self) -> None:
-        """Micro-batches that no step followed."""
+        """Log the metrics of micro-batches that no step followed."""
         self._log(merged(*self._take_added()), 1)
 
     def _log(self, metrics: Captured, count: int, step: int | None = None) -> None:

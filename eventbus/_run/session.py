@@ -160,7 +160,7 @@ class Session:
         self._sender.log(metrics)
 
     def record(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        """As `Run.record`."""
+        """Record metrics at a step, by default the next. See `Run.record`."""
         sender = self._sender
         step = sender.step + 1 if step is None else step
         if not 0 <= step < 2**62:
@@ -206,7 +206,7 @@ class Session:
         self._work.begin_wait()
 
     def end_wait(self, *, counts: bool = True) -> None:
-        """It has the batch. Pass `counts=False` if it turned to something else instead."""
+        """The trainer has its batch. Pass `counts=False` if it did something else instead, such as evaluating."""
         self._work.end_wait(counts=counts)
 
     def count(self, *, samples: Any = None, tokens: Any = None, flops: Any = None, is_estimate: bool = False) -> None:
@@ -231,7 +231,7 @@ class Session:
         value_range: tuple[float, float] | None = None,
         grid: bool = False,
     ) -> None:
-        """As `Run.image`."""
+        """Record an image or a batch of them. See `Run.image`."""
         if layout is not None and layout not in LAYOUTS:
             raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
         if value_range is not None and not -math.inf < value_range[0] < value_range[1] < math.inf:
@@ -243,12 +243,12 @@ class Session:
             self._sender.warn(("image", name), f"images of {name!r} are skipped, because {reason_for(error)}")
 
     def matrix(self, name: str, values: Any, cluster: bool = True) -> None:
-        """As `Run.matrix`."""
+        """Record a matrix. See `Run.matrix`."""
         self._sender.hold_matrix(name, values, cluster)
         self._sender.emit_matrices()
 
     def histogram(self, name: str, values: Any) -> None:
-        """As `Run.histogram`."""
+        """Record how the values of a tensor are spread. See `Run.histogram`."""
         try:
             self._sender.emit(build_histogram, name=name, summary=capture_histogram(values, self._sender.devices))
         except Exception as error:

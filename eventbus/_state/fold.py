@@ -6,10 +6,10 @@ from types import MappingProxyType
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._capture.rows import Block, Item, block_of
 from eventbus._state.criterion import Criterion
 from eventbus._state.history import Bucket
 from eventbus._state.pace import Pace
+from eventbus._state.rows import Block, Item, block_of
 from eventbus._state.scores import Scores, Series
 from eventbus._state.snapshot import Activity, RunState
 

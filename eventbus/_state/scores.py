@@ -6,11 +6,11 @@ from functools import lru_cache
 from itertools import islice
 from types import MappingProxyType
 
-from eventbus._capture.rows import Block
 from eventbus._state.best import Records
 from eventbus._state.criterion import Criterion
 from eventbus._state.history import Curve
 from eventbus._state.names import TRAINING_LOSSES, bulk_among
+from eventbus._state.rows import Block
 from eventbus._state.snapshot import Result
 from eventbus.events import EvalEnd
 

@@ -14,3 +14,10 @@ def is_running(pid: int) -> bool:
     except OSError as error:
         return isinstance(error, PermissionError)
     return True
+
+
+def pid_namespace() -> int | None:
+    """A container can have its host's name and process ids of its own. On Linux this number tells them apart."""
+    with contextlib.suppress(OSError):
+        return os.stat("/proc/self/ns/pid").st_ino
+    return None

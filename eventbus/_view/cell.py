@@ -38,7 +38,7 @@ def render(
         parts.append(html.block(html.faint(f"The curves are from step {charted.step}, {fmt.duration(age)} ago.")))
     parts.append(html.results(state, _LIVE_ROWS if state.end is None else _FINAL_ROWS))
     parts.append(html.sample(state.sample) if state.sample else "")
-    parts += [html.notice(note) if isinstance(note, ev.Message) else html.finished_pass(note) for note in notes]
+    parts += [html.notice(note) if isinstance(note, ev.Message) else html.finished_prediction(note) for note in notes]
     parts.append(html.system(state))
     markup = f'<div class="eventbus" style="font-size:13px;line-height:1.5">{"".join(parts)}</div>'
     results = phrases.pairs(ranking.results(state)[:8])

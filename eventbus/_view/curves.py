@@ -34,7 +34,7 @@ def charts_of(state: RunState) -> dict[str, list[Line]]:
 
 
 def leading_charts(state: RunState) -> list[list[Line]]:
-    """The first that has a curve to draw. If it moves only at evaluations, also the first that moves with the steps."""
+    """The most important chart. If that has only evaluations, also the top chart of per-step metrics."""
     drawable = [lines for lines in charts_of(state).values() if any(len(line.buckets) > 1 for line in lines)]
     moving = [lines for lines in drawable if not lines[0].is_evaluation]
     return drawable[:1] + [lines for lines in moving[:1] if lines is not drawable[0]]

@@ -1,4 +1,4 @@
-"""Parts of a run as HTML, for the notebook and the report. Users' text only ever enters through `text`.
+"""Parts of a run as HTML, for a notebook. Users' text only ever enters through `text`.
 
 Styles are inline, and colours inherited or translucent: an untrusted notebook loses `style`
 elements, and the theme may be light or dark.
@@ -126,9 +126,8 @@ def error(info: ev.ErrorInfo) -> str:
     return _aside(f"<b>{text(info.type)}</b> {text(info.message, 1000)}{_folded('Traceback', info.traceback)}", RED)
 
 
-def finished_pass(end: ev.EvalEnd | ev.PredictEnd) -> str:
-    verb = "evaluated" if isinstance(end, ev.EvalEnd) else "predicted"
-    done = f"{verb} {end.split}: {fmt.out_of(end.batches, end.total_batches)} batches"
+def finished_prediction(end: ev.PredictEnd) -> str:
+    done = f"predicted {end.split}: {fmt.out_of(end.batches, end.total_batches)} batches"
     return block(" &nbsp; ".join(map(text, [done, *phrases.pairs(list(end.metrics.items())[:12])])))
 
 

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+DEFAULT_FOLDER = Path("runs")
 _LONGEST_BYTES = 120
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]")  # `Path` keeps only one of the two slashes
 
@@ -21,6 +22,11 @@ def file_stems(name: str) -> tuple[str, str]:
     """The plain stem, and one that is this name's alone, for when another name has taken the plain one."""
     digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:10]
     return file_stem(name), f"{file_stem(name)}-{digest}"
+
+
+def run_stem(name: str, id: str) -> str:
+    """For a folder in which each run has a file of its own."""
+    return f"{file_stem(name)}-{file_stem(id)[:60]}"
 
 
 def target_path(target: object) -> Path | str | None:

@@ -85,7 +85,7 @@ def _ranks(names: tuple[str, ...], preference: Preference, prefix: str) -> dict[
     shown, monitored = preference
     for name in names:
         spellings = (prefix + name, name, name.partition("/")[2] if "/" in name or prefix else f"train/{name}")
-        places = (at for at, pattern in enumerate(shown) if any(_matches(each, pattern) for each in spellings))
+        places = (at for at, pattern in enumerate(shown) if any(matches(each, pattern) for each in spellings))
         rank = Rank(
             next(places, float("inf")),
             prefix + name != monitored,
@@ -100,5 +100,5 @@ def _ranks(names: tuple[str, ...], preference: Preference, prefix: str) -> dict[
     return dict(sorted(found.items(), key=lambda each: each[1]))
 
 
-def _matches(name: str, pattern: str) -> bool:
+def matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)

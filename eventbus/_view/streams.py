@@ -64,7 +64,7 @@ def _spare_room(pipe: int) -> int:
 
 @contextlib.contextmanager
 def _non_blocking_twin(descriptor: int) -> Iterator[int]:
-    """Changing the descriptor itself would change it for the program and its shell. Linux can open it anew."""
+    """Reopen the descriptor as non-blocking, on Linux. Changing the original would affect the program and its shell."""
     try:
         twin = os.open(f"/proc/self/fd/{descriptor}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError:

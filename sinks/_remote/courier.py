@@ -16,6 +16,7 @@ from eventbus.sinks._remote.outbox import URGENT, Job, Outbox
 
 _MOST_RUNS = 100
 _MOST_QUICK_TRIES = 60
+_REPLAY_PATIENCE_SECONDS = 20.0
 _Box = TypeVar("_Box", bound=Outbox)
 
 
@@ -30,11 +31,13 @@ class Courier(ABC, Generic[_Box]):
         self.warn_once = WarnOnce()
         self.trouble: str | None = None
         """Why deliveries fail at present. The user has been warned of it."""
+        self.has_dropped = False
+        """Whether anything was given up because too much was waiting."""
         self.is_closed = False
         self._shortest_pause = shortest_pause
         self._outboxes: dict[object, _Box] = {}
         self._failures = 0
-        self._retry_at = -math.inf
+        self._retry_at = self._trouble_since = -math.inf
         self._thread = start_thread(sink, self._serve)
 
     @abstractmethod
@@ -59,6 +62,7 @@ class Courier(ABC, Generic[_Box]):
                 if len(self._outboxes) > _MOST_RUNS:
                     self.warn_once("full", f"{self.service} is too far behind, and will miss runs; {self.advice}")
                     del self._outboxes[next(iter(self._outboxes))]
+                    self.has_dropped = True
             self._outboxes[key].add(events, state)
             if state.end is not None or any(type(event) is ev.Alert for event in events):
                 self._retry_at = min(self._retry_at, monotonic() + self._shortest_pause)
@@ -83,15 +87,19 @@ class Courier(ABC, Generic[_Box]):
             )
 
     def catch_up(self, state: RunState) -> None:
-        """For a replay: wait, for as long as the service works, until the run has room or is all delivered."""
+        """For a replay: wait until the run has room or is all delivered, unless an outage has lasted too long."""
 
         def is_behind() -> bool:
             outbox = self._outboxes.get(_key_of(state))
-            is_due = outbox is not None and any(time <= monotonic() for time in outbox.due_times().values())
+            soon = monotonic() + _REPLAY_PATIENCE_SECONDS
+            is_due = outbox is not None and any(time <= soon for time in outbox.due_times().values())
             return outbox is not None and is_due and (state.end is not None or outbox.is_full())
 
         with self.lock:
-            self.lock.wait_for(lambda: self.trouble is not None or not is_behind())
+            while is_behind() and (
+                self.trouble is None or monotonic() - self._trouble_since < _REPLAY_PATIENCE_SECONDS
+            ):
+                self.lock.wait(1.0)
 
     def close(self, deadline: float) -> list[str]:
         """Returns the names of the runs that are not all delivered."""
@@ -150,6 +158,7 @@ class Courier(ABC, Generic[_Box]):
         if self.is_closed:
             return
         if self.trouble is None:
+            self._trouble_since = monotonic()
             warn(f"{self.service} cannot be reached; training goes on, we keep trying, and {self.advice}: {cause}")
         self._failures, self.trouble = self._failures + 1, cause
         is_ending = self._failures < _MOST_QUICK_TRIES and any(outbox.state.end for outbox in self.outboxes())

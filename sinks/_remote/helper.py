@@ -19,10 +19,12 @@ from eventbus.sinks._remote.failures import Outage
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from eventbus.sinks._remote.serving import serve; serve()"
 _helpers: "weakref.WeakSet[Helper]" = weakref.WeakSet()
+_forking = threading.RLock()
+"""Keeps a fork out of the moment in which a helper starts. `Popen` would wait for as long as that child lives."""
 
 
 def is_trained_here(state: RunState) -> bool:
-    """Whether the death of this process is the run's. That of `eventbus watch` is not."""
+    """Whether the run trains in this process, and so dies with it. False under `eventbus watch`."""
     return state.start is not None and (state.start.host, state.start.pid) == (socket.gethostname(), os.getpid())
 
 
@@ -30,10 +32,10 @@ class Helper:
     """Calls the methods of one object there. The process starts at the first call, and again if it has ended."""
 
     def __init__(self, client: str, **options: Any) -> None:
-        """`client` is "module:Class". It gets the options, and must have a method `report_death`."""
+        """`client` is "module:Class". It gets the options, and must have a method `leave(was_killed)`."""
         self._client, self._options = client, options
         self._folder = os.getcwd()
-        # Without ours, or the hooks of `eventbus run` would take the helper for a job.
+        # Without the EVENTBUS_ variables, or the hooks of `eventbus run` would take the helper for a job.
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith("EVENTBUS_")}
         self._process: subprocess.Popen[bytes] | None = None
         self._writing = threading.Lock()
@@ -56,7 +58,12 @@ class Helper:
         return result
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        self._process = subprocess.Popen(
+        with _forking:
+            self._process = self._spawn()
+        return self._process
+
+    def _spawn(self) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(
             [sys.executable, "-c", _PROGRAM, *map(os.fspath, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -66,7 +73,6 @@ class Helper:
             env=self._environment,
             start_new_session=True,
         )
-        return self._process
 
     def dismiss(self) -> None:
         """From any thread. The process finishes its present call, within a minute, and nobody waits for that."""
@@ -90,6 +96,7 @@ class Helper:
 
 
 def _in_forked_child() -> None:
+    _forking.release()
     # A loader's worker that kept the pipe open would hide the trainer's death from the helper.
     for helper in _helpers:
         if (process := helper.let_go()) is not None:
@@ -97,4 +104,4 @@ def _in_forked_child() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_forked_child)
+    os.register_at_fork(before=_forking.acquire, after_in_parent=_forking.release, after_in_child=_in_forked_child)

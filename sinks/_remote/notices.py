@@ -8,7 +8,7 @@ from eventbus import events as ev
 from eventbus.sinks._remote.outbox import URGENT, Outbox
 
 FIRST_ALERTS = 10
-"""So many can be in one message. They stay in place while it is being sent."""
+"""The most alerts in one message. That many of the oldest are never dropped, as they may be on their way."""
 _MOST_ALERTS, _MOST_RESULTS = 30, 30
 
 Result = ev.EvalEnd | ev.PredictEnd | ev.Log | ev.Sample

@@ -44,8 +44,8 @@ def serve() -> None:
         with contextlib.suppress(OSError):
             pipes.send(answers, answer)
     try:
-        if client is not None and not was_dismissed.is_set():
-            client.report_death()
+        if client is not None:
+            client.leave(not was_dismissed.is_set())
     finally:
         os._exit(0)  # the libraries' own exit handlers would wait for their servers
 

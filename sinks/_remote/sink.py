@@ -46,7 +46,7 @@ class RemoteSink(Sink):
             courier.wait_for(lambda outbox: outbox.is_worth_waiting_for(), deadline)
         deadline += self.bus_context.close_seconds * _SHARE_TO_DISCONNECT
         for courier, missed in [(each, each.close(deadline)) for each in self._couriers]:
-            if self.bus_context.is_replay and (missed or courier.trouble):
+            if self.bus_context.is_replay and (missed or courier.trouble or courier.has_dropped):
                 raise ConnectionError(
                     f"{courier.service} did not get everything: {courier.trouble or 'it is too slow'}"
                 )

@@ -2,12 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from eventbus import RunState, SinkContext
 from eventbus import events as ev
 from eventbus._view import phrases
+from eventbus._view.paths import DEFAULT_FOLDER
 from eventbus.extending import Rows
 from eventbus.sinks._placing import may_still_change_run, start_of
 from eventbus.sinks._remote.courier import Courier
@@ -17,7 +17,7 @@ from eventbus.sinks._remote.ledger import Entry
 from eventbus.sinks._remote.outbox import Job, Outbox
 from eventbus.sinks._remote.points import MOST_BYTES, Point, Points
 
-LEDGERS = Path("runs/.trackers")
+LEDGERS = DEFAULT_FOLDER / ".trackers"
 _SECONDS_BETWEEN_BATCHES = 2.0
 
 
@@ -49,8 +49,8 @@ class Client(Protocol):
 
     def close(self, about: About, status: ev.Status) -> None: ...
 
-    def report_death(self) -> None:
-        """The process that started the helper was killed."""
+    def leave(self, was_killed: bool) -> None:
+        """The helper's last call. `was_killed` is about the process that started it."""
 
 
 class _Attempt(Outbox):
@@ -146,7 +146,7 @@ class TrackerCourier(Courier[_Attempt]):
                 call("close", about, status)
 
     def _wait_for_earlier_attempts(self, outbox: _Attempt) -> None:
-        """Their ends would otherwise land on a run that is going again."""
+        """Wait until earlier attempts are delivered. Their ends would otherwise mark the resumed run as ended."""
         outboxes = self.outboxes()
         earlier = outboxes[: outboxes.index(outbox)] if outbox in outboxes else []
         if any(each.state.name == outbox.state.name and each.state.end and each.is_owed() for each in earlier):
@@ -156,6 +156,7 @@ class TrackerCourier(Courier[_Attempt]):
         with self.lock:
             batch, delivered = outbox.points.next_batch()
             dropped, outbox.points.dropped = outbox.points.dropped, 0
+        self.has_dropped |= dropped > 0
         if dropped and self.trouble is None:  # otherwise the outage's warning has said it
             self.warn_once("dropped", f"{self.service} cannot keep up, so it will miss points; {self.advice}")
         with _once(lambda: outbox.points.forget(len(batch), delivered)):

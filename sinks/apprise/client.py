@@ -20,7 +20,7 @@ _OPENS_MARKUP = re.compile(r"[@<&]|\](?=[(\[:])|:(?=//)|^ *(?=[#>+-])", re.MULTI
 
 
 def inert(text: str) -> str:
-    """It reads the same, and can neither mention anyone nor be taken for Markdown or a link."""
+    """Return text that looks the same, but cannot mention anyone or be read as Markdown or a link."""
     return _OPENS_MARKUP.sub(rf"\g<0>{_BLANK}", _OUTER_UNDERSCORES.sub("ˍ", text.translate(_LOOK_ALIKES)))
 
 
@@ -41,8 +41,8 @@ class AppriseClient:
         self._last_words.pop(attempt, None)
         self.notify(message)
 
-    def report_death(self) -> None:
-        for message in filter(None, self._last_words.values()):
+    def leave(self, was_killed: bool) -> None:
+        for message in filter(None, self._last_words.values() if was_killed else ()):
             self.notify(message)
 
     def notify(self, message: Message) -> None:

@@ -1,7 +1,11 @@
 """Decides what one service is told, and how often."""
 
+from collections import Counter
+from time import monotonic
+
 from eventbus import RunState
 from eventbus.sinks._remote.courier import Courier
+from eventbus.sinks._remote.failures import Outage
 from eventbus.sinks._remote.helper import Helper, is_trained_here
 from eventbus.sinks._remote.notices import Notices, is_news
 from eventbus.sinks._remote.outbox import Job
@@ -9,13 +13,15 @@ from eventbus.sinks.apprise import messages
 
 _FIRST_ALERT_GAP_SECONDS, _LONGEST_GAP_SECONDS = 30.0, 3600.0
 _SHORTEST_RESULT_GAP_SECONDS = 60.0
+_FIRST_RETRY_SECONDS = 2.0
 
 
 class Unsent(Notices):
     def __init__(self, state: RunState, *, wants_results: bool) -> None:
         super().__init__(state, wants_results=wants_results)
         self.is_checked = False
-        self.alert_messages = self.tries_at_the_end = 0
+        self.alert_messages = 0
+        self.failures: Counter[Job] = Counter()
 
     def gaps(self) -> dict[Job, float | None]:
         """Each message disturbs somebody. So the gap between alerts doubles, and all that waits goes with the end."""
@@ -41,6 +47,19 @@ class AppriseCourier(Courier[Unsent]):
         return Unsent(state, wants_results=self._wants_results)
 
     def deliver(self, job: Job, outbox: Unsent) -> None:
+        """A URL can have several recipients, of which some got a message that failed. So retries become rare."""
+        try:
+            self._send(job, outbox)
+        except Outage:
+            outbox.failures[job] += 1
+            outbox.hold(
+                job,
+                monotonic() + min(_FIRST_RETRY_SECONDS * 4 ** min(outbox.failures[job] - 1, 9), _LONGEST_GAP_SECONDS),
+            )
+            raise
+        outbox.failures[job] = 0
+
+    def _send(self, job: Job, outbox: Unsent) -> None:
         with self.lock:
             state, results = outbox.state, list(outbox.results.items())
             alerts, dropped = list(outbox.alerts), outbox.dropped_alerts
@@ -58,8 +77,7 @@ class AppriseCourier(Courier[Unsent]):
                 outbox.forget_results(results)
         else:
             # A service does not say why it failed, and the chart may be the reason.
-            outbox.tries_at_the_end += 1
-            message = messages.ending(alerts, dropped, results, state, with_chart=outbox.tries_at_the_end == 1)
+            message = messages.ending(alerts, dropped, results, state, with_chart=not outbox.failures[job])
             self._helper.call("tell_end", state.run, message)
             outbox.end_is_told, outbox.alerts = True, []
 

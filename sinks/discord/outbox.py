@@ -55,7 +55,7 @@ class Outbox(Notices):
         ended, shortest = self.state.end is not None, self._wanted.edit_seconds
         interval = max(shortest, min(self.state.elapsed / 30, _LONGEST_EDIT_SECONDS))
         return {
-            # In order while all is well. After a failure the live message waits its turn.
+            # The live message goes first on its first try. After a failure, alerts and the end go ahead of it.
             Job.OPENING: None if self._was_tried else 0,
             Job.ALERTS: shortest / 2 if self.alerts else None,
             Job.END: 0 if ended and not self.end_is_told else None,

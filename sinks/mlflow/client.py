@@ -27,6 +27,7 @@ from eventbus.sinks.mlflow.names import image_key_for, key_for
 _STATUSES = {"finished": "FINISHED", "stopped": "FINISHED", "failed": "FAILED"}
 _MOST_METRICS, _MOST_SETTINGS = 1000, 25  # in a request. MLflow takes 100 settings, but only 1 MB
 _LONGEST_VALUE = 5000
+_NEWEST = "eventbus.newest_attempt"
 
 
 class _Run:
@@ -34,6 +35,15 @@ class _Run:
         self.client, self.about, self.id = client, about, found.info.run_id
         self.params, self.tags = dict(found.data.params), dict(found.data.tags)
         self.has_ended = False
+
+    @property
+    def is_ours_to_end(self) -> bool:
+        """Not if the program started it, or if a later attempt has been sent already, as before a replay."""
+        return self.about.joined is None and not self.is_superseded
+
+    @property
+    def is_superseded(self) -> bool:
+        return float(self.tags.get(_NEWEST, 0)) > self.about.start.time
 
     def set_tags(self, tags: dict[str, str]) -> None:
         entries = [RunTag(key_for(name), _value(text)) for name, text in tags.items()]
@@ -48,8 +58,9 @@ class MlflowClient:
 
     def open(self, about: About) -> int:
         with self._run(about) as run:
-            run.set_tags(_tags_of(about))
-            if about.joined is None and about.start.task == "train":
+            run.set_tags({} if run.is_superseded else _tags_of(about))
+            if run.is_ours_to_end and about.start.task == "train":
+                run.set_tags({_NEWEST: repr(about.start.time)})
                 run.client.update_run(run.id, status="RUNNING")
             return int(run.tags.get(_counter(about), 0))
 
@@ -67,7 +78,8 @@ class MlflowClient:
 
     def annotate(self, about: About, notes: dict[str, str]) -> None:
         with self._run(about) as run:
-            run.set_tags({f"eventbus.{name}": text[-_LONGEST_VALUE:] for name, text in notes.items()})
+            if not run.is_superseded:
+                run.set_tags({f"eventbus.{name}": text[-_LONGEST_VALUE:] for name, text in notes.items()})
 
     def log(self, about: About, points: list[Point], delivered: int) -> None:
         metrics = [
@@ -78,26 +90,25 @@ class MlflowClient:
         with self._run(about) as run:
             for at in range(0, len(metrics), _MOST_METRICS):
                 run.client.log_batch(run.id, metrics=metrics[at : at + _MOST_METRICS])
-            for point in points:
-                if point.picture is not None and (png := png_of(point.picture)) is not None:
-                    place = {"step": point.step, "timestamp": round(point.time * 1000)}
-                    image = Image.open(io.BytesIO(png))
-                    run.client.log_image(run.id, image, key=image_key_for(point.picture.name), **place)
+            failures = list(filter(None, (_try_to_store(run, point) for point in points)))
             run.set_tags({_counter(about): str(delivered)})
+        if failures:  # the server has just answered, so the fault is with the place where it keeps files
+            raise Refused(f"an image could not be stored: {fmt.error_text(failures[0])}"[:400])
 
     def end(self, about: About, status: ev.Status, time: float) -> None:
         with self._run(about) as run:
-            if about.joined is None:
+            if run.is_ours_to_end:
                 run.client.set_terminated(run.id, _STATUSES.get(status, "KILLED"), round(time * 1000))
             run.has_ended = True
 
     def close(self, about: About, status: ev.Status) -> None:
         self._runs.pop(about.attempt, None)
 
-    def report_death(self) -> None:
+    def leave(self, was_killed: bool) -> None:
         for run in self._runs.values():
-            if run.about.is_trained_here and not run.has_ended:
-                if run.about.joined is None:
+            if was_killed and run.about.is_trained_here and not run.has_ended:
+                run.tags = dict(run.client.get_run(run.id).data.tags)  # a requeue may have been quicker
+                if run.is_ours_to_end:
                     run.client.set_terminated(run.id, "KILLED")
                 self.annotate(run.about, {"status": "unknown", "error": "its process was killed"})
 
@@ -130,6 +141,16 @@ class MlflowClient:
             return os.environ.get("MLFLOW_EXPERIMENT_ID", "0")
         found = client.get_experiment_by_name(name)
         return str(client.create_experiment(name) if found is None else found.experiment_id)
+
+
+def _try_to_store(run: _Run, point: Point) -> Exception | None:
+    if point.picture is not None and (png := png_of(point.picture)) is not None:
+        place = {"step": point.step, "timestamp": round(point.time * 1000)}
+        try:
+            run.client.log_image(run.id, Image.open(io.BytesIO(png)), key=image_key_for(point.picture.name), **place)
+        except Exception as error:
+            return error
+    return None
 
 
 def _counter(about: About) -> str:

@@ -14,7 +14,7 @@ from pydantic.dataclasses import dataclass
 from eventbus import RunState, Sink
 from eventbus import events as ev
 from eventbus._view import cell
-from eventbus._view.screen import running_kernel
+from eventbus._view.kernel import running_kernel
 from eventbus.extending import is_installed, require
 
 _SHORTEST_REFRESH_SECONDS = 0.25

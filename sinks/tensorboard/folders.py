@@ -72,7 +72,7 @@ def _new_folder(root: Path) -> Path:
     if not numbers and not any(root.glob(FILES)):
         return root
     for number in itertools.count(max(numbers, default=1) + 1):
-        with contextlib.suppress(FileExistsError):  # a job of the first release takes no lock
+        with contextlib.suppress(FileExistsError):  # a job of version 0.1 takes no lock
             (root / f"run-{number}").mkdir()
             break
     return root / f"run-{number}"

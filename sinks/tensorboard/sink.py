@@ -12,6 +12,7 @@ from pydantic.dataclasses import dataclass
 
 from eventbus import RunState, Sink
 from eventbus import events as ev
+from eventbus._view.paths import DEFAULT_FOLDER
 from eventbus.extending import Rows, require
 from eventbus.sinks._placing import local_path, may_still_change_run, start_of
 
@@ -39,7 +40,7 @@ class TensorBoardSink(Sink):
     def open(self) -> None:
         # Imported now: a fork during an import on another thread can hang the child.
         import_module("eventbus.sinks.tensorboard.run")
-        self._target = local_path(self.path or "runs")
+        self._target = local_path(self.path or DEFAULT_FOLDER)
         self._writers: dict[str, RunWriter] = {}
         self._starts: dict[str, ev.RunStart | None] = {}
         self._held: dict[str, tuple[list[ev.Event | Rows], RunState]] = {}

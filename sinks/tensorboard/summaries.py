@@ -55,7 +55,7 @@ def end(event: RunEnd) -> Any:
 def status_in(value: Any) -> Status | None:
     if value.tag == _END_TAG:
         return next((each for each in get_args(Status) if each.encode() in value.tensor.string_val), "unknown")
-    if value.tag == "_hparams_/session_end_info":  # all that a file of the first release has
+    if value.tag == "_hparams_/session_end_info":  # all that a file of version 0.1 has
         status = messages.hparams.HParamsPluginData.FromString(
             value.metadata.plugin_data.content
         ).session_end_info.status

@@ -18,7 +18,7 @@ _SHORTEST_TAIL, _LONGEST_TAIL = 2**13, 2**21
 
 
 def trace_of(file: Path, name: str) -> Trace | None:
-    """`name` is assumed for a file that does not say whose it is, as those of the first release do not."""
+    """`name` is assumed for a file that does not say whose it is, as those of version 0.1 do not."""
     with contextlib.suppress(OSError, ValueError), file.open("rb") as stream:
         start = _start_in(stream, file, name)
         closing = _closing_events(stream)

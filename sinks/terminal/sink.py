@@ -1,7 +1,6 @@
 """Decides which lines the record gets, and where they go."""
 
 import io
-import os
 import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
@@ -15,7 +14,8 @@ from rich.text import Text
 
 from eventbus import RunState, Sink
 from eventbus import events as ev
-from eventbus._view.paths import file_stem, target_path
+from eventbus._view.bars import has_bar, print_above_bars
+from eventbus._view.paths import run_stem, target_path
 from eventbus._view.screen import Screen
 from eventbus.extending import AppendFile
 from eventbus.sinks._placing import local_path
@@ -64,10 +64,9 @@ class TerminalSink(Sink):
         self._screen = Screen(None if self.path else sys.stdout)
         self._tables: dict[str, ResultsTable] = {}
         self._progress_shown: dict[str, float] = {}
-        coloured = self._screen.is_terminal and not os.environ.get("NO_COLOR")
         self._console = Console(
             file=io.StringIO(),
-            color_system="standard" if coloured else None,
+            color_system="standard" if self._screen.is_coloured else None,
             force_jupyter=False,
             soft_wrap=True,
         )
@@ -76,7 +75,7 @@ class TerminalSink(Sink):
         if events is not self._unwritten[0]:  # otherwise it is a second try, and the tables have moved on
             self._unwritten = events, self._text_for(events, state)
         if (text := self._unwritten[1]) and self._target is None:
-            self._screen.print(text)
+            print_above_bars(self._screen, text)
         elif text and self._target is not None:
             self._file_for(self._target, state).append(text.encode())
         self._unwritten = None, ""
@@ -86,7 +85,7 @@ class TerminalSink(Sink):
     def _file_for(self, target: Path, state: RunState) -> AppendFile:
         if state.run not in self._files:
             is_per_run = isinstance(self.path, str) or target.is_dir()
-            path = target / f"{file_stem(state.name)}-{file_stem(state.id)[:60]}.log" if is_per_run else target
+            path = target / f"{run_stem(state.name, state.id)}.log" if is_per_run else target
             self._files[state.run] = AppendFile(path, whole_lines=True)
         return self._files[state.run]
 
@@ -137,7 +136,7 @@ class TerminalSink(Sink):
         """Once an interval, on the multiples at which the bus cuts its batches."""
         interval = state.time // self.progress_seconds
         shown = self._progress_shown.setdefault(state.run, (state.time - state.elapsed) // self.progress_seconds)
-        if interval <= shown or self._screen.has_bar:
+        if interval <= shown or has_bar(self._screen):
             return False
         self._progress_shown[state.run] = interval
         return True

@@ -10,10 +10,10 @@ from typing import Any
 from eventbus import events as ev
 from eventbus._view import format as fmt
 from eventbus._view.png import png_of
-from eventbus.extending import WarnOnce
 from eventbus.sinks._remote.failures import Refused, Unusable
 from eventbus.sinks._remote.points import Point
 from eventbus.sinks._remote.tracker import About
+from eventbus.sinks.wandb.joining import define_axis
 
 # wandb's own step only ever goes up, and a resume goes back. Hugging Face's callback uses this axis too.
 AXIS = "train/global_step"
@@ -31,15 +31,15 @@ _SETTINGS = {
 
 
 class WandbClient:
-    def __init__(self, project: str | None, *, is_helper: bool) -> None:
+    def __init__(self, project: str | None, *, is_helper: bool, first_id: str | None = None) -> None:
+        """`first_id` is the user's choice of id for the first run. Later runs must not be merged into it."""
+        self._first_id, self._first_key = first_id, ""
         if is_helper:
             os.environ.pop("WANDB_SERVICE", None)  # the program's service ends when the program does
         self._wandb = import_module("wandb")
         self._entity, _, self._project = (project or "").rpartition("/")
         self._runs: dict[str, tuple[Any, About]] = {}
         self._statuses: dict[str, ev.Status] = {}
-        self._defined: set[tuple[str, str]] = set()
-        self._warn = WarnOnce()
 
     def open(self, about: About) -> int:
         return int(self._run(about).summary.get(_counter(about)) or 0)
@@ -55,24 +55,10 @@ class WandbClient:
     def log(self, about: About, points: list[Point], delivered: int) -> None:
         run = self._run(about)
         for row in self._rows(points):
-            run.log(row, commit=about.joined is None or self._may_add_a_row(run, row))
+            if about.joined is not None:
+                define_axis(run, row.keys() - {"_timestamp"}, AXIS)
+            run.log(row)
         run.summary.update({_counter(about): delivered})
-
-    def _may_add_a_row(self, joined: Any, row: dict[str, Any]) -> bool:
-        for name in row.keys() - {AXIS, "_timestamp"}:
-            if (joined.id, name) not in self._defined and "*" not in name:
-                self._defined.add((joined.id, name))
-                joined.define_metric(name, step_metric=AXIS)
-        features = getattr(getattr(joined, "_telemetry_obj", None), "feature", None)
-        if not getattr(features, "set_step_log", False):
-            return True
-        # Each row moves wandb's step on, and wandb drops what the program then logs at an earlier one.
-        self._warn(
-            "step",
-            "the program calls wandb.log with step=, so its wandb run gets only our newest values at each of its "
-            'steps; sinks={"wandb": {"join": False}} sends every point to a run of its own',
-        )
-        return False
 
     def _rows(self, points: list[Point]) -> Iterator[dict[str, Any]]:
         for point in points:
@@ -100,12 +86,14 @@ class WandbClient:
         self._runs.pop(about.attempt, None)
         self._statuses.pop(about.attempt, None)
 
-    def report_death(self) -> None:
+    def leave(self, was_killed: bool) -> None:
+        """A run whose end is known gets it, even if some of its points did not come in time."""
         for _, about in list(self._runs.values()):
-            if about.is_trained_here and about.attempt not in self._statuses:
+            if about.attempt in self._statuses:
+                self.close(about, self._statuses[about.attempt])
+            elif was_killed and about.is_trained_here:
                 self.annotate(about, {"status": "unknown", "error": "its process was killed"})
-            if about.is_trained_here:
-                self.close(about, self._statuses.get(about.attempt, "unknown"))
+                self.close(about, "unknown")
 
     def _run(self, about: About) -> Any:
         if about.joined is not None:
@@ -118,11 +106,12 @@ class WandbClient:
 
     def _start(self, about: About) -> Any:
         start, errors = about.start, self._wandb.errors
+        self._first_key = self._first_key or about.key
         try:
             run = self._wandb.init(
                 entity=self._entity or None,
                 project=self._project or os.environ.get("WANDB_PROJECT") or "uncategorized",
-                id=os.environ.get("WANDB_RUN_ID") or about.key,
+                id=self._first_id if self._first_id and about.key == self._first_key else about.key,
                 name=fmt.one_line(start.name),
                 group=start.group and fmt.clip(start.group, 128),
                 tags=[fmt.clip(tag, 64) for tag in start.tags if tag] or None,

@@ -1,5 +1,6 @@
 """The options, and which wandb run an attempt joins."""
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import KW_ONLY
@@ -14,6 +15,7 @@ from eventbus.sinks._remote.points import KINDS
 from eventbus.sinks._remote.sink import RemoteSink
 from eventbus.sinks._remote.tracker import TrackerCourier
 from eventbus.sinks.wandb.client import WandbClient
+from eventbus.sinks.wandb.joining import join
 
 
 @dataclass(config=ConfigDict(extra="forbid"))
@@ -32,12 +34,15 @@ class WandbSink(RemoteSink):
         require("the wandb sink", "wandb", "wandb", "PIL")
 
     def make_couriers(self) -> list[TrackerCourier]:
-        helper = Helper("eventbus.sinks.wandb.client:WandbClient", project=self.project, is_helper=True)
+        first_id = None if self.bus_context.is_replay else os.environ.get("WANDB_RUN_ID")
+        helper = Helper(
+            "eventbus.sinks.wandb.client:WandbClient", project=self.project, is_helper=True, first_id=first_id
+        )
         self._courier = _Courier("wandb", "wandb", self.bus_context, helper)
         return [self._courier]
 
     def prepare_run(self, run: str) -> None:
-        if self.join and (active := getattr(sys.modules.get("wandb"), "run", None)) is not None:
+        if self.join and (active := getattr(sys.modules.get("wandb"), "run", None)) is not None and join(active):
             self._courier.joined[run] = active
 
 

@@ -11,11 +11,12 @@ function drawAll() {
 
 async function keepUp() {
   const status = byId("made");
-  let answeredAt = new Date();
+  let answeredAt = new Date(), pause = POLL_MILLISECONDS;
   for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, status.className ? 2000 : POLL_MILLISECONDS));
+    await new Promise((resolve) => setTimeout(resolve, status.className ? 2000 : pause));
     if (document.hidden) continue;
     let overview;
+    const askedAt = new Date();
     try {
       overview = await ask("overview", { since: store.overview.version });
     } catch {
@@ -25,6 +26,8 @@ async function keepUp() {
       continue;
     }
     answeredAt = new Date();
+    // With a great many runs an answer takes a while, and the server's machine is shared.
+    pause = Math.min(5000, Math.max(POLL_MILLISECONDS, 4 * (answeredAt - askedAt)));
     if (status.className) [status.className, status.textContent] = ["", "Live"];
     if (overview) {
       store.overview = overview;

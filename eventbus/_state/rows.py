@@ -153,6 +153,10 @@ class Block(Rows):
     def newest_step_layout(self) -> Layout | None:
         return next((layout for layout in reversed(self.layouts) if layout.kind is Step), None)
 
+    @property
+    def has_steps(self) -> bool:
+        return any(layout.kind is Step for layout in self.distinct)
+
     def newest_totals(self) -> Totals | None:
         if all(layout.totals is None for layout in self.distinct):
             return None
@@ -244,6 +248,11 @@ def unpacked(items: Iterable[Item]) -> list[Event]:
 
 def count_events(items: Iterable[Item]) -> int:
     return sum(len(item) if type(item) is Block else 1 for item in items)
+
+
+def first_of(item: Item) -> Item:
+    """An event itself, or a block's first row."""
+    return item.part(0, 1) if type(item) is Block else item
 
 
 def place_of(item: Item) -> dict[str, Any]:
