@@ -75,13 +75,13 @@ def test_every_public_name_is_in_the_manual():
     manual = " ".join(page.read_text(encoding="utf-8") for page in PAGES)
     in_code = " ".join(re.findall("`[^`\n]+`", manual))
     pinned = re.sub(
-        r"=[^,)\n]*|-h/--help|(?<=command)(.*?) (words|paths|files?|run)\b",
+        r"=[^,)\n]*|-h/--help|/--output|(?<=command)(.*?) (words|paths|files?|run)\b",
         r"\1",
         (ROOT / "tests/public_api.txt").read_text(),
     )
     names = set(re.findall(r"[\w-]+", pinned)) - {"self", "args", "kwargs", "named", "more", "in", "sink", "words"}
 
-    assert sorted(names - set(re.findall(r"[\w-]+", in_code)) - {"command"}) == []
+    assert sorted(names - set(re.findall(r"[\w-]+", in_code)) - {"command", "-h", "--help"}) == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -95,6 +95,9 @@ class Session:
             self._sender, channel, self._stop, owns_channel=options.bus is None, is_automatic=options.is_automatic
         )
         self._layers = layers
+        if layers is None and not self._stop.needs_votes and type(self).advance is Session.advance:
+            # With nothing to do around it, a step skips our own method. That is a tenth of its cost.
+            self.advance = self._sender.advance  # type: ignore[method-assign]
         self._begin(options)
 
     def _begin(self, options: RunOptions) -> None:
