@@ -63,6 +63,9 @@ def main() -> bool:
         print(f"writing the report takes {time.perf_counter() - began:.1f} s")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1400, "height": 1000})
+        # A browser's very first page also pays for starting the browser and finding its fonts.
+        page.set_content('<p style="font-family:system-ui">Warm ★ <b>up</b> <input><select></select><pre>…</pre>')
+        page.screenshot()
         size, saved = report.stat().st_size / 1e6, seconds_until_usable(page, report.as_uri())
         with subprocess.Popen([*COMMAND, "serve", runs, "--port=0"], stdout=subprocess.PIPE, text=True) as server:
             try:

@@ -68,8 +68,7 @@ class Digest:
         elif type(event) is ev.ConfigUpdate:
             figures.config = {**figures.config, **event.config}
         elif type(event) is ev.Checkpoint:
-            self._fold_pending()
-            figures.note_checkpoint(event, self._start.monitor)
+            figures.note_checkpoint(event, self._values_at(event.step))
         elif type(event) is ev.Alert:
             self.alerts.append(event)
             figures.is_stalled |= event.rule == "stall" and event.level != "info" and not event.rank
@@ -98,6 +97,17 @@ class Digest:
             kept.append(event)
             if len(kept) > MOST_SNAPSHOTS:  # the one whose neighbours are closest goes, so the rest stay spread out
                 del kept[min(range(1, len(kept) - 1), key=lambda at: kept[at + 1].step - kept[at - 1].step)]
+
+    def _values_at(self, step: int) -> dict[str, float]:
+        """The results at the newest step, and the monitored metric if that is one of the steps' own."""
+        recent = [each for each in self.passes if each.step == step]
+        values = {f"{each.split}/{name}": value for each in recent for name, value in each.metrics.items()}
+        for name in {self._start.monitor, self._start.monitor.removeprefix("train/")} if self._start.monitor else ():
+            if (column := self._pending.get((None, name))) is not None and column[0][-1] == step:
+                values[name] = column[1][-1]
+            elif (folded := self.figures.training.get(name)) is not None and folded.last_step == step:
+                values[name] = folded.last
+        return values
 
     def _note_epoch(self, event: ev.EpochStart | ev.EpochEnd, epoch: int) -> None:
         # A resume can begin in the middle of an epoch.

@@ -62,16 +62,7 @@ class Figures:
     is_stalled: bool = False
     """Whether the job has raised its `stall` alert, and has not moved since."""
 
-    def note_checkpoint(self, event: ev.Checkpoint, monitor: str | None) -> None:
-        values = {
-            f"{split}/{name}": each.last
-            for split, series in self.results.items()
-            for name, each in series.items()
-            if each.last_step == event.step
-        }
-        for name in (monitor, monitor.removeprefix("train/")) if monitor else ():
-            if name in self.training and self.training[name].last_step == event.step:
-                values[name] = self.training[name].last
+    def note_checkpoint(self, event: ev.Checkpoint, values: dict[str, float]) -> None:
         self.checkpoints.pop(event.path, None)
         self.checkpoints[event.path] = Saved(event.step, values)
         if len(self.checkpoints) > _MOST_CHECKPOINTS:  # the oldest is the likeliest to have been deleted

@@ -38,7 +38,8 @@ function layoutWith({ xaxis, yaxis, ...rest }) {
 const watcher = new IntersectionObserver((entries) => {
   for (const { target, isIntersecting } of entries) {
     target.chart.isInView = isIntersecting;
-    target.chart.drawIfInView();
+    // One at a time, so that the first is on screen, and the page answers, while the rest are drawn.
+    setTimeout(() => target.chart.drawIfInView());
   }
 }, { rootMargin: "200px" });
 
@@ -91,6 +92,7 @@ class Chart {
   }
 
   remove() {
+    this.isInView = false;
     watcher.unobserve(this.plot);
     Plotly.purge(this.plot);
   }
