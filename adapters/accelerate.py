@@ -65,8 +65,8 @@ if not hasattr(tracking, "register_tracker_class"):  # older versions accept onl
 
     def _with_ours(log_with: Any, *args: Any, **kwargs: Any) -> Any:
         given = log_with if isinstance(log_with, list | tuple) else [log_with]
-        return _filter(
-            log_with and [EventBusTracker() if each == "eventbus" else each for each in given], *args, **kwargs
-        )
+        others = _filter(log_with and [each for each in given if each != "eventbus"], *args, **kwargs)
+        # As a name, so that `init_trackers` makes the tracker with the run's name and options.
+        return [*others, "eventbus"] if "eventbus" in given else others
 
     sys.modules["accelerate.accelerator"].filter_trackers = _with_ours  # type: ignore[attr-defined]

@@ -21,11 +21,12 @@ COMMAND = [sys.executable, "-m", "eventbus"]
 
 
 def seconds_until_usable(page: Any, address: str) -> float:
-    """Until the table is there, and a chart has all its 20 lines."""
+    """Until the table is there, and the first two charts have all their 20 lines."""
+    lines = "document.querySelectorAll('#charts figure:nth-child(2) .js-line').length"
     began = time.perf_counter()
     page.goto(address)
-    page.locator("#run-table tbody tr").nth(RUNS - 1).wait_for(state="attached")
-    page.locator("#charts figure").nth(1).locator(".js-line").nth(19).wait_for(state="attached")
+    while page.evaluate(f"[document.querySelectorAll('#run-table tbody tr').length, {lines}]") != [RUNS, 20]:
+        time.sleep(0.02)
     return time.perf_counter() - began
 
 

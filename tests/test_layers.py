@@ -109,6 +109,7 @@ def test_a_sharded_parameter_is_marked_as_this_ranks_part():
         # Only rank 0 measures, so a collective would hang.
         with eventbus.track(sinks="jsonl:run.jsonl", model=model, layers=int(dist.get_rank() == 0)) as run:
             model(torch.ones(1, 4)).sum().backward()
+            model.weight.grad.fill_(1)  # some versions sum the ranks' gradients, and some average them
             optimizer.step()
             run.step()
     """)

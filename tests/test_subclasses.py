@@ -202,6 +202,8 @@ def test_a_test_inside_a_fit_and_a_tuners_scratch_file_leave_the_run_right(recor
         def train_dataloader(self):
             return torch.utils.data.DataLoader(examples(16), self.batch_size)
 
+        val_dataloader = train_dataloader
+
         def configure_optimizers(self):
             first, last = self.net.layers[0], self.net.layers[2]
             return torch.optim.SGD([{"params": first.parameters(), "lr": 0.25}, {"params": last.parameters()}], 0.125)

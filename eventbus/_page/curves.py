@@ -31,7 +31,8 @@ def packed(numbers: Iterable[float], *, is_exact: bool = False) -> str:
 
 
 def curve(buckets: Sequence[Bucket], most: int = FINE_BUCKETS) -> dict[str, Any]:
-    buckets = regroup(buckets, most) if len(buckets) > most else buckets
+    if len(buckets) > most:  # by a whole factor, so that all points stand for as many steps
+        buckets = regroup(buckets, math.ceil(len(buckets) / math.ceil(len(buckets) / most)))
     nonfinite = [[each.step, fmt.number(each.nonfinite)] for each in buckets if each.nonfinite is not None]
     steps, sizes, means, lows, highs, _ = zip(*buckets, strict=True)
     found = {"steps": packed(steps, is_exact=True), "size": max(sizes), "nonfinite": nonfinite}

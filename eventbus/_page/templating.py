@@ -46,12 +46,7 @@ def _environment() -> jinja2.Environment:
 
 def render_page(title: str, made_at: float | None, data: dict[str, Any]) -> str:
     """A page with no `made_at` is live. `data` is embedded by name, and each part is parsed when it is first needed."""
-    static = files("eventbus._page") / "static"
-    scripts = [_plotly(), "\n".join((static / name).read_text("utf-8") for name in _SCRIPTS)]
-    # The browser then runs these two scripts and no other, and fetches nothing from anywhere else.
-    hashes = " ".join(
-        f"'sha256-{base64.b64encode(hashlib.sha256(each.encode()).digest()).decode()}'" for each in scripts
-    )
+    scripts, hashes = _scripts()
     policy = f"default-src 'none'; script-src {hashes}; style-src 'unsafe-inline'; img-src data: blob:"
     return render(
         "page.html",
@@ -59,9 +54,21 @@ def render_page(title: str, made_at: float | None, data: dict[str, Any]) -> str:
         made_at=made_at,
         data=data,
         policy=policy + "; connect-src 'self'" * (made_at is None),
-        style=Markup((static / "page.css").read_text("utf-8")),
+        style=Markup(_static("page.css")),
         scripts=list(map(Markup, scripts)),
     )
+
+
+@cache
+def _scripts() -> tuple[list[str], str]:
+    """With their hashes. The page's policy lets the browser run these two scripts and no other."""
+    scripts = ["\n".join(map(_static, _SCRIPTS)), _plotly()]
+    digests = (base64.b64encode(hashlib.sha256(each.encode()).digest()).decode() for each in scripts)
+    return scripts, " ".join(f"'sha256-{digest}'" for digest in digests)
+
+
+def _static(name: str) -> str:
+    return (files("eventbus._page") / "static" / name).read_text("utf-8")
 
 
 def _plotly() -> str:

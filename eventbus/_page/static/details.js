@@ -25,7 +25,7 @@ function heatMap({ title, names, steps, cells, nonfinite }) {
     layout: {
       xaxis: { title: { text: "step", standoff: 4 }, showgrid: false },
       yaxis: {
-        type: "category", autorange: "reversed", showgrid: false, tickvals: labelled,
+        type: "category", automargin: true, autorange: "reversed", showgrid: false, tickvals: labelled,
         ticktext: labelled.map((label) => (label.length > room ? `…${label.slice(-room)}` : label)),
       },
     },

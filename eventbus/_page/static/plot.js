@@ -17,9 +17,10 @@ function themeColour(name) {
 }
 
 function layoutWith({ xaxis, yaxis, ...rest }) {
-  const axis = { gridcolor: themeColour("line"), zeroline: false, automargin: true, exponentformat: "e" };
+  const axis = { gridcolor: themeColour("line"), zeroline: false, exponentformat: "e" };
   return {
-    margin: { l: 10, r: 10, t: 22, b: 10 },
+    // Fixed, since Plotly draws a chart twice to fit its margins.
+    margin: { l: 58, r: 14, t: 22, b: 42 },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { color: themeColour("faint"), family: "system-ui, sans-serif" },
@@ -61,6 +62,8 @@ class Chart {
 
   drawIfInView() {
     if (!this.isInView || !this.isStale) return;
+    // The table comes first, and Plotly's script after ours.
+    if (!window.Plotly) return addEventListener("load", () => this.drawIfInView());
     const { traces, layout, note = "", height } = this.describe();
     if (height) this.plot.style.height = `${height}px`;
     const whole = layoutWith(layout), isNew = !this.plot.layout;
@@ -94,7 +97,7 @@ class Chart {
   remove() {
     this.isInView = false;
     watcher.unobserve(this.plot);
-    Plotly.purge(this.plot);
+    window.Plotly?.purge(this.plot);
   }
 }
 
