@@ -202,4 +202,6 @@ def intercept(owner: Any, method: str, around: Callable[..., Any]) -> None:
     """Send one object's calls of a method to `around(original, *args, **kwargs)`. The object still pickles."""
     original = getattr(owner, method)
     if not (isinstance(original, functools.partial) and original.func == around):
-        setattr(owner, method, functools.update_wrapper(functools.partial(around, original), original))
+        # Not its annotations, since one that is written as a text cannot be pickled.
+        copied = ("__module__", "__name__", "__qualname__", "__doc__")
+        setattr(owner, method, functools.update_wrapper(functools.partial(around, original), original, copied))

@@ -146,7 +146,7 @@ class Mlflow:
 def wandb_runs(folder="wandb"):
     """What each offline run has recorded, from the oldest."""
     runs = [_wandb_run(path) for path in Path(folder).glob("offline-run-*/*.wandb")]
-    return sorted(runs, key=lambda run: run["time"])
+    return sorted((run for run in runs if "time" in run), key=lambda run: run["time"])
 
 
 def _wandb_run(path):
