@@ -209,7 +209,9 @@ def test_the_chart_keeps_a_spike_marks_nan_and_ignores_the_users_settings():
     def drawn(odd):
         state = state_after([ev.Step(step=n, metrics={"損失 $": odd if n == 5000 else n % 2}) for n in range(20_000)])
         with matplotlib.rc_context({"text.usetex": True}):
-            return np.asarray(Image.open(io.BytesIO(chart.draw(curves.leading_charts(state), (4, 2))))).astype(int)
+            return np.asarray(
+                Image.open(io.BytesIO(chart.draw(curves.leading_charts(state), (4, 2)))).convert("RGBA")
+            ).astype(int)
 
     def share_of_blue(image):
         return (image[50:120, :, 2] > 200)[image[50:120, :, 3] > 0].sum()

@@ -88,5 +88,5 @@ def test_an_axis_has_room_for_its_values_and_ticks_that_differ(values):
 
     assert len(ticks) >= 2
     assert all(float(label) == pytest.approx(value, rel=1e-6) for label, value in ticks.items())
-    assert all(0.04 < axis.share(value) < 0.96 for value in values)
+    assert all(0.04 < share < 0.96 for share in axis.placed(values, 0, 1))
     assert (axis.low > 0) == (min(values) > 0)

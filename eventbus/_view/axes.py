@@ -18,9 +18,11 @@ class Axis(NamedTuple):
     def scaled(self, value: float) -> float:
         return math.log10(max(value, 5e-324)) if self.is_logarithmic else max(-_LARGEST, min(value, _LARGEST))
 
-    def share(self, value: float) -> float:
-        """How far along the axis a value is, from 0 to 1."""
-        return (self.scaled(value) - self.low) / (self.high - self.low)
+    def placed(self, values: Sequence[float], start: float, end: float) -> list[float]:
+        """Where each value lies, if the axis runs from `start` to `end`."""
+        is_plain = not self.is_logarithmic and max(map(abs, values), default=0.0) <= _LARGEST
+        low, factor = self.low, (end - start) / (self.high - self.low)
+        return [start + (each - low) * factor for each in (values if is_plain else map(self.scaled, values))]
 
     def ticks(self) -> dict[str, float]:
         """Each label, and its value. No two read the same."""

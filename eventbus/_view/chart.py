@@ -31,9 +31,11 @@ _Point = tuple[float, float]
 
 
 class LiveChart:
-    """Redraws every second or two at first, and ever more rarely as a run goes on."""
+    """Redraws often at first, and ever more rarely as a run goes on."""
 
-    def __init__(self, inches: tuple[float, float]) -> None:
+    def __init__(self, inches: tuple[float, float], *, lively_seconds: float = 40.0) -> None:
+        """For the first `lively_seconds`, when somebody is likely to be watching, it moves every second or two."""
+        self._lively_seconds = lively_seconds
         self.drawn_from: RunState | None = None
         """The newest state whose curves it shows."""
         self._inches = inches
@@ -47,7 +49,8 @@ class LiveChart:
             charts, self.drawn_from = leading_charts(state), state
             if charts != self._drawn:
                 self._png, self._drawn = draw(charts, self._inches) if charts else None, charts
-                self._due = state.elapsed + min(max(1.2, state.elapsed / 40), 30.0)
+                gap = 0.0 if state.elapsed < self._lively_seconds else state.elapsed / 4
+                self._due = state.elapsed + min(max(1.5, gap), 30.0)
         return self._png
 
 
@@ -61,7 +64,8 @@ def draw(charts: Sequence[Sequence[Line]], inches: tuple[float, float], smoothin
     image = panels[0] if len(panels) == 1 else Image.new("RGBA", (panels[0].width, panels[0].height * len(panels)))
     for number, panel in enumerate(panels if len(panels) > 1 else ()):
         image.paste(panel, (0, number * panel.height))
-    image.save(file := io.BytesIO(), "png", compress_level=1)
+    # A chart has few colours, and with a palette it is encoded several times faster.
+    image.quantize(method=Image.Quantize.FASTOCTREE).save(file := io.BytesIO(), "png", compress_level=1)
     return file.getvalue()
 
 
@@ -95,13 +99,14 @@ class _Plot:
         self._pen = ImageDraw.Draw(self._image)
 
     def _x(self, step: float) -> float:
-        return self._left + self._steps.share(step) * (self._right - self._left)
+        return self._steps.placed([step], self._left, self._right)[0]
 
     def _y(self, value: float) -> float:
-        return self._bottom - self._values.share(value) * (self._bottom - self._top)
+        return self._values.placed([value], self._bottom, self._top)[0]
 
     def _points(self, steps: Sequence[float], values: Sequence[float]) -> list[_Point]:
-        return [(self._x(step) * _ZOOM, self._y(value) * _ZOOM) for step, value in zip(steps, values, strict=True)]
+        xs = self._steps.placed(steps, self._left * _ZOOM, self._right * _ZOOM)
+        return list(zip(xs, self._values.placed(values, self._bottom * _ZOOM, self._top * _ZOOM), strict=True))
 
     def add_grid(self) -> None:
         for value in self._ticks.values():

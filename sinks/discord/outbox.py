@@ -35,7 +35,7 @@ class Outbox(Notices):
         self.outdated_messages: list[int] = []
         """Live messages that take no more edits. They are deleted, or they would show a running job for ever."""
         self._wanted = wanted
-        self._chart = LiveChart(_CHART_INCHES)
+        self._chart = LiveChart(_CHART_INCHES, lively_seconds=0)
         self._shown: RunState | None = None
         self._salt = secrets.token_hex(5)
         self._alerts_told = self._live_messages = 0
