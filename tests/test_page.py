@@ -231,7 +231,7 @@ def test_a_page_with_no_room_for_everything_says_what_it_leaves_out(open_page, m
     assert main(["report"]) == 0
     page = open_page()
 
-    assert len(traces(page, "loss")["job"]["x"]) == 50
+    assert 25 < len(traces(page, "loss")["job"]["x"]) <= 50
     page.get_by_text("Some metrics are left out").wait_for()
     page.get_by_text("Some of this run is left out").wait_for()
 

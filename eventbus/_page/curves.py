@@ -56,10 +56,11 @@ class RunCurves:
     def curves(self, most_points: int = FINE_BUCKETS, most_curves: int | None = None) -> dict[str, Any]:
         """From the most important. Metrics that come by the hundred are in `layers`, unless the run favours them."""
         ranked = dict.fromkeys([*self._summary.ranked_metrics, *self._names])
+        of_steps = {name for digest in self._digests.values() for name in digest.figures.training}
         known, favoured = set(self._names), set(self._summary.ranked_metrics[:4])
         names = [name for name in ranked if name in known and (name not in self._bulk or name in favoured)]
         return {
-            "curves": [{"name": name, **curve(self._buckets(name), most_points)} for name in names[:most_curves]],
+            "curves": [{"name": name, "isOfSteps": name in of_steps, **curve(self._buckets(name), most_points)} for name in names[:most_curves]],
             "leftOut": len(names[most_curves:]) if most_curves else 0,
             "seconds": _axis(self._seconds(most_points)),
             "epochs": _axis(sorted({s: e for each in self._digests.values() for s, e in each.epochs.items()}.items())),

@@ -41,7 +41,7 @@ function spikesOf({ steps, mean, low, high }) {
       const usual = reach.slice(Math.max(0, at - 10), at + 11).sort((a, b) => a - b);
       const isOutside = symbol === "triangle-up" ? high[at] > high[at - 1] : low[at] < low[at - 1];
       const jump = Math.abs(extremes[at] - extremes[at - 1]);
-      if (isOutside && jump > 4 * usual[usual.length >> 1] && size > Math.abs(mean[at]) * 1e-5) {
+      if (isOutside && jump > 5 * usual[Math.floor((usual.length - 1) * 0.75)] && size > Math.abs(mean[at]) * 1e-5) {
         found.push({ step: steps[at], value: extremes[at], symbol, size });
       }
     });
@@ -131,7 +131,7 @@ function rangeWithoutDiverged(traces) {
 /** A heat map's rows as curves, so that a search finds any layer. */
 function curvesIn({ names, steps, cells, nonfinite }, isWanted) {
   return names.flatMap((name, row) => (isWanted(name) ? [{
-    name, steps, size: 1, mean: cells.slice(row * steps.length, (row + 1) * steps.length),
+    name, steps, size: 1, isOfSteps: true, mean: cells.slice(row * steps.length, (row + 1) * steps.length),
     nonfinite: nonfinite.filter(([at]) => at === row).map(([, ...rest]) => rest),
   }] : []));
 }
@@ -180,13 +180,18 @@ const curves = {
         .filter(({ curve }) => curve);
       const drawn = lines.map((line) => [line, membersOf(line)]).filter(([, members]) => members.length);
       const size = Math.max(...drawn.flatMap(([, members]) => members.map(({ curve }) => curve.size)));
+      // A few evaluations are the results themselves, and smoothing would only make them lag.
+      const isDense = drawn.some(([, members]) => members.some(({ curve }) => curve.isOfSteps || curve.steps.length > 100));
+      const smoothing = isDense ? settings.smoothing : 0;
       const type = byId("log-scale").checked ? "log" : "linear";
       // The best run is drawn last, and so lies on top.
-      const traces = drawn.toReversed().flatMap(([line, members]) => tracesOf(line, members, settings));
+      const traces = drawn.toReversed().flatMap(([line, members]) => tracesOf(line, members, { ...settings, smoothing }));
       const range = type === "linear" ? rangeWithoutDiverged(traces) : null;
       // The crosses have a strip above the curves, with a row for each run.
       const strip = Math.min(0.25, 0.05 * traces.filter((trace) => trace.meta === "nonfinite").length);
-      const notes = [size > 1 && `means of up to ${size.toLocaleString()} values`, range && "a run goes off the scale"];
+      const notes = [
+        size > 1 && `means of up to ${size.toLocaleString()} values`, smoothing && "smoothed", range && "a run is off the scale",
+      ];
       return {
         traces,
         layout: {
