@@ -67,6 +67,16 @@ def test_a_signal_at_any_moment_leaves_one_true_end_and_every_step(number, handl
     assert (ends[0].status, ends[0].step < 40) == ("interrupted", True)
 
 
+def test_a_signal_that_comes_while_the_main_thread_looks_for_signals_still_ends_the_run():
+    end, result = end_of(
+        "run = track()\n"
+        "from eventbus._run.exits import signals\n"
+        "with signals._wakeup._reading: os.kill(os.getpid(), signal.SIGTERM); time.sleep(9)"
+    )
+
+    assert (end.kind, end.status, result.returncode) == ("run_end", "interrupted", -signal.SIGTERM)
+
+
 def end_of(code, start="total_steps=1000"):
     prelude = "import asyncio, atexit, os, signal, sys, time, eventbus\n"
     prelude += f"def track(): return eventbus.track(sinks='jsonl:run.jsonl', {start})\n"

@@ -22,6 +22,7 @@ from eventbus._support.threads import start_thread
 
 _GUARDED = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2") if os.name == "posix"]
 _LONGEST_DELAY_SECONDS = 60.0
+_READING_SECONDS = 0.5
 
 
 class _Handler:
@@ -113,7 +114,9 @@ class SignalGuard:
     def _handle(self, number: int, frame: FrameType | None, previous: Any) -> None:
         self._on_signal(number)
         if not callable(previous) and self._is_fatal(number):
-            time.sleep(_LONGEST_DELAY_SECONDS if self._fatal else 0)  # the listener ends the process
+            if self._fatal and self._wakeup is not None:
+                self._wakeup.nudge()  # again, since `catch_up` on this thread may have read the first nudge
+                time.sleep(_LONGEST_DELAY_SECONDS)  # the listener ends the process
             _die(number)
         elif callable(previous):
             self._flush()
@@ -169,7 +172,15 @@ class _Wakeup:
         return False
 
     def read(self) -> None:
-        with self._reading, contextlib.suppress(OSError):
+        # The main thread may be asleep in a fatal signal's handler, which interrupted its own reading.
+        if self._reading.acquire(timeout=_READING_SECONDS):
+            try:
+                self._read()
+            finally:
+                self._reading.release()
+
+    def _read(self) -> None:
+        with contextlib.suppress(OSError):
             while (message := self._reader.recvmsg(256, socket.CMSG_SPACE(12), socket.MSG_DONTWAIT))[0]:
                 numbers, credentials = message[0].replace(b"\0", b""), message[1]
                 if credentials and struct.unpack_from("i", credentials[0][2])[0] not in (0, os.getpid()):
