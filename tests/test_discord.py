@@ -269,7 +269,7 @@ def test_outages_warn_once_each_and_the_crash_report_goes_first(server, login, w
                 if mode == "dead":
                     server.revive()
                 run.alert(f"after {mode}")
-                shows(server, f"after {mode}")
+                shows(server, f'"description": "after {mode}"')  # the alert itself, and not the live message
             shows(server, "Last alert")
             server.mode, seen = "hang", len(server.requests)
             run.step(loss=1)

@@ -85,6 +85,9 @@ class WandbClient:
             self._run(about).finish(exit_code=_EXIT_CODES.get(status, 1))
         self._runs.pop(about.attempt, None)
         self._statuses.pop(about.attempt, None)
+        if about.joined is None and not self._runs:
+            # `finish` can return before wandb's own process has written the run's file, and that dies with ours.
+            self._wandb.teardown()
 
     def leave(self, was_killed: bool) -> None:
         """A run whose end is known gets it, even if some of its points did not come in time."""
