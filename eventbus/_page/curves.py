@@ -60,7 +60,10 @@ class RunCurves:
         known, favoured = set(self._names), set(self._summary.ranked_metrics[:4])
         names = [name for name in ranked if name in known and (name not in self._bulk or name in favoured)]
         return {
-            "curves": [{"name": name, "isOfSteps": name in of_steps, **curve(self._buckets(name), most_points)} for name in names[:most_curves]],
+            "curves": [
+                {"name": name, "isOfSteps": name in of_steps, **curve(self._buckets(name), most_points)}
+                for name in names[:most_curves]
+            ],
             "leftOut": len(names[most_curves:]) if most_curves else 0,
             "seconds": _axis(self._seconds(most_points)),
             "epochs": _axis(sorted({s: e for each in self._digests.values() for s, e in each.epochs.items()}.items())),
