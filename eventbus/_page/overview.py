@@ -8,7 +8,7 @@ from typing import Any
 from eventbus._browse import cells
 from eventbus._browse.comparing import Comparison
 from eventbus._browse.families import Family, families_of
-from eventbus._browse.summary import GOING, Summary
+from eventbus._browse.summary import Summary
 from eventbus._view import format as fmt
 from eventbus._view.shortening import shortened
 
@@ -46,7 +46,6 @@ def _about(summary: Summary, label: str) -> dict[str, Any]:
     return {
         "label": label,
         "status": summary.status,
-        "isGoing": summary.status in GOING,
         "words": " ".join(words),
         # The page asks for a run's curves again when this changes.
         "version": _digest([summary.status, *((each.time, each.step) for each in summary.run.attempts)]),

@@ -36,7 +36,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         number=fmt.number,
         duration=fmt.duration,
-        line=lambda text, length=1000: fmt.clip(fmt.one_line(str(text)[: length + 1]), length),
+        line=lambda text, length=1000: fmt.short(str(text), length),
         block=lambda text: "\n".join(fmt.lines(text[-20_000:])),
         date=lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds)),
         shell=shlex.join,

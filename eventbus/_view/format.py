@@ -70,6 +70,11 @@ def clip(text: str, length: int) -> str:
     return text if len(text) <= length else text[: max(0, length - 3)] + "..."
 
 
+def short(text: str, length: int) -> str:
+    """One line of at most `length` characters. Cut before escaping, since the text may be huge."""
+    return clip(one_line(text[: length + 1]), length)
+
+
 def error_text(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 

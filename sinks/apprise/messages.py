@@ -26,7 +26,7 @@ def alerts(waiting: Sequence[ev.Alert], dropped: int, state: RunState) -> Messag
     title = waiting[0].rule if len(waiting) + dropped == 1 else f"{len(waiting) + dropped:,} alerts"
     lines = [*_alert_lines(waiting, dropped), *_progress(state)]
     kind: Literal["info", "warning"] = "info" if levels <= {"debug", "info"} else "warning"
-    return Message("failure" if "error" in levels else kind, f"{_name(state)}: {_short(title, 40)}", lines)
+    return Message("failure" if "error" in levels else kind, f"{_name(state)}: {fmt.short(title, 40)}", lines)
 
 
 def results(waiting: Sequence[tuple[str, Newest]], state: RunState) -> Message:
@@ -38,7 +38,7 @@ def ending(
 ) -> Message:
     assert state.end is not None
     error, status = state.end.error, state.end.status
-    lines = [f"{_short(error.type, 80)}: {_short(error.message, 500)}"] if error else []
+    lines = [f"{fmt.short(error.type, 80)}: {fmt.short(error.message, 500)}"] if error else []
     lines.append(f"{phrases.closing_position(state)}{_where(state)}.")
     lines += [*_scores(state), *_result_lines(last, state), *_alert_lines(waiting, dropped)]
     if error and error.traceback:
@@ -56,7 +56,8 @@ def _alert_lines(waiting: Sequence[ev.Alert], dropped: int) -> list[str]:
     half = _MOST_ALERTS // 2
     shown = waiting if len(waiting) <= _MOST_ALERTS else [*waiting[:half], *waiting[-half:]]
     lines = [
-        f"{_short(phrases.source(each, each.rule), 50)} at step {each.step}: {_short(fmt.lines(each.text)[0], 300)}"
+        f"{fmt.short(phrases.source(each, each.rule), 50)} at step {each.step}: "
+        f"{fmt.short(fmt.lines(each.text)[0], 300)}"
         for each in shown
     ]
     left_out = len(waiting) - len(shown) + dropped
@@ -67,7 +68,7 @@ def _result_lines(waiting: Sequence[tuple[str, Newest]], state: RunState) -> lis
     lines = []
     for split, (event, _) in waiting:
         pairs = ranking.by_importance(getattr(event, "metrics", {}), state, split)[:_MOST_METRICS]
-        lines.append(f"{_short(series_of(split), 40)} at step {event.step}: {', '.join(phrases.pairs(pairs))}")
+        lines.append(f"{fmt.short(series_of(split), 40)} at step {event.step}: {', '.join(phrases.pairs(pairs))}")
     return lines
 
 
@@ -82,12 +83,8 @@ def _scores(state: RunState) -> list[str]:
 
 
 def _where(state: RunState) -> str:
-    return f" on {_short(state.start.host, 80)}" if state.start and state.start.host else ""
+    return f" on {fmt.short(state.start.host, 80)}" if state.start and state.start.host else ""
 
 
 def _name(state: RunState) -> str:
-    return _short(state.name, 80)
-
-
-def _short(text: str, length: int) -> str:
-    return fmt.clip(fmt.one_line(text[: length + 1]), length)
+    return fmt.short(state.name, 80)

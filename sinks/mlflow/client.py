@@ -33,7 +33,7 @@ _NEWEST = "eventbus.newest_attempt"
 class _Run:
     def __init__(self, client: Any, found: Any, about: About) -> None:
         self.client, self.about, self.id = client, about, found.info.run_id
-        self.params, self.tags = dict(found.data.params), dict(found.data.tags)
+        self.tags = dict(found.data.tags)
         self.has_ended = False
 
     @property
@@ -67,13 +67,13 @@ class MlflowClient:
     def configure(self, about: About, config: dict[str, Any]) -> None:
         """MLflow never changes a parameter, so a later value becomes a tag."""
         with self._run(about) as run:
-            run.params = dict(run.client.get_run(run.id).data.params)  # the program may have logged some too
+            params = dict(run.client.get_run(run.id).data.params)  # the program may have logged some too
             values = {key_for(name): _value(value) for name, value in fmt.flatten(config).items()}
-            new = [Param(name, value) for name, value in values.items() if name not in run.params]
+            new = [Param(name, value) for name, value in values.items() if name not in params]
             for at in range(0, len(new), _MOST_SETTINGS):
                 run.client.log_batch(run.id, params=new[at : at + _MOST_SETTINGS])
             run.set_tags(
-                {f"changed.{name}": value for name, value in values.items() if run.params.get(name, value) != value}
+                {f"changed.{name}": value for name, value in values.items() if params.get(name, value) != value}
             )
 
     def annotate(self, about: About, notes: dict[str, str]) -> None:
