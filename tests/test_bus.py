@@ -12,6 +12,7 @@ import eventbus
 from eventbus import events as ev
 from eventbus._delivery import backlog, worker
 from eventbus._state.rows import Block
+from eventbus.testing import Recorder
 
 
 class FailsOnce(eventbus.Sink):
@@ -36,6 +37,26 @@ def test_a_raising_and_a_blocking_sink_disturb_neither_training_nor_the_others(r
     assert len(warned()) == 2
     assert "fifth call" in warned()[0]
     assert "StuckSink did not finish within 0.5 s, and missed 10 events" in warned()[1]
+
+
+def test_a_sink_outlives_an_error_that_cannot_be_printed(warned):
+    class Refused(Exception):
+        def __str__(self):
+            return 503
+
+    class Flaky(Recorder):
+        def write(self, events, state):
+            super().write(events, state)
+            if state.step == 1:
+                raise Refused
+
+    with eventbus.Bus([flaky := Flaky()]) as bus:
+        for step in (1, 2):
+            bus.emit(ev.Step(step=step))
+            bus.flush()
+
+    assert [event.step for event in flaky.events] == [1, 2]
+    assert warned() == ["eventbus: Flaky misses events for as long as it fails: Refused: <unprintable>"]
 
 
 @pytest.mark.parametrize(("overflow", "steps"), [("drop", 1_000_000), ("wait", 200_000)])

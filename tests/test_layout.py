@@ -60,6 +60,17 @@ def test_the_file_and_the_state_know_nothing_of_delivery():
         assert not [name for name in imports(path) if re.match(r"eventbus\._(delivery|run|monitor)\b", name)], path
 
 
+def test_the_state_knows_nothing_of_views():
+    for path in sources("eventbus/_state"):
+        assert not [name for name in imports(path) if name.startswith("eventbus._view")], path
+
+
+def test_support_needs_no_other_part_except_to_print_a_warning_above_the_bars():
+    for path in sources("eventbus/_support"):
+        allowed = ("eventbus._support.", *["eventbus._view.bars.", "eventbus._view.streams."] * (path.stem == "warn"))
+        assert not [name for name in imports(path) if name.startswith("eventbus") and not name.startswith(allowed)]
+
+
 def test_adapters_is_not_a_package_that_would_shadow_adapterhub():
     assert not (ROOT / "adapters" / "__init__.py").exists()
 

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Generic, TypeAlias, TypeVar
 
+from eventbus._support.text import error_text
 from eventbus._support.warn import WarnOnce
-from eventbus._view.format import error_text
 
 _T = TypeVar("_T", covariant=True)
 

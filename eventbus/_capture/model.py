@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from eventbus._support.text import error_text
 from eventbus._support.warn import warn
-from eventbus._view.format import error_text
 from eventbus.events import ModelInfo
 
 

@@ -22,9 +22,9 @@ from eventbus._delivery.inbox import Inbox, Request
 from eventbus._delivery.outlets import Outlets
 from eventbus._delivery.publisher import Publisher
 from eventbus._state.rows import NAME_BYTES, Block, Layout, block_of, shared_layout
+from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import WarnOnce, say_unsaid
-from eventbus._view.format import error_text
 
 _BLOCK_BYTES = 2**20
 _MOST_WAITING_BYTES = 128 * 2**20

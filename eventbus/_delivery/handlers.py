@@ -8,8 +8,8 @@ from blinker import Signal
 from eventbus._delivery.sink import Sink
 from eventbus._state.rows import Rows
 from eventbus._state.snapshot import RunState
+from eventbus._support.text import error_text
 from eventbus._support.warn import WarnOnce
-from eventbus._view.format import error_text
 from eventbus.events import Event, Log, Step
 
 Handler = Callable[[Any], object]

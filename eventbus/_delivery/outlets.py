@@ -12,8 +12,8 @@ from eventbus._delivery.sink import Sink
 from eventbus._delivery.worker import Worker
 from eventbus._state.rows import Item
 from eventbus._state.snapshot import RunState
+from eventbus._support.text import error_text
 from eventbus._support.warn import warn
-from eventbus._view.format import error_text
 
 _SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.1, 0.5
 

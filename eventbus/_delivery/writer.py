@@ -9,8 +9,8 @@ from typing import Any
 from eventbus._delivery.sink import Sink
 from eventbus._state.rows import Block, Item, count_events, first_of, place_of, unpacked
 from eventbus._state.snapshot import RunState
+from eventbus._support.text import error_text
 from eventbus._support.warn import WarnOnce
-from eventbus._view.format import error_text
 from eventbus.events import Event, Log, Message, RunEnd, RunStart, Step
 
 _MAY_PASS = {"ENOSPC", "EDQUOT", "EFBIG", "EIO", "ESTALE", "EMFILE", "ENFILE", "EAGAIN", "ETIMEDOUT", "ESHUTDOWN"}

@@ -15,8 +15,8 @@ from eventbus._recording.tail import Tail
 from eventbus._state.attempts import Attempt
 from eventbus._state.runs import Runs
 from eventbus._state.snapshot import RunState
+from eventbus._support.text import error_text
 from eventbus._support.warn import warn
-from eventbus._view.format import error_text
 
 
 class Feed:

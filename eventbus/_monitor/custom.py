@@ -9,9 +9,9 @@ from typing import TypeAlias
 
 from eventbus._monitor.rule import Finding, Rule
 from eventbus._state.snapshot import RunState
+from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import WarnOnce
-from eventbus._view.format import error_text
 
 Check: TypeAlias = Callable[[RunState], object]
 """Gives a text for as long as something is wrong."""

@@ -12,9 +12,9 @@ from eventbus._monitor import store
 from eventbus._monitor.digest import Digest, Letter, laggards
 from eventbus._monitor.options import BUILTIN
 from eventbus._state.rows import Block, Item
+from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import warn
-from eventbus._view.format import error_text
 
 _POLL_SECONDS = 0.5
 _LONGEST_BEAT_SECONDS = 10.0

@@ -10,9 +10,9 @@ from typing import Any
 from eventbus._monitor.gpu import GIB, Nvml, torch_figures
 from eventbus._monitor.work import Work
 from eventbus._support.optional import is_installed
+from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import WarnOnce
-from eventbus._view.format import error_text
 
 Figures = dict[str, float]
 

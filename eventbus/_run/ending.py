@@ -14,7 +14,7 @@ from eventbus._run import exits
 from eventbus._run.sender import Sender
 from eventbus._run.status import Circumstances, describe_error, status_after
 from eventbus._run.stop import Stop
-from eventbus._view.format import error_text
+from eventbus._support.text import error_text
 from eventbus.events import WENT_WELL
 
 _STEPS_TO_ANSWER = 10

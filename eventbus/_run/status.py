@@ -1,11 +1,11 @@
 """Decides how a run ended."""
 
-import contextlib
 import traceback
 from typing import NamedTuple
 
 from eventbus import events as ev
 from eventbus._support.secrets import keep_environment_secret
+from eventbus._support.text import error_message
 
 
 class Circumstances(NamedTuple):
@@ -41,9 +41,6 @@ def describe_error(error: BaseException | None) -> ev.ErrorInfo | None:
     if error is None or _is_clean_exit(error):
         return None
     keep_environment_secret()  # the program may have set more since the start
-    message = "<unprintable>"
-    with contextlib.suppress(Exception):
-        message = str(error)
     return ev.ErrorInfo(
-        type=type(error).__name__, message=message, traceback="".join(traceback.format_exception(error))
+        type=type(error).__name__, message=error_message(error), traceback="".join(traceback.format_exception(error))
     )

@@ -1,8 +1,8 @@
 """Requests to stop, and whether they may be heeded."""
 
 from eventbus._run.collectives import on_any_rank
+from eventbus._support.text import error_text
 from eventbus._support.warn import WarnOnce
-from eventbus._view.format import error_text
 
 
 class Stop:

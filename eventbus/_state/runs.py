@@ -7,7 +7,7 @@ from typing import Any
 
 from eventbus import events as ev
 from eventbus._state.attempts import Attempt, Key, RunRecord
-from eventbus._view.format import flatten
+from eventbus._support.text import flatten
 
 LONGEST_GAP_IN_A_SWEEP_SECONDS = 600.0
 _NO_VALUE = object()

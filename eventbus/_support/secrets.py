@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+from eventbus._support.text import encodable
+
 MASK = "***"
 
 _SECRET_WORDS = {"secret", "password", "passwd", "passphrase", "apikey", "credential", "credentials"}
@@ -91,11 +93,6 @@ def without_secret_arguments(items: Iterable[object]) -> Iterator[object]:
             item = f"{name}={MASK}"
         flag = text if (text.startswith("-") and not equals) or text.lower() == "authorization" else ""
         yield item
-
-
-def encodable(text: str) -> str:
-    """Escape lone surrogates, which come from undecodable file names and cannot be encoded as UTF-8."""
-    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
 def redact(text: str) -> str:

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from eventbus._support.secrets import redact
+from eventbus._support.text import clip, error_text, one_line
 from eventbus._view.bars import bars_lifted
-from eventbus._view.format import clip, error_text, one_line
 from eventbus._view.streams import descriptor_of, has_room, write_what_fits
 
 logger = logging.getLogger("eventbus")

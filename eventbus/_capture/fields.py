@@ -6,7 +6,8 @@ from typing import Annotated, Any, NoReturn
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from eventbus._capture.config import plain_config
-from eventbus._support.secrets import encodable, redact
+from eventbus._support.secrets import redact
+from eventbus._support.text import encodable
 
 EVENT_BYTES = 1000
 _LONGEST_TEXT = 1_000_000
