@@ -12,7 +12,8 @@ from fake_discord import WEBHOOK_URL
 from support import ROOT, board_scalars, free_port, of_kind, run_script, script, torchrun, wait_until
 
 import eventbus
-from eventbus._monitor.digest import Digest, laggards
+from eventbus._monitor.laggards import laggards
+from eventbus._monitor.reports import RankReports
 from eventbus.adapters import pytorch as helpers
 
 HOST = socket.gethostname()
@@ -220,11 +221,11 @@ def test_a_thousand_ranks_in_trouble_are_one_incident_that_names_the_first():
             "text": "x",
         }
 
-    digest = Digest()
-    ((_, told),) = digest.news([letter(rank, 10 if rank == 700 else 11) for rank in range(1, 1000)])
+    reports = RankReports()
+    ((_, told),) = reports.news([letter(rank, 10 if rank == 700 else 11) for rank in range(1, 1000)])
     assert (told["rank"], told["text"]) == (700, "on h: x (and 998 more like it)")
-    assert digest.news([letter(rank, 30, "info") for rank in range(2, 1000)]) == []
-    assert len(digest.news([letter(1, 31, "info")])) == 1
+    assert reports.news([letter(rank, 30, "info") for rank in range(2, 1000)]) == []
+    assert len(reports.news([letter(1, 31, "info")])) == 1
 
 
 def test_a_rank_whose_heartbeat_has_stopped_is_named():
@@ -238,16 +239,16 @@ def test_a_rank_whose_heartbeat_has_stopped_is_named():
 
 
 def test_rank_zeros_own_alert_joins_the_incident_and_an_outlived_crash_is_not_blamed():
-    digest, place = Digest(), {"rank": 1, "host": "h", "step": 5, "level": "error", "text": "x"}
-    digest.news([{**place, "rule": "nonfinite", "is_rule": True}])
-    assert not digest.changes_incident("nonfinite", "error", 0, 5)
+    reports, place = RankReports(), {"rank": 1, "host": "h", "step": 5, "level": "error", "text": "x"}
+    reports.news([{**place, "rule": "nonfinite", "is_rule": True}])
+    assert not reports.changes_incident("nonfinite", "error", 0, 5)
 
-    digest.news([{**place, "rule": "crash", "error": {"type": "OSError", "message": "x", "traceback": ""}}])
+    reports.news([{**place, "rule": "crash", "error": {"type": "OSError", "message": "x", "traceback": ""}}])
     ends = [eventbus.events.RunEnd(status=status) for status in ("finished", "interrupted")]
-    assert [digest.blamed(end).status for end in ends] == ["finished", "failed"]
+    assert [reports.blamed(end).status for end in ends] == ["finished", "failed"]
     for time in (0, 61):
-        digest.note_progress(time)
-    assert digest.blamed(ends[1]).status == "interrupted"
+        reports.note_progress(time)
+    assert reports.blamed(ends[1]).status == "interrupted"
 
 
 def test_the_rank_that_holds_up_other_groups_is_named_and_agreement_is_not_claimed():
@@ -302,4 +303,8 @@ def test_after_a_restart_rank_zero_hears_the_new_ranks_and_not_the_dead_ones(mon
     reader = board(is_reader=True)
     early.renew()
 
+    assert reader.collect() == [{"text": "before the new rank 0 was there"}]
+
+    reader = board(is_reader=True)
+    early.renew()
     assert reader.collect() == [{"text": "before the new rank 0 was there"}]

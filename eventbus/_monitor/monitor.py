@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._monitor.criterion import MissingMonitor
 from eventbus._monitor.custom import CheckOptions, Checks
 from eventbus._monitor.layers import LayerNotes
+from eventbus._monitor.missing_metric import MissingMetric
 from eventbus._monitor.options import BUILTIN
 from eventbus._monitor.relay import Relay
 from eventbus._monitor.rule import Finding, Rule
@@ -39,7 +39,7 @@ class Monitor:
         request_stop: Callable[[], object],
     ) -> None:
         self._newest: Item = start
-        self._jumps, self._layers, self._missing = Jumps(clock), LayerNotes(), MissingMonitor(start)
+        self._jumps, self._layers, self._missing = Jumps(clock), LayerNotes(), MissingMetric(start)
         self._options, self._clock, self._request_stop = rules, clock, request_stop
         self._rules: dict[str, Rule] = {name: BUILTIN[name](rules[name]) for name in BUILTIN if name in rules}
         stall = self._rules.get("stall")

@@ -9,8 +9,9 @@ from typing import Any
 
 from eventbus import events as ev
 from eventbus._monitor import store
-from eventbus._monitor.digest import Digest, Letter, laggards
+from eventbus._monitor.laggards import laggards
 from eventbus._monitor.options import BUILTIN
+from eventbus._monitor.reports import Letter, RankReports
 from eventbus._state.rows import Block, Item
 from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
@@ -42,14 +43,14 @@ class Relay:
         self._next_beat = -math.inf
         self._outgoing: deque[Letter] = deque(maxlen=100)
         self._messages = 0
-        self._digest = Digest()
+        self._reports = RankReports()
         self._is_closing = False
         self._wake = threading.Event()
         self._thread = start_thread("relay", self._run)
 
     def send(self, events: Sequence[Item]) -> None:
         if events and type(events[0]) is Block:
-            self._digest.note_progress(events[0].time)
+            self._reports.note_progress(events[0].time)
         for event in events if self._start.rank else ():
             if type(event) is ev.Alert:
                 self._post(event, rule=event.rule, level=event.level, is_rule=event.rule in BUILTIN, text=event.text)
@@ -61,7 +62,7 @@ class Relay:
 
     def is_news(self, rule: str, level: str, step: int) -> bool:
         """On rank 0, whether its own alert adds to what other ranks have said."""
-        return self._start.rank > 0 or rule not in BUILTIN or self._digest.changes_incident(rule, level, 0, step)
+        return self._start.rank > 0 or rule not in BUILTIN or self._reports.changes_incident(rule, level, 0, step)
 
     def close(self, end: ev.RunEnd) -> ev.RunEnd:
         """Exchange reports once more, before the launcher kills the surviving ranks.
@@ -76,7 +77,7 @@ class Relay:
         self._is_closing = True
         self._wake.set()
         self._thread.join(_CLOSE_SECONDS)
-        return self._digest.blamed(end)
+        return self._reports.blamed(end)
 
     def _post(self, event: ev.Event, *, text: str, **fields: Any) -> None:
         place = {"rank": self._start.rank, "host": self._start.host, "step": event.step}
@@ -108,7 +109,7 @@ class Relay:
         while self._outgoing:
             board.post(self._outgoing.popleft())
         if not rank:
-            for kind, fields in self._digest.news(board.collect()):
+            for kind, fields in self._reports.news(board.collect()):
                 self._deliver(kind, fields)
         if not rank and not self.wants_positions:
             self.laggards = ""

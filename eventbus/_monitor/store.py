@@ -61,11 +61,14 @@ class Board:
     def renew(self) -> None:
         """Switch to the current generation of keys. Call this before each exchange."""
         prefix, self._prefix = self._prefix, f"eventbus/{max(1, self._store.add(_GENERATION, 0))}"
-        for letter in tuple(self._posted) if prefix != self._prefix else ():
-            self.post(letter)
+        for letter in self._posted if prefix != self._prefix else ():
+            self._write(letter)
 
     def post(self, letter: dict[str, Any]) -> None:
         self._posted.append(letter)
+        self._write(letter)
+
+    def _write(self, letter: dict[str, Any]) -> None:
         number = self._store.add(f"{self._prefix}/posted", 1)
         self._store.set(f"{self._prefix}/letter/{number}", json.dumps(letter))
 

@@ -22,6 +22,7 @@ from eventbus._delivery.registry import make_sinks
 from eventbus._launch.job import current_job
 from eventbus._monitor.monitor import Monitor
 from eventbus._monitor.options import rule_options
+from eventbus._monitor.waits import Waits
 from eventbus._monitor.work import Work
 from eventbus._run import exits
 from eventbus._run.collectives import require_group
@@ -90,7 +91,8 @@ class Session:
         self._start = start = start.model_copy(update={"time": channel.clock()})
         self._sender = Sender(channel, start, exits.signals.renew)
         self._stop = Stop(start.world_size, sync=options.sync_stop, is_possible=can_stop)
-        self._work = Work(channel.clock, self._sender.devices, options.peak_tflops)
+        self._waits = Waits(channel.clock, self._sender.devices)
+        self._work = Work(channel.clock, self._waits, options.peak_tflops)
         self._ending = Ending(
             self._sender, channel, self._stop, owns_channel=options.bus is None, is_automatic=options.is_automatic
         )
@@ -206,11 +208,11 @@ class Session:
 
     def begin_wait(self) -> None:
         """The trainer is about to fetch a batch."""
-        self._work.begin_wait()
+        self._waits.begin()
 
     def end_wait(self, *, counts: bool = True) -> None:
         """The trainer has its batch. Pass `counts=False` if it did something else instead, such as evaluating."""
-        self._work.end_wait(counts=counts)
+        self._waits.end(counts=counts)
 
     def count(self, *, samples: Any = None, tokens: Any = None, flops: Any = None, is_estimate: bool = False) -> None:
         """Add to the work that this rank has done. An adapter's estimate gives way if the user counts the same."""
@@ -222,7 +224,7 @@ class Session:
         """Begin to evaluate or predict. With `reduce`, its end is a collective that averages over all ranks."""
         if reduces := reduce and self._start.world_size > 1:
             require_group("reduce=True")
-        self._work.end_wait(counts=False)
+        self._waits.end(counts=False)
         return Pass(self._sender, task, split, total, reduces)
 
     def image(
@@ -259,7 +261,7 @@ class Session:
 
     def checkpoint_saved(self, path: str | os.PathLike[str]) -> None:
         """Report a checkpoint, and wait up to half a second for the files to hold all that came before it."""
-        self._work.end_wait(counts=False)
+        self._waits.end(counts=False)
         self._sender.devices.ripen()
         self._sender.emit(ev.Checkpoint, path=os.fspath(path))
         if self._is_shown and not on_own_thread():
@@ -283,7 +285,7 @@ class Session:
             raise ValueError(f"status must be one of {', '.join(get_args(ev.Status))}, not {status!r}")
         if self._layers is not None:
             self._layers.stop()
-        self._work.settle()
+        self._waits.settle()
         self._ending.finish(status, error)
 
 

@@ -13,7 +13,7 @@ _STEPS_OF_PATIENCE = 100
 _SPLITS = ("val", "eval", "test")
 
 
-class MissingMonitor:
+class MissingMetric:
     def __init__(self, start: ev.RunStart) -> None:
         self._criterion, self._first_step = Criterion(start.monitor), start.step
         self._is_settled = start.monitor is None or start.task != "train" or start.rank > 0
