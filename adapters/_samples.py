@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 Sampler: TypeAlias = Callable[[Any, Any], Sequence[object] | None]
 """Takes the model and a batch of one example. Gives input, output and, if known, what was expected."""
 
+_SHARD_MARKS = ("placements", "ds_numel", "_is_flat_param", "_fsdp_flattened")
+
 
 class ExamplePicker:
     """Watches batches go by, so that no data set is indexed or iterated a second time."""
@@ -51,8 +53,7 @@ def _row(batch: Any, index: int, size: int) -> Any:
 
 def is_sharded(model: Any) -> bool:
     """Whether a forward pass needs the other ranks: ZeRO-3, DTensors or FSDP."""
-    marks = ("ds_numel", "placements", "_is_flat_param", "_fsdp_flattened")
-    return any(hasattr(parameter, mark) for parameter in model.parameters() for mark in marks)
+    return any(hasattr(parameter, mark) for parameter in model.parameters() for mark in _SHARD_MARKS)
 
 
 def run_sampler(sampler: Sampler, model: Any, example: Any) -> Sequence[object] | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from eventbus._capture.deferred import Deferred, Unreadable
 from eventbus._capture.devices import Devices
+from eventbus._capture.sharding import is_dtensor
 
 _MOST_WAITING_BYTES = 512 * 2**20
 _waiting: "weakref.WeakKeyDictionary[Deferred[Any], int]" = weakref.WeakKeyDictionary()
@@ -33,7 +34,7 @@ def as_array(values: Any) -> Any:
     if isinstance(values, list | tuple) and values and all(map(is_tensor, values)):
         values = sys.modules["torch"].stack(values)
     if is_tensor(values):
-        if values.is_complex() or hasattr(values, "placements"):
+        if values.is_complex() or is_dtensor(values):
             raise Unreadable("it is complex or sharded")
         return values.detach()
     array = np.asarray(values)

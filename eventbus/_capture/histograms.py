@@ -7,13 +7,14 @@ from eventbus import events as ev
 from eventbus._capture.arrays import as_array, is_tensor, snapshot
 from eventbus._capture.deferred import Deferred, Unreadable
 from eventbus._capture.devices import Devices
+from eventbus._capture.sharding import is_dtensor
 
 BINS = 64
 
 
 def capture_histogram(values: Any, devices: Devices) -> Deferred[Any]:
     """Bin the values. The result reads as [lowest, highest, number not finite, *count of each bin]."""
-    if hasattr(values, "placements"):
+    if is_dtensor(values):
         values = values.to_local()
     array = as_array(values)
     if 0 in array.shape:

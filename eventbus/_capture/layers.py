@@ -7,11 +7,11 @@ from typing import Any
 
 from eventbus._capture.compiler import exempt_from_compiler, never_compiled
 from eventbus._capture.devices import mailboxes
+from eventbus._capture.sharding import is_dtensor, is_part
 from eventbus._state.names import GRADIENT_NORMS, WEIGHT_NORMS
 from eventbus._support.warn import Guard
 
 _WRAPPERS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
-_SHARD_MARKS = ("_is_flat_param", "_fsdp_flattened", "ds_tensor")
 
 
 class Layers:
@@ -91,11 +91,7 @@ class Layers:
                 yield prefix + ".".join(part for part in name.split(".") if part not in _WRAPPERS), parameter
 
     def _named(self, family: str, name: str, parameter: Any) -> str:
-        placements = getattr(parameter, "placements", ())
-        is_part = any(not each.is_replicate() for each in placements) or any(
-            hasattr(parameter, each) for each in _SHARD_MARKS
-        )
-        return f"{family}{name} (part on rank {self._rank})" if is_part else f"{family}{name}"
+        return f"{family}{name} (part on rank {self._rank})" if is_part(parameter) else f"{family}{name}"
 
 
 def _parameters_of(optimizer: Any) -> set[int]:
@@ -110,7 +106,7 @@ def _norms(tensors: Mapping[str, Any], scale: Any) -> dict[str, Any]:
     torch = sys.modules["torch"]
     groups: dict[tuple[Any, Any], dict[str, Any]] = {}
     for name, tensor in tensors.items():
-        local = tensor.to_local() if hasattr(tensor, "placements") else tensor
+        local = tensor.to_local() if is_dtensor(tensor) else tensor
         if local.layout == torch.strided and local.is_floating_point() and local.numel():
             groups.setdefault((local.device, local.dtype), {})[name] = local
     norms: dict[str, Any] = {}

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from eventbus._capture.sharding import is_flattened, is_zero_3
 from eventbus._support.text import error_text
 from eventbus._support.warn import warn
 from eventbus.events import ModelInfo
@@ -77,7 +78,7 @@ def _array(array: Any, *, is_trainable: bool) -> _Part:
 
 def _torch_parts(model: Any) -> Iterator[_Part]:
     for parameter in model.parameters():
-        if not (hasattr(parameter, "_is_flat_param") or hasattr(parameter, "_fsdp_flattened")):
+        if not is_flattened(parameter):
             stored = _elements(parameter)
             # bitsandbytes packs two weights into each byte.
             count = 2 * stored * parameter.element_size() if _is_packed(parameter) else stored
@@ -106,7 +107,7 @@ def _flattened(flat: Any) -> Iterator[_Part]:
 
 
 def _elements(tensor: Any) -> int:
-    if hasattr(tensor, "ds_numel"):  # ZeRO-3 leaves an empty tensor in the model
+    if is_zero_3(tensor):
         return int(tensor.ds_numel)
     if hasattr(tensor, "materialize"):  # a lazy module's parameter has no shape yet
         return 0

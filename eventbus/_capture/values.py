@@ -9,6 +9,7 @@ from typing import Any
 
 from eventbus._capture.deferred import Captured, Shipment, Shipped, Unreadable, reason_for
 from eventbus._capture.devices import Bundle, Devices
+from eventbus._capture.sharding import is_dtensor, is_replicated
 from eventbus._support.warn import WarnOnce
 
 MATRIX_MARK = "_img_"
@@ -90,7 +91,7 @@ def _learn(value: Any) -> _Reader:
     kind, torch, jax = type(value), sys.modules.get("torch"), sys.modules.get("jax")
     reader: _Reader
     if torch is not None and isinstance(value, torch.Tensor):
-        reader = _read_dtensor if hasattr(value, "placements") else _read_tensor
+        reader = _read_dtensor if is_dtensor(value) else _read_tensor
         if reader is _read_tensor:
             quick_readers[kind] = lambda tensor: tensor.item() if tensor.is_cpu else None
     elif jax is not None and isinstance(value, jax.Array):
@@ -130,7 +131,7 @@ def _read_tensor(tensor: Any, name: str, call: _Call) -> float:
 
 def _read_dtensor(tensor: Any, name: str, call: _Call) -> float:
     # Sharded gradient norms come as DTensors. Gathering one would be a collective.
-    if not all(placement.is_replicate() for placement in tensor.placements):
+    if not is_replicated(tensor):
         raise Unreadable("this rank holds only a part of it; log its full_tensor()")
     return _read_tensor(tensor.to_local(), name, call)
 
