@@ -3,14 +3,12 @@
 import dataclasses
 import operator
 import os
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 from eventbus.extending import RunOptions, Sinks
 
-_SPLIT_PREFIX = re.compile(r"^(train|val|valid|validation|eval|test)_(?=.)")
 _OPTIONS = [field.name for field in dataclasses.fields(RunOptions)]
 
 
@@ -53,9 +51,3 @@ def default_sinks() -> Sinks:
     That is "auto", unless EVENTBUS_SINKS is set. Then the list is empty, as the variable's sinks are always added.
     """
     return [] if os.environ.get("EVENTBUS_SINKS") else None
-
-
-def with_slashes(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """Rename `val_loss` to `val/loss` and so on, since `record` recognises an evaluation by the slash."""
-    renamed = (_SPLIT_PREFIX.sub(r"\1/", str(name)) for name in metrics)
-    return {name if new in metrics else new: value for new, (name, value) in zip(renamed, metrics.items(), strict=True)}

@@ -181,23 +181,6 @@ def learning_rates(optimizer: Any, name: str = "learning_rate") -> dict[str, Any
     return rates
 
 
-def without_prefixes(metrics: Mapping[str, Any], *prefixes: str) -> dict[str, Any]:
-    """`eval_loss` and `val/loss` become `loss`, unless that name is taken."""
-    renamed: dict[str, Any] = {}
-    for name, value in metrics.items():
-        short = _without_prefix(str(name), prefixes)
-        renamed[name if short in metrics or short in renamed else short] = value
-    return renamed
-
-
-@functools.lru_cache(maxsize=4096)
-def _without_prefix(name: str, prefixes: tuple[str, ...]) -> str:
-    for prefix in prefixes:
-        if name.startswith((f"{prefix}_", f"{prefix}/")):
-            return name[len(prefix) + 1 :] or name
-    return name
-
-
 def intercept(owner: Any, method: str, around: Callable[..., Any]) -> None:
     """Send one object's calls of a method to `around(original, *args, **kwargs)`. The object still pickles."""
     original = getattr(owner, method)

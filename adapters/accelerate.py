@@ -4,7 +4,8 @@ import sys
 from typing import Any
 
 from eventbus import Session
-from eventbus.adapters._arguments import default_sinks, with_slashes
+from eventbus.adapters._arguments import default_sinks
+from eventbus.adapters._splits import with_slashes
 from eventbus.adapters.loop import Run
 from eventbus.extending import RunOptions, require
 

@@ -5,6 +5,10 @@ from importlib import import_module
 import pytest
 from support import ROOT, run_script
 
+from eventbus._capture import sharding
+from eventbus._state import names
+from eventbus.adapters import _samples, _splits
+
 
 def imports(path):
     tree = ast.parse(path.read_text())
@@ -53,6 +57,11 @@ def test_built_ins_use_only_what_third_parties_get_and_the_views(folder):
     for path in sources(folder):
         ours = [name for name in imports(path) if name.split(".")[0] == "eventbus"]
         assert [name for name in ours if name not in public and name.split(".")[1] not in ("_view", folder)] == [], path
+
+
+def test_adapters_agree_with_the_core_on_what_they_cannot_import_from_it():
+    assert (_splits.VALIDATION_SPLITS, _splits.SPLITS) == (names.VALIDATION_SPLITS, names.SPLITS)
+    assert _samples._SHARD_MARKS == sharding.MARKS
 
 
 def test_the_file_and_the_state_know_nothing_of_delivery():

@@ -5,7 +5,7 @@ from typing import Any
 
 from eventbus import Session
 from eventbus import events as ev
-from eventbus.adapters._framework import without_prefixes
+from eventbus.adapters._splits import without_prefixes
 from eventbus.extending import Pass
 
 _BOOKKEEPING = ("epoch", "num_input_tokens_seen")

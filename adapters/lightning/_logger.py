@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from eventbus import Session
 from eventbus import events as ev
-from eventbus.adapters._arguments import default_sinks, with_slashes
-from eventbus.adapters._framework import FrameworkCallback, without_prefixes
+from eventbus.adapters._arguments import default_sinks
+from eventbus.adapters._framework import FrameworkCallback
+from eventbus.adapters._splits import with_slashes, without_prefixes
 from eventbus.adapters.lightning._packages import base_class, derive_from_all
 from eventbus.adapters.lightning._trainer import PREFIXES
 from eventbus.adapters.loop import Run
@@ -106,7 +107,7 @@ class EventBusLogger(Logger):
         """
         session = self._started()
         if not (trainer.validating or trainer.testing):
-            session.record(without_prefixes(metrics, "train", "training"), trainer.global_step)
+            session.record(without_prefixes(metrics, *PREFIXES["train"]), trainer.global_step)
         elif results := {name: value for name, value in metrics.items() if "_step" not in name}:
             split = "test" if trainer.testing else "val"
             session.record({}, trainer.global_step)

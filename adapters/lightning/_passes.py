@@ -3,7 +3,8 @@
 from typing import Any
 
 from eventbus import Session
-from eventbus.adapters._framework import PassTask, without_prefixes
+from eventbus.adapters._framework import PassTask
+from eventbus.adapters._splits import without_prefixes
 from eventbus.adapters.lightning._logged import Logged
 from eventbus.adapters.lightning._trainer import PREFIXES, splits_of
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from eventbus.adapters._framework import Criterion
+from eventbus.adapters._splits import VALIDATION_SPLITS
 
-PREFIXES = {"val": ("val", "valid", "validation", "eval"), "test": ("test",), "predict": ()}
+PREFIXES = {"train": ("train", "training"), "val": VALIDATION_SPLITS, "test": ("test",), "predict": ()}
 # Each setting of the trainer that is recorded, and what it is if the user gives none.
 _SETTINGS = {
     "max_epochs": (None, -1, 1000),

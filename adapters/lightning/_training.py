@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from eventbus import Session
-from eventbus.adapters._framework import learning_rates, without_prefixes
+from eventbus.adapters._framework import learning_rates
+from eventbus.adapters._splits import without_prefixes
 from eventbus.adapters.lightning._logged import Logged
-from eventbus.adapters.lightning._trainer import finite, steps_per_epoch, total_steps
+from eventbus.adapters.lightning._trainer import PREFIXES, finite, steps_per_epoch, total_steps
 
-_PREFIXES = ("train", "training")
+_PREFIXES = PREFIXES["train"]
 
 
 class Training:

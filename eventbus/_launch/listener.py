@@ -10,11 +10,11 @@ from typing import Any
 from eventbus._run import exits
 from eventbus._run.options import RunOptions
 from eventbus._run.session import Session
-from eventbus._run.splits import SPLITS
+from eventbus._state.names import SPLITS
 from eventbus._support.rank import process_group
 
 _MOST_NAMES = 10_000
-_SPLIT_LAST = re.compile(f"(.+)/(train|{'|'.join(SPLITS)})", re.IGNORECASE)
+_SPLIT_LAST = re.compile(f"(.+)/({'|'.join(SPLITS)})", re.IGNORECASE)
 
 
 class Listener:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from eventbus import events as ev
 from eventbus._state.criterion import Criterion
+from eventbus._state.names import SPLITS
 from eventbus._state.rows import Block, Item
 from eventbus._state.snapshot import RunState
 from eventbus._support.warn import warn
 
 _STEPS_OF_PATIENCE = 100
-_SPLITS = ("val", "eval", "test")
 
 
 class MissingMetric:
@@ -36,9 +36,9 @@ class MissingMetric:
         It should once training goes on after the first evaluation or, if its name has no split, after many steps.
         """
         wanted = str(self._criterion.wanted)
-        is_of_a_split = "/" in wanted or wanted.startswith(_SPLITS) or wanted.startswith("train")
+        is_of_a_split = "/" in wanted or wanted.startswith(SPLITS)
         has_waited = not is_of_a_split and block.step - self._first_step >= _STEPS_OF_PATIENCE
-        return block.newest_step_layout() is not None and (self._has_result or has_waited)
+        return block.has_steps and (self._has_result or has_waited)
 
     def _warn(self, names: list[str]) -> None:
         wanted = str(self._criterion.wanted)

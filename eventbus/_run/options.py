@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import os
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,40 +13,10 @@ from eventbus._delivery.bus import Bus, channels
 from eventbus._delivery.registry import Sinks, make_sinks
 from eventbus._launch.job import current_job
 from eventbus._monitor.options import Alerts, rule_options
+from eventbus._state.names import is_higher_better
 
 _SYSTEM_SECONDS = 10.0
 _LAYER_STEPS = 100
-_HIGHER_IS_BETTER = {
-    "acc",
-    "accuracy",
-    "accuracies",
-    "precision",
-    "recall",
-    "f1",
-    "auc",
-    "auroc",
-    "ap",
-    "map",
-    "mcc",
-    "r2",
-}
-_HIGHER_IS_BETTER |= {
-    "reward",
-    "rewards",
-    "return",
-    "score",
-    "success",
-    "win",
-    "match",
-    "em",
-    "top1",
-    "top5",
-    "ndcg",
-    "mrr",
-}
-_HIGHER_IS_BETTER |= {"bleu", "sacrebleu", "chrf", "meteor", "rouge1", "rouge2", "rougel", "rougelsum", "rouge"}
-_HIGHER_IS_BETTER |= {"iou", "miou", "dice", "psnr", "ssim", "pearson", "spearman", "spearmanr", "correlation"}
-_LOWER_IS_BETTER = {"loss", "error", "err", "std", "fid", "brier"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -139,9 +108,7 @@ def layer_steps(options: RunOptions) -> int:
 
 def mode_of(options: RunOptions) -> Literal["min", "max"]:
     """The `mode` option or, if that is not given, a guess from the name of the monitored metric."""
-    name = (options.monitor or "").lower()
-    words = {*re.findall("[a-z0-9]+", name), *re.findall("[a-z]+", name)}
-    return options.mode or ("max" if words & _HIGHER_IS_BETTER and not words & _LOWER_IS_BETTER else "min")
+    return options.mode or ("max" if is_higher_better(options.monitor or "") else "min")
 
 
 def with_command_line(options: RunOptions) -> RunOptions:

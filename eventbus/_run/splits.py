@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-SPLITS = ("val", "valid", "validation", "eval", "test")
+from eventbus._state.names import EVALUATED_SPLITS
 
 
 def by_split(metrics: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
@@ -13,7 +13,7 @@ def by_split(metrics: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, dict
     for name, value in metrics.items():
         prefix, _, rest = str(name).partition("/")
         inner = {rest: value} if rest else value if isinstance(value, Mapping) else None
-        if inner is not None and prefix in SPLITS:
+        if inner is not None and prefix in EVALUATED_SPLITS:
             results.setdefault(prefix, {}).update(inner)
         elif inner is not None and prefix == "train" and metrics.keys().isdisjoint(inner):
             training.update(inner)

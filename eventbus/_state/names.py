@@ -7,10 +7,23 @@ from functools import lru_cache
 # What the names of the metrics of `layers=` begin with.
 GRADIENT_NORMS, WEIGHT_NORMS = LAYERS = ("layers/grad_norm/", "layers/weight_norm/")
 
-_LARGEST_SMALL_FAMILY = 16
+VALIDATION_SPLITS = ("val", "valid", "validation", "eval")
+EVALUATED_SPLITS = (*VALIDATION_SPLITS, "test")
+SPLITS = ("train", *EVALUATED_SPLITS)
+"""The splits that are recognised as a part of a metric's name, as in `val/loss`."""
+
 TRAINING_LOSSES = ("loss", "train/loss", "train_loss")
 """The spellings of a step's main loss, from the most usual."""
 
+_HIGHER_IS_BETTER = {
+    *("acc", "accuracy", "accuracies", "precision", "recall", "f1", "auc", "auroc", "ap", "map", "mcc", "r2"),
+    *("reward", "rewards", "return", "score", "success", "win", "match", "em", "top1", "top5", "ndcg", "mrr"),
+    *("bleu", "sacrebleu", "chrf", "meteor", "rouge1", "rouge2", "rougel", "rougelsum", "rouge"),
+    *("iou", "miou", "dice", "psnr", "ssim", "pearson", "spearman", "spearmanr", "correlation"),
+}
+_LOWER_IS_BETTER = {"loss", "error", "err", "std", "fid", "brier"}
+
+_LARGEST_SMALL_FAMILY = 16
 _LEARNING_RATE = re.compile(r"(?<![a-z])(lr|learning.?rate)(?![a-z])", re.IGNORECASE)
 _NUMBERS = re.compile(r"\d+")
 
@@ -45,6 +58,12 @@ def is_loss(name: str) -> bool:
     """
     words = re.split(r"[^a-z]+", name.lower())
     return "loss" in name.lower() and {"best", "min", "lowest", "scale", "weight"}.isdisjoint(words)
+
+
+def is_higher_better(name: str) -> bool:
+    """A guess from the words in the name. `accuracy_std` has one of each kind, and then lower is better."""
+    words = {*re.findall("[a-z0-9]+", name.lower()), *re.findall("[a-z]+", name.lower())}
+    return not words.isdisjoint(_HIGHER_IS_BETTER) and words.isdisjoint(_LOWER_IS_BETTER)
 
 
 def is_learning_rate(name: str) -> bool:
