@@ -21,6 +21,8 @@ from eventbus._view.axes import step_axis, value_axis
 from eventbus._view.curves import Line, leading_charts
 
 COLOURS = ("#3b82f6", "#f59e0b", "#10b981", "#a855f7", "#ec4899", "#06b6d4", "#84cc16", "#a16207")
+MESSAGE_INCHES = (4.4, 2.3)
+"""The size for a chat or an email: small, so that its text is legible on a phone."""
 _GREY, _RED = "#858b95", "#ef4444"
 _DPI = 120
 _ZOOM = 2  # Pillow's lines have hard edges, so they are drawn larger and scaled down

@@ -12,6 +12,7 @@ from eventbus import events as ev
 from eventbus._view.format import error_text
 from eventbus.extending import WarnOnce, start_thread, warn
 from eventbus.sinks._remote.failures import Outage, Refused, TryLater, Unusable
+from eventbus.sinks._remote.helper import Helper
 from eventbus.sinks._remote.outbox import URGENT, Job, Outbox
 
 _MOST_RUNS = 100
@@ -171,6 +172,20 @@ class Courier(ABC, Generic[_Box]):
             self.is_closed, self.trouble = True, cause
             self._outboxes.clear()
             self.lock.notify_all()
+
+
+class HelperCourier(Courier[_Box]):
+    """Delivers through a helper process, and ends that when it closes."""
+
+    def __init__(self, service: str, sink: str, helper: Helper, shortest_pause: float) -> None:
+        self._helper = helper
+        super().__init__(service, sink, shortest_pause)
+
+    def interrupt(self) -> None:
+        self._helper.dismiss()
+
+    def disconnect(self) -> None:
+        self._helper.wait()
 
 
 def _key_of(state: RunState) -> object:

@@ -6,6 +6,7 @@ may be down. In another process none of that reaches the training. It can also s
 
 import contextlib
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -49,7 +50,7 @@ class Helper:
         try:
             with self._writing:
                 pipes.send(process.stdin.fileno(), (self._client, self._options, method, arguments))
-            error, result = pipes.unpack(pipes.receive(process.stdout.fileno()))
+            error, result = pickle.loads(pipes.receive(process.stdout.fileno()))
         except (OSError, EOFError):
             self.wait()
             raise Outage(f"its helper process ended with the code {process.returncode}") from None

@@ -45,12 +45,13 @@ class Outbox(ABC):
     def is_owed(self) -> bool:
         """Whether it holds something that the user must be warned of, if that is never delivered."""
 
+    @abstractmethod
+    def is_worth_waiting_for(self) -> bool:
+        """Whether the sink's close should wait until it is delivered."""
+
     def is_full(self) -> bool:
         """Whether a replay should wait before it adds more."""
         return False
-
-    def is_worth_waiting_for(self) -> bool:
-        return self.state.end is not None
 
     def due_times(self) -> dict[Job, float]:
         """When each job should next run, on the monotonic clock. Once the run has ended, the gaps do not apply."""

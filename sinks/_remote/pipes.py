@@ -2,7 +2,6 @@
 
 import os
 import pickle
-from typing import Any
 
 DISMISSAL = pickle.dumps(None)
 
@@ -17,10 +16,6 @@ def send(descriptor: int, message: object) -> None:
 def receive(descriptor: int) -> bytes:
     """A message that is still pickled. Raises EOFError if the other side has gone."""
     return _read(descriptor, int.from_bytes(_read(descriptor, 8), "big"))
-
-
-def unpack(data: bytes) -> Any:
-    return pickle.loads(data)
 
 
 def _read(descriptor: int, count: int) -> bytes:

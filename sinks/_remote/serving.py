@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import pickle
 import queue
 import signal
 import threading
 from importlib import import_module
 from typing import Any
 
+from eventbus._view.format import error_text
 from eventbus.sinks._remote import pipes
 from eventbus.sinks._remote.failures import Outage, Refused, TryLater, Unusable
 
@@ -33,13 +35,13 @@ def serve() -> None:
         limit = _exit_after(_LONGEST_CALL_SECONDS)
         answer: tuple[Exception | None, Any]
         try:
-            class_path, options, method, arguments = pipes.unpack(call)
+            class_path, options, method, arguments = pickle.loads(call)
             client = client or _make_client(class_path, options)
             answer = None, getattr(client, method)(*arguments)
         except (Unusable, Refused, TryLater, Outage) as error:
             answer = error, None
         except Exception as error:
-            answer = Outage(f"{type(error).__name__}: {error}"[:400]), None
+            answer = Outage(error_text(error)[:400]), None
         limit.cancel()
         with contextlib.suppress(OSError):
             pipes.send(answers, answer)

@@ -1,8 +1,9 @@
-"""Sends runs to an experiment tracker. Each tracker brings a client with the methods of `Client`."""
+"""Sends runs to an experiment tracker. Each tracker brings a `TrackerSink` and a `TrackerClient`."""
 
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from eventbus import RunState, SinkContext
 from eventbus import events as ev
@@ -10,12 +11,13 @@ from eventbus._view import phrases
 from eventbus._view.paths import DEFAULT_FOLDER
 from eventbus.extending import Rows
 from eventbus.sinks._placing import may_still_change_run, start_of
-from eventbus.sinks._remote.courier import Courier
+from eventbus.sinks._remote.courier import HelperCourier
 from eventbus.sinks._remote.failures import Refused, TryLater, Unusable
 from eventbus.sinks._remote.helper import Helper, is_trained_here
 from eventbus.sinks._remote.ledger import Entry
 from eventbus.sinks._remote.outbox import Job, Outbox
-from eventbus.sinks._remote.points import MOST_BYTES, Point, Points
+from eventbus.sinks._remote.points import KINDS, MOST_BYTES, Point, Points
+from eventbus.sinks._remote.sink import RemoteSink
 
 LEDGERS = DEFAULT_FOLDER / ".trackers"
 _SECONDS_BETWEEN_BATCHES = 2.0
@@ -34,21 +36,36 @@ class About(NamedTuple):
     is_trained_here: bool
 
 
-class Client(Protocol):
+class TrackerSink(RemoteSink):
+    event_types = KINDS
+    min_interval = 1.0
+    wants_history = takes_rows = True
+
+
+class TrackerClient(ABC):
+    """Talks to one tracker, usually in a helper process. `failures` lists what to raise."""
+
+    @abstractmethod
     def open(self, about: About) -> int:
         """Find or make the run. Returns the last `delivered` of this attempt that the tracker has."""
 
+    @abstractmethod
     def configure(self, about: About, config: dict[str, Any]) -> None: ...
 
+    @abstractmethod
     def annotate(self, about: About, notes: dict[str, str]) -> None: ...
 
+    @abstractmethod
     def log(self, about: About, points: list[Point], delivered: int) -> None: ...
 
+    @abstractmethod
     def end(self, about: About, status: ev.Status, time: float) -> None:
         """Points may still follow, since the end goes first."""
 
+    @abstractmethod
     def close(self, about: About, status: ev.Status) -> None: ...
 
+    @abstractmethod
     def leave(self, was_killed: bool) -> None:
         """The helper's last call. `was_killed` is about the process that started it."""
 
@@ -97,12 +114,12 @@ class _Attempt(Outbox):
         return self.is_owed()
 
 
-class TrackerCourier(Courier[_Attempt]):
+class TrackerCourier(HelperCourier[_Attempt]):
     def __init__(self, service: str, sink: str, context: SinkContext, helper: Helper) -> None:
         self.joined: dict[str, Any] = {}
         """By attempt, for those that go to a run of the user's own."""
-        self._context, self._helper, self._ledger = context, helper, (LEDGERS / sink).absolute()
-        super().__init__(service, sink, shortest_pause=0.5)
+        self._context, self._ledger = context, (LEDGERS / sink).absolute()
+        super().__init__(service, sink, helper, shortest_pause=0.5)
 
     def new_outbox(self, state: RunState) -> _Attempt:
         return _Attempt(state, self.joined.pop(state.run, None))
@@ -161,12 +178,6 @@ class TrackerCourier(Courier[_Attempt]):
             self.warn_once("dropped", f"{self.service} cannot keep up, so it will miss points; {self.advice}")
         with _once(lambda: outbox.points.forget(len(batch), delivered)):
             call("log", about, batch, delivered)
-
-    def interrupt(self) -> None:
-        self._helper.dismiss()
-
-    def disconnect(self) -> None:
-        self._helper.wait()
 
 
 @contextlib.contextmanager

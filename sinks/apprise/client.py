@@ -11,7 +11,6 @@ from eventbus._view import chart
 from eventbus.sinks._remote.failures import Outage, Unusable
 from eventbus.sinks.apprise.messages import Message
 
-_CHART_INCHES = (4.4, 2.3)
 _BLANK = "\u200b"
 # Several services read markup even in what Apprise sends as plain text, and no escape works in all of them.
 _LOOK_ALIKES = str.maketrans("*`~|", "∗ˋ∼∣")
@@ -51,7 +50,7 @@ class AppriseClient:
         with tempfile.TemporaryDirectory() as folder:
             picture = Path(folder, "chart.png")
             if message.charts and self._service.attachment_support:
-                picture.write_bytes(chart.draw(message.charts, _CHART_INCHES))
+                picture.write_bytes(chart.draw(message.charts, chart.MESSAGE_INCHES))
             result = self._apprise.notify(
                 body if is_email else inert(body),
                 message.title if is_email else inert(message.title),

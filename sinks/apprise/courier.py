@@ -4,7 +4,7 @@ from collections import Counter
 from time import monotonic
 
 from eventbus import RunState
-from eventbus.sinks._remote.courier import Courier
+from eventbus.sinks._remote.courier import HelperCourier
 from eventbus.sinks._remote.failures import Outage
 from eventbus.sinks._remote.helper import Helper, is_trained_here
 from eventbus.sinks._remote.notices import Notices, is_news
@@ -37,11 +37,11 @@ class Unsent(Notices):
         }
 
 
-class AppriseCourier(Courier[Unsent]):
+class AppriseCourier(HelperCourier[Unsent]):
     def __init__(self, url: str, *, wants_results: bool) -> None:
-        self._helper = Helper("eventbus.sinks.apprise.client:AppriseClient", url=url)
+        helper = Helper("eventbus.sinks.apprise.client:AppriseClient", url=url)
         self._wants_results = wants_results
-        super().__init__(f"Apprise ({url.partition(':')[0]})", "apprise", shortest_pause=1.5)
+        super().__init__(f"Apprise ({url.partition(':')[0]})", "apprise", helper, shortest_pause=1.5)
 
     def new_outbox(self, state: RunState) -> Unsent:
         return Unsent(state, wants_results=self._wants_results)
@@ -80,9 +80,3 @@ class AppriseCourier(Courier[Unsent]):
             message = messages.ending(alerts, dropped, results, state, with_chart=not outbox.failures[job])
             self._helper.call("tell_end", state.run, message)
             outbox.end_is_told, outbox.alerts = True, []
-
-    def interrupt(self) -> None:
-        self._helper.dismiss()
-
-    def disconnect(self) -> None:
-        self._helper.wait()

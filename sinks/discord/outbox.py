@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from eventbus import RunState
 from eventbus import events as ev
-from eventbus._view.chart import LiveChart
+from eventbus._view.chart import MESSAGE_INCHES, LiveChart
 from eventbus.sinks._remote.notices import FIRST_ALERTS, Newest, Notices, is_news
 from eventbus.sinks._remote.outbox import Job
 from eventbus.sinks.discord import embeds
 from eventbus.sinks.discord.channel import Place, Post
 from eventbus.sinks.discord.text import plain
 
-_CHART_INCHES = (4.4, 2.3)  # small, so that its text is legible on a phone
 _MOST_TEXT, _MOST_EMBEDS = 6000, 10
 _LONGEST_EDIT_SECONDS = 300.0
 _LONGEST_TRACEBACK = 1_000_000
@@ -35,7 +34,7 @@ class Outbox(Notices):
         self.outdated_messages: list[int] = []
         """Live messages that take no more edits. They are deleted, or they would show a running job for ever."""
         self._wanted = wanted
-        self._chart = LiveChart(_CHART_INCHES, lively_seconds=0)
+        self._chart = LiveChart(MESSAGE_INCHES, lively_seconds=0)
         self._shown: RunState | None = None
         self._salt = secrets.token_hex(5)
         self._alerts_told = self._live_messages = 0

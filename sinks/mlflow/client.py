@@ -21,7 +21,7 @@ from eventbus._view import format as fmt
 from eventbus._view.png import png_of
 from eventbus.sinks._remote.failures import Refused, Unusable
 from eventbus.sinks._remote.points import Point
-from eventbus.sinks._remote.tracker import About
+from eventbus.sinks._remote.tracker import About, TrackerClient
 from eventbus.sinks.mlflow.names import image_key_for, key_for
 
 _STATUSES = {"finished": "FINISHED", "stopped": "FINISHED", "failed": "FAILED"}
@@ -51,7 +51,7 @@ class _Run:
             self.client.log_batch(self.id, tags=entries[at : at + _MOST_SETTINGS])
 
 
-class MlflowClient:
+class MlflowClient(TrackerClient):
     def __init__(self, uri: str | None, experiment: str | None) -> None:
         self._uri, self._experiment = uri, experiment
         self._runs: dict[str, _Run] = {}

@@ -9,13 +9,11 @@ from pydantic.dataclasses import dataclass
 
 from eventbus.extending import require
 from eventbus.sinks._remote.helper import Helper
-from eventbus.sinks._remote.points import KINDS
-from eventbus.sinks._remote.sink import RemoteSink
-from eventbus.sinks._remote.tracker import TrackerCourier
+from eventbus.sinks._remote.tracker import TrackerCourier, TrackerSink
 
 
 @dataclass(config=ConfigDict(extra="forbid", hide_input_in_errors=True))
-class MlflowSink(RemoteSink):
+class MlflowSink(TrackerSink):
     """Metrics, settings, images and the end, as a run in MLflow."""
 
     uri: SecretStr | None = Field(None, description="the tracking server, instead of MLFLOW_TRACKING_URI")
@@ -23,9 +21,7 @@ class MlflowSink(RemoteSink):
     experiment: str | None = Field(None, description="its name, instead of MLFLOW_EXPERIMENT_NAME")
     join: bool = Field(True, description="log to the run that the program has started, if there is one")
 
-    event_types = KINDS
-    min_interval = 1.0
-    wants_history = takes_rows = fields_are_options = True
+    fields_are_options = True
 
     def __post_init__(self) -> None:
         require("the mlflow sink", "mlflow", "mlflow", "PIL")

@@ -12,7 +12,7 @@ from eventbus._view import format as fmt
 from eventbus._view.png import png_of
 from eventbus.sinks._remote.failures import Refused, Unusable
 from eventbus.sinks._remote.points import Point
-from eventbus.sinks._remote.tracker import About
+from eventbus.sinks._remote.tracker import About, TrackerClient
 from eventbus.sinks.wandb.joining import define_axis
 
 # wandb's own step only ever goes up, and a resume goes back. Hugging Face's callback uses this axis too.
@@ -30,7 +30,7 @@ _SETTINGS = {
 }
 
 
-class WandbClient:
+class WandbClient(TrackerClient):
     def __init__(self, project: str | None, *, is_helper: bool, first_id: str | None = None) -> None:
         """`first_id` is the user's choice of id for the first run. Later runs must not be merged into it."""
         self._first_id, self._first_key = first_id, ""

@@ -11,24 +11,20 @@ from pydantic.dataclasses import dataclass
 
 from eventbus.extending import require
 from eventbus.sinks._remote.helper import Helper
-from eventbus.sinks._remote.points import KINDS
-from eventbus.sinks._remote.sink import RemoteSink
-from eventbus.sinks._remote.tracker import TrackerCourier
+from eventbus.sinks._remote.tracker import TrackerCourier, TrackerSink
 from eventbus.sinks.wandb.client import WandbClient
 from eventbus.sinks.wandb.joining import join
 
 
 @dataclass(config=ConfigDict(extra="forbid"))
-class WandbSink(RemoteSink):
+class WandbSink(TrackerSink):
     """Metrics, settings, images and the end, as a run in Weights & Biases."""
 
     project: str | None = Field(None, description="PROJECT or TEAM/PROJECT, instead of WANDB_PROJECT")
     _: KW_ONLY
     join: bool = Field(True, description="log to the run that the program has started, if there is one")
 
-    event_types = KINDS
-    min_interval = 1.0
-    wants_history = takes_rows = fields_are_options = True
+    fields_are_options = True
 
     def __post_init__(self) -> None:
         require("the wandb sink", "wandb", "wandb", "PIL")
