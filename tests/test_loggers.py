@@ -73,6 +73,16 @@ def test_the_logger_gets_what_lightnings_own_gets():
     assert (list(column("test/loss")), {row["run"] for row in eventbus.read_metrics("run.jsonl")}) == ([10], {"job"})
 
 
+def test_the_logger_leaves_out_a_validation_batchs_values_but_not_a_result_about_steps():
+    class CountsSteps(Module):
+        def validation_step(self, batch, index):
+            self.log("val_mean_steps", float(index), on_step=True, on_epoch=True, batch_size=1)
+
+    lightning_trainer(logger=EventBusLogger()).validate(CountsSteps(), [0, 0, 0])
+
+    assert [end.metrics for end in of_kind(eventbus.read_events("run.jsonl"), "eval_end")] == [{"mean_steps_epoch": 1}]
+
+
 def test_the_logger_tells_of_a_crash_and_gives_way_to_the_callback():
     with pytest.raises(RuntimeError):
         lightning_trainer(logger=EventBusLogger()).fit(Logs(fault=crash_at(2)), loader())

@@ -1,5 +1,6 @@
 """A logger, for Lightning's `logger=` and for Fabric."""
 
+import re
 import sys
 import weakref
 from collections.abc import Mapping
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
 else:
     Logger = base_class("loggers.Logger")
+
+# Lightning adds `_step` to a value that it also reduces, and then the loader's index if there are several.
+_OF_ONE_BATCH = re.compile(r"_step(/dataloader_idx_\d+)?$")
 
 
 class EventBusLogger(Logger):
@@ -108,7 +112,7 @@ class EventBusLogger(Logger):
         session = self._started()
         if not (trainer.validating or trainer.testing):
             session.record(without_prefixes(metrics, *PREFIXES["train"]), trainer.global_step)
-        elif results := {name: value for name, value in metrics.items() if "_step" not in name}:
+        elif results := {name: value for name, value in metrics.items() if not _OF_ONE_BATCH.search(name)}:
             split = "test" if trainer.testing else "val"
             session.record({}, trainer.global_step)
             session.emit(ev.EvalEnd, split=split, metrics=without_prefixes(results, *PREFIXES[split]))
