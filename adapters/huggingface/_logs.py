@@ -44,19 +44,11 @@ class Logs:
         """Take one of the trainer's logs. `is_in_loop` says that the log comes from one batch of an evaluation."""
         if self.current_pass is not None and is_in_loop:
             self.current_pass.add(without_prefixes(_without(logs, _BOOKKEEPING), self.current_pass.split))
-        elif (
-            self.current_pass is not None
-            and "loss" not in logs
-            and "train_runtime" not in logs.keys() - self._own(logs)
-        ):
+        elif self.current_pass is not None and not _is_of_training(logs, self.current_pass.split):
             self._of_pass.update(logs)
         else:
             self.end_pass()
             self._take_outside_pass(logs)
-
-    def _own(self, logs: Mapping[str, Any]) -> set[str]:
-        prefix = f"{self.current_pass.split}_" if self.current_pass else None
-        return {name for name in logs if prefix and name.startswith(prefix)}
 
     def _take_outside_pass(self, logs: Mapping[str, Any]) -> None:
         session, training = self._session, _without(logs, ("epoch",))
@@ -72,18 +64,22 @@ class Logs:
                 training = _without(training, (*results, *_BOOKKEEPING))
                 session.emit(ev.EvalEnd, split=split, metrics=without_prefixes(results, split))
         if self.is_in_step:  # as from `compute_loss`, once for each micro-batch
-            values = without_prefixes(_without(training, _BOOKKEEPING), "train")
-            session.add(
-                {f"logged_{name}" if name in self.per_step_names else name: value for name, value in values.items()}
-            )
+            session.add(self._named(_without(training, _BOOKKEEPING)))
             return
         session.end_wait(counts=False)
         if "loss" in training and "loss" in self.per_step_names and session.start.world_size > 1:
             training["global_loss"] = training["loss"]  # our own `loss` covers only this rank
-        values = without_prefixes(_without(training, self.per_step_names), "train")
-        session.log(
-            {f"logged_{name}" if name in self.per_step_names else name: value for name, value in values.items()}
-        )
+        session.log(self._named(_without(training, self.per_step_names)))
+
+    def _named(self, training: Mapping[str, Any]) -> dict[str, Any]:
+        """Drop the prefix `train`, and keep a logged value off the curve of one that we report ourselves."""
+        values = without_prefixes(training, "train")
+        return {f"logged_{name}" if name in self.per_step_names else name: value for name, value in values.items()}
+
+
+def _is_of_training(logs: Mapping[str, Any], open_split: str) -> bool:
+    """An evaluation on the split `train` has a `train_runtime` too, so there it does not mark the end of training."""
+    return "loss" in logs or ("train_runtime" in logs and open_split != "train")
 
 
 def _without(logs: Mapping[str, Any], names: Any) -> dict[str, Any]:

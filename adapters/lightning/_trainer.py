@@ -34,16 +34,9 @@ def config_of(trainer: Any, module: Any) -> dict[str, Any]:
     if batch_size := getattr(trainer.train_dataloader, "batch_size", None):  # a finder may have changed it
         settings["batch_size"] = batch_size
     config.setdefault("trainer", {**settings, **parts})
-    saver = next(
-        (
-            each
-            for each in trainer.callbacks
-            if any(base.__name__ == "SaveConfigCallback" for base in type(each).__mro__)
-        ),
-        None,
-    )
-    if saver is not None:
-        config.setdefault("cli", saver.config.as_dict())
+    for callback in trainer.callbacks:
+        if any(base.__name__ == "SaveConfigCallback" for base in type(callback).__mro__):
+            config.setdefault("cli", callback.config.as_dict())
     return config
 
 

@@ -62,9 +62,8 @@ class Sink(ABC):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if "write" in vars(cls) and "takes_rows" not in vars(
-            cls
-        ):  # its parent's choice says nothing of its own `write`
+        # A parent's choice says nothing of a subclass's own `write` or `__init__`.
+        if "write" in vars(cls) and "takes_rows" not in vars(cls):
             cls.takes_rows = False
         if "__init__" in vars(cls) and "fields_are_options" not in vars(cls):
             cls.fields_are_options = False

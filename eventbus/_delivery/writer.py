@@ -37,13 +37,9 @@ class Writer:
     @staticmethod
     def _wanted_rows(block: Block, kinds: set[Any]) -> Block | None:
         found = {layout.kind in kinds for layout in block.distinct}
-        return (
-            block.only(each.kind in kinds for each in block.layouts)
-            if len(found) > 1
-            else block
-            if True in found
-            else None
-        )
+        if len(found) > 1:
+            return block.only(each.kind in kinds for each in block.layouts)
+        return block if True in found else None
 
     def note_shed(self, counts: Mapping[str, int]) -> None:
         with self._counting:

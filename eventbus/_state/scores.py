@@ -70,12 +70,8 @@ def _split(names: tuple[str, ...]) -> tuple[list[str], list[str]]:
 @lru_cache(maxsize=32)
 def _matching(names: tuple[str, ...], patterns: tuple[str, ...]) -> list[str]:
     exact = [each for each in patterns if each in _indices(names)]
-    return (
-        exact
-        + [name for each in patterns if "*" in each or "?" in each for name in fnmatch.filter(names, each)][
-            :MOST_BULK_CURVES
-        ]
-    )
+    globbed = [name for each in patterns if "*" in each or "?" in each for name in fnmatch.filter(names, each)]
+    return exact + globbed[:MOST_BULK_CURVES]
 
 
 @lru_cache(maxsize=32)
