@@ -188,3 +188,14 @@ def test_workers_that_fork_as_the_helper_starts_do_not_hold_it_up(receiver):
     """)
     with subprocess.Popen(command, stdin=subprocess.PIPE):
         assert wait_until(receiver.messages)[0]["title"].endswith("finished")
+
+
+def test_a_recipient_that_fails_is_one_warning_and_the_others_get_nothing_twice(receiver, warned):
+    receiver.status = lambda body: 404 if b"gone" in body else 200
+    with patient(f"apprise:ntfy://{receiver.address}/alive/gone") as bus, eventbus.track("job", bus=bus) as run:
+        run.alert("once", rule="cause")
+        wait_until(warned)
+
+    assert [message["title"] for message in receiver.messages()] == ["job: cause", "job finished"]
+    assert "once" not in receiver.messages()[1]["message"]
+    assert ["did not reach every recipient" in warning for warning in warned()] == [True]

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import apprise
@@ -32,19 +33,33 @@ class AppriseClient:
         self._service.overflow_mode = apprise.OverflowMode.TRUNCATE  # split, one message could become many
         self._secrets = sorted(re.findall(r"[^/:@?&=,]{4,}", url.partition("://")[2]), key=len, reverse=True)
         self._last_words: dict[str, Message | None] = {}
+        self._has_reached_someone = False
+        self._watch_deliveries(self._service)
+
+    def _watch_deliveries(self, service: Any) -> None:
+        """Apprise gives one result for all the recipients of a URL. But most services mark each that they reach."""
+        mark_delivered = service.mark_delivered
+
+        def note(key: object, per_message: bool = False) -> None:
+            self._has_reached_someone |= not per_message  # which is set for an icon that goes ahead of the text
+            mark_delivered(key, per_message)
+
+        service.mark_delivered = note
 
     def expect_end(self, attempt: str, last_words: Message | None) -> None:
         self._last_words[attempt] = last_words
 
-    def tell_end(self, attempt: str, message: Message) -> None:
+    def tell_end(self, attempt: str, message: Message) -> str | None:
         self._last_words.pop(attempt, None)
-        self.notify(message)
+        return self.notify(message)
 
     def leave(self, was_killed: bool) -> None:
         for message in filter(None, self._last_words.values() if was_killed else ()):
             self.notify(message)
 
-    def notify(self, message: Message) -> None:
+    def notify(self, message: Message) -> str | None:
+        """Raises `Outage` if nobody got it. If only some did, it returns the reason, as a retry would repeat it."""
+        self._has_reached_someone = False
         body = "\n".join(message.lines)
         is_email = type(self._service).__name__ == "NotifyEmail"  # it has no mentions, and plain text stays plain
         with tempfile.TemporaryDirectory() as folder:
@@ -58,8 +73,12 @@ class AppriseClient:
                 body_format=apprise.NotifyFormat.TEXT,
                 attach=str(picture) if picture.exists() else None,
             )
-        if not result:
-            raise Outage(self._masked(" ".join(entry.message for entry in result.logs())) or "it gave no reason")
+        if result:
+            return None
+        reason = self._masked(" ".join(entry.message for entry in result.logs())) or "it gave no reason"
+        if not self._has_reached_someone:
+            raise Outage(reason)
+        return reason
 
     def _masked(self, text: str) -> str:
         for secret in self._secrets:

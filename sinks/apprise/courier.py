@@ -47,7 +47,7 @@ class AppriseCourier(HelperCourier[Unsent]):
         return Unsent(state, wants_results=self._wants_results)
 
     def deliver(self, job: Job, outbox: Unsent) -> None:
-        """A URL can have several recipients, of which some got a message that failed. So retries become rare."""
+        """Retries become rare, since not every service says whether a failed message reached some recipients."""
         try:
             self._send(job, outbox)
         except Outage:
@@ -67,16 +67,20 @@ class AppriseCourier(HelperCourier[Unsent]):
             self._helper.call("expect_end", state.run, messages.death(state) if is_trained_here(state) else None)
             outbox.is_checked = True
         elif job is Job.ALERTS:
-            self._helper.call("notify", messages.alerts(alerts, dropped, state))
+            self._tell("notify", messages.alerts(alerts, dropped, state))
             with self.lock:
                 outbox.alerts = [each for each in outbox.alerts if not any(each is told for told in alerts)]
                 outbox.dropped_alerts, outbox.alert_messages = 0, outbox.alert_messages + 1
         elif job is Job.RESULTS:
-            self._helper.call("notify", messages.results(results, state))
+            self._tell("notify", messages.results(results, state))
             with self.lock:
                 outbox.forget_results(results)
         else:
             # A service does not say why it failed, and the chart may be the reason.
             message = messages.ending(alerts, dropped, results, state, with_chart=not outbox.failures[job])
-            self._helper.call("tell_end", state.run, message)
+            self._tell("tell_end", state.run, message)
             outbox.end_is_told, outbox.alerts = True, []
+
+    def _tell(self, method: str, *arguments: object) -> None:
+        if (reason := self._helper.call(method, *arguments)) is not None:
+            self.warn_once("partly", f"{self.service} did not reach every recipient with all of a message: {reason}")
