@@ -72,6 +72,19 @@ def test_values_past_float32_do_not_break_the_file():
     assert board_scalars("board") == {"train/huge": [(1, float("inf"))], "train/fine": [(1, 1)]}
 
 
+@pytest.mark.parametrize(("missing", "images"), [("scipy", ["confusion"]), ("PIL", [])])
+def test_a_matrix_costs_no_scalars_where_a_library_for_drawing_it_is_missing(missing, images, monkeypatch):
+    with monkeypatch.context() as patch:
+        for name in [missing, *(each for each in sys.modules if each.startswith(f"{missing}."))]:
+            patch.setitem(sys.modules, name, None)
+        with eventbus.Bus("tensorboard:board", strict=True) as bus, eventbus.track(bus=bus) as run:
+            run.step(loss=1)
+            run.matrix("confusion", np.eye(3))
+
+    assert board_scalars("board") == {"train/loss": [(1, 1)]}
+    assert load_board("board").Tags()["images"] == images
+
+
 def tensorboard_plugins():
     """The backends of TensorBoard's own tabs, on the current folder."""
     from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer

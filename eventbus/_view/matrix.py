@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from eventbus._support.optional import is_installed
 from eventbus._view.png import encode_png
 from eventbus.events import Matrix
 
@@ -12,12 +13,12 @@ _LIGHT, _DARK, _NAN = (247, 251, 255), (8, 48, 107), (230, 85, 13)
 
 
 def draw(matrix: Matrix) -> tuple[bytes, int, int] | None:
-    """A PNG with its width and height, or None if there are no values."""
+    """A PNG with its width and height, or None if there are no values or no Pillow. Clustering needs SciPy."""
     width = max(map(len, matrix.values), default=0)
-    if not width:
+    if not width or not is_installed("PIL"):
         return None
     shades = _shades(np.array([(*row, *[np.nan] * (width - len(row))) for row in matrix.values]))
-    if matrix.cluster:
+    if matrix.cluster and is_installed("scipy"):
         rows = _related_together(shades)
         shades = shades[rows][:, rows if len(shades) == width else _related_together(shades.T)]
     colours = np.add(_LIGHT, np.nan_to_num(shades)[..., None] * np.subtract(_DARK, _LIGHT))

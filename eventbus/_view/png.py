@@ -22,9 +22,9 @@ def encode_png(pixels: Any) -> tuple[bytes, int, int]:
 
 def png_of(event: ev.Event) -> bytes | None:
     """An image's own, or a drawing of a matrix if the libraries for that are there."""
-    if isinstance(event, ev.Matrix) and is_installed("numpy") and is_installed("PIL"):
+    if isinstance(event, ev.Matrix) and is_installed("numpy"):
         from eventbus._view import matrix
 
-        drawn = matrix.draw(event if is_installed("scipy") else event.model_copy(update={"cluster": False}))
+        drawn = matrix.draw(event)
         return drawn and drawn[0]
     return event.png if isinstance(event, ev.Image) else None
