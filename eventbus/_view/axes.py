@@ -1,7 +1,7 @@
 """Chooses a chart's scale, limits and ticks, and how the ticks read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -20,9 +20,14 @@ class Axis(NamedTuple):
 
     def placed(self, values: Sequence[float], start: float, end: float) -> list[float]:
         """Where each value lies, if the axis runs from `start` to `end`."""
-        is_plain = not self.is_logarithmic and max(map(abs, values), default=0.0) <= _LARGEST
         low, factor = self.low, (end - start) / (self.high - self.low)
-        return [start + (each - low) * factor for each in (values if is_plain else map(self.scaled, values))]
+        return [start + (each - low) * factor for each in self._all_scaled(values)]
+
+    def _all_scaled(self, values: Sequence[float]) -> Iterable[float]:
+        """Limiting each value takes most of the time, and is rarely needed."""
+        if self.is_logarithmic:
+            return map(math.log10 if min(values, default=1.0) > 0 else self.scaled, values)
+        return values if max(map(abs, values), default=0.0) <= _LARGEST else map(self.scaled, values)
 
     def ticks(self) -> dict[str, float]:
         """Each label, and its value. No two read the same."""

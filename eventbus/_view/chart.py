@@ -124,7 +124,7 @@ class _Plot:
     def add_curve(self, curve: Line, colour: str, smoothing: float) -> None:
         finite, ink = [bucket for bucket in curve.buckets if bucket.size], _ink(colour)
         points = self._points([bucket.step for bucket in finite], [bucket.mean for bucket in finite])
-        points = points if curve.is_evaluation else _smoothed(points, smoothing)
+        points = _smoothed(points, smoothing) if smoothing and not curve.is_evaluation else points
         for part in _dashes(points) if curve.is_evaluation and len(points) <= 40 else [points]:
             self._pen.line(part, ink, 2 * _ZOOM)
         for x, y in points if (curve.is_evaluation and len(points) <= 40) or len(points) == 1 else ():
