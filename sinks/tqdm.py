@@ -153,7 +153,7 @@ class TqdmSink(Sink):
         fields = _fields(state)
         training, results = self._metrics(state)
         if state.alerts and state.alerts[-1].level in ("warning", "error"):
-            training.insert(0, f"!{fmt.clip(fmt.one_line(state.alerts[-1].rule), 12)}")
+            training.insert(0, f"!{fmt.short(state.alerts[-1].rule, 12)}")
         layouts = [self.format] if self.format else _layouts(fields)
         while True:
             fields["metrics"] = " ".join([*training, *results])
@@ -174,7 +174,7 @@ class TqdmSink(Sink):
         return shown(ranking.by_importance(state.training, state)), shown(ranking.results(state))
 
     def _short(self, name: str) -> str:
-        return fmt.clip(fmt.one_line(self._long_name.sub(lambda match: self._names[match[0]], name)), 24)
+        return fmt.short(self._long_name.sub(lambda match: self._names[match[0]], name), 24)
 
     def _pass_line(self, activity: Activity, state: RunState) -> str:
         count = fmt.out_of(activity.batches, activity.total_batches)
@@ -200,7 +200,7 @@ def _fields(state: RunState) -> dict[str, str]:
     if state.epoch_step is not None:
         epoch += f" ({fmt.out_of(state.epoch_step, state.epoch_steps)})"
     return {
-        "name": fmt.clip(fmt.one_line(state.name), 20),
+        "name": fmt.short(state.name, 20),
         "epoch": epoch,
         "percent": "" if state.fraction is None else fmt.percent(state.fraction),
         "bar": "" if state.fraction is None else _BAR,

@@ -22,7 +22,7 @@ class Controls:
     def chart(self, state: RunState) -> bytes | None:
         """The chosen metric's. This also offers the metrics that the run has by now."""
         charts, chosen = curves.charts_of(state), self._metric.value
-        options = tuple((fmt.clip(fmt.one_line(name), 60), name) for name in charts)
+        options = tuple((fmt.short(name, 60), name) for name in charts)
         if options != tuple(self._metric.options):
             self._is_updating = True
             self._metric.options = options

@@ -81,7 +81,7 @@ def identity(state: RunState) -> list[str]:
         parts.append(f"job {origin.job_id}")
     if origin is not None and origin.git_commit:
         parts.append(f"commit {origin.git_commit[:10]}{' with changes' if origin.git_dirty else ''}")
-    return [fmt.clip(fmt.one_line(part), 100) for part in parts]
+    return [fmt.short(part, 100) for part in parts]
 
 
 def chosen_settings(state: RunState) -> dict[str, object]:
@@ -108,4 +108,4 @@ def system(figures: Mapping[str, float]) -> list[str]:
 
 
 def pairs(metrics: Iterable[tuple[str, float]]) -> list[str]:
-    return [f"{fmt.clip(fmt.one_line(name), 48)}={fmt.number(value)}" for name, value in metrics]
+    return [f"{fmt.short(name, 48)}={fmt.number(value)}" for name, value in metrics]

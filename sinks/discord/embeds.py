@@ -111,7 +111,7 @@ def _bar(fraction: float | None) -> list[str]:
 
 def _scores(state: RunState) -> list[dict[str, Any]]:
     pairs = ranking.latest(state)
-    shown = [(fmt.clip(fmt.one_line(name), _NAME_WIDTH), value) for name, value in pairs[:_MOST_LATEST]]
+    shown = [(fmt.short(name, _NAME_WIDTH), value) for name, value in pairs[:_MOST_LATEST]]
     width = max((len(name) for name, _ in shown), default=0)
     lines = [f"{name:{width}} {fmt.number(value):>9}" for name, value in shown]
     lines += [f"and {len(pairs) - len(shown):,} more"] * (len(pairs) > len(shown))

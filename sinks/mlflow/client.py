@@ -130,7 +130,7 @@ class MlflowClient(TrackerClient):
     def _find_or_make(self, client: Any, about: About) -> Any:
         experiment, start = self._experiment_id(client), about.start
         found = client.search_runs([experiment], f"tags.`eventbus.key` = '{about.key}'", max_results=1)
-        name = fmt.clip(fmt.one_line(start.name), 250)
+        name = fmt.short(start.name, 250)
         return next(iter(found), None) or client.create_run(
             experiment, round(start.time * 1000), {"eventbus.key": about.key}, name
         )

@@ -15,6 +15,7 @@ from eventbus.extending import AppendFile, Rows
 from eventbus.sinks.tensorboard import messages, records, summaries
 from eventbus.sinks.tensorboard.folders import new_file
 from eventbus.sinks.tensorboard.superseded import hide_after
+from eventbus.sinks.tensorboard.traces import FILES
 
 _LONGEST_TEXT = 50_000
 _MOST_SUB_RUNS = 32
@@ -29,7 +30,7 @@ class _File:
         self.path = new_file(folder)
         self._file = AppendFile(self.path, whole_lines=False)
         self._file.header = records.record(wall_time=time, file_version="brain.Event:2") + header
-        if not any(folder.glob("events.out.tfevents.*")):  # TensorBoard's Python loader ignores the first mark it sees
+        if not any(folder.glob(FILES)):  # TensorBoard's Python loader ignores the first mark it sees
             self._file.header += _restart(0, time)
 
     def flush(self) -> None:

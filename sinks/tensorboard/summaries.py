@@ -5,7 +5,6 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any, get_args
 
 from eventbus._view import format as fmt
-from eventbus._view.format import flatten
 from eventbus.events import Histogram, RunEnd, RunStart, Status
 from eventbus.sinks.tensorboard import messages
 
@@ -90,14 +89,14 @@ def loss_charts(titles: Container[str]) -> Any:
 
 
 def settings_text(config: Mapping[str, Any]) -> str:
-    return "\n".join(fmt.one_line(f"{name}: {value}") for name, value in flatten(config).items())
+    return "\n".join(fmt.one_line(f"{name}: {value}") for name, value in fmt.flatten(config).items())
 
 
 def session_start(start: RunStart) -> Any:
     """With no list of columns, TensorBoard shows every run's settings and the last value of every scalar."""
     data = messages.hparams.HParamsPluginData()
     data.session_start_info.start_time_secs = start.time
-    for name, value in flatten(start.config).items():
+    for name, value in fmt.flatten(start.config).items():
         setting = data.session_start_info.hparams[name]
         if isinstance(value, bool):
             setting.bool_value = value

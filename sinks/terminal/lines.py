@@ -34,7 +34,7 @@ def header(start: ev.RunStart, state: RunState, width: int) -> list[Text]:
     if start.model is not None:
         name = f"{fmt.one_line(start.model.name)}: " if start.model.name else ""
         lines.append(_labelled("model", name + phrases.model(start.model)))
-    settings = [fmt.clip(fmt.one_line(f"{name}={value}"), 60) for name, value in phrases.chosen_settings(state).items()]
+    settings = [fmt.short(f"{name}={value}", 60) for name, value in phrases.chosen_settings(state).items()]
     if len(settings) > _MOST_SETTINGS:
         settings[_MOST_SETTINGS:] = [f"and {len(settings) - _MOST_SETTINGS} more"]
     return lines + _wrapped("config", settings, width)
@@ -85,12 +85,12 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
         lines.append(_labelled("best", f"unknown, as {fmt.one_line(state.start.monitor)} was never logged", "yellow"))
     lines += _wrapped("last", phrases.pairs(ranking.latest(state)[:24]), width)
     troubles = [f"{alert.rule} at step {alert.step}" for alert in state.alerts if alert.level in ("warning", "error")]
-    lines += _wrapped("alerts", [fmt.clip(fmt.one_line(each), 60) for each in troubles], width)
+    lines += _wrapped("alerts", [fmt.short(each, 60) for each in troubles], width)
     lines += _wrapped("system", phrases.system(end.system), width)
     lines += [_labelled("lost", f"{count:,} events by {sink}") for sink, count in state.lost.items()]
     if end.error is not None:
         error = f"{end.error.type}: {end.error.message}" if end.error.message else end.error.type
-        lines.append(_labelled("error", fmt.clip(fmt.one_line(error), 1000), "red"))
+        lines.append(_labelled("error", fmt.short(error, 1000), "red"))
     return lines
 
 

@@ -74,7 +74,7 @@ class ResultsTable:
         state: RunState,
         width: int,
     ) -> list[Text]:
-        label = fmt.clip(fmt.one_line(label), 24)
+        label = fmt.short(label, 24)
         self._split_width = max(self._split_width, cell_len(label), len(_MEANS) * (state.epoch is not None))
         step_width = max(6, len(str(state.total_steps or event.step)))
         epoch_width = max(5, len(fmt.out_of(state.total_epochs or event.epoch or 0, state.total_epochs)))
