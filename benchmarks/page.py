@@ -21,20 +21,23 @@ COMMAND = [sys.executable, "-m", "eventbus"]
 
 
 def seconds_until_usable(page: Any, address: str) -> float:
-    """Until the table is there, and the first two charts have all their 20 lines."""
-    lines = "document.querySelectorAll('#charts figure:nth-child(2) .js-line').length"
+    """Until the table is there, and the first two charts have painted all their 20 lines."""
+    state = """[
+        document.querySelectorAll('#run-table tbody tr').length,
+        ...[...document.querySelectorAll('.plot[aria-busy=false]')].slice(0, 2)
+            .map(plot => plot.chart.drawing.sources.lines.length)]"""
     began = time.perf_counter()
     page.goto(address)
-    while page.evaluate(f"[document.querySelectorAll('#run-table tbody tr').length, {lines}]") != [RUNS, 20]:
+    while page.evaluate(state) != [RUNS, 20, 20]:
         time.sleep(0.02)
+    page.screenshot(clip={"x": 0, "y": 0, "width": 1, "height": 1})  # waits for the frame to reach the screen
     return time.perf_counter() - began
 
 
 def longest_delay_of_a_point(page: Any, folder: Path) -> float:
     delays = []
-    has_point = (
-        "value => [...document.querySelectorAll('.plot')].some(plot => plot.data?.some(t => t.y.includes(value)))"
-    )
+    has_point = """value => [...document.querySelectorAll('.plot[aria-busy=false]')]
+        .some(plot => plot.chart.shown.series.some(each => each.y.includes(value)))"""
     with eventbus.track("live", sinks=f"jsonl:{folder}/") as run:
         for value in range(1000, 1016):
             time.sleep(value % 7 / 7)

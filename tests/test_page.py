@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import io
 import math
 import re
 import subprocess
@@ -14,6 +15,7 @@ import numpy as np
 import psutil
 import pytest
 from notebooks import browser_page
+from PIL import Image
 from recorded import Job
 from support import FORMAT_1, script
 
@@ -22,7 +24,7 @@ from eventbus import events as ev
 from eventbus._cli.main import main
 from eventbus._page import saved
 
-NASTY = "<img src=x onerror=alert(1)></script><b>%{x}"
+NASTY = "<img src=x onerror=alert(1)></script><b>$$x$$"
 
 
 @pytest.fixture(scope="module")
@@ -59,16 +61,35 @@ def plot(page, title):
     return page.get_by_role("img", name=f"Chart of {title}", exact=True)
 
 
-def traces(page, title, kind="line", until=lambda found: found):
-    """By name, once the chart has them. The page's policy forbids the script that `wait_for_function` would run."""
+def drawn(page, title, until=lambda chart: True):
+    """What a chart has painted. The page's policy forbids the script that `wait_for_function` would run."""
     chart, deadline = plot(page, title), time.monotonic() + 60
     chart.scroll_into_view_if_needed()
     while True:
-        drawn = chart.evaluate("plot => plot.data ?? []")
-        if until(found := {each.get("name"): each for each in drawn if each.get("meta") == kind}):
-            return found
-        assert time.monotonic() < deadline, found
+        shown = chart.evaluate("plot => plot.ariaBusy === 'false' ? plot.chart.shown : null")
+        if shown and until(shown):
+            return shown
+        assert time.monotonic() < deadline, shown
         page.wait_for_timeout(20)
+
+
+def series(page, title, kind="line", until=lambda found: found):
+    def by_name(chart):
+        return {each.get("name"): each for each in chart["series"] if each["kind"] == kind}
+
+    return by_name(drawn(page, title, lambda chart: until(by_name(chart))))
+
+
+def point_at(page, title, x, y):
+    """Moves the mouse to a place on a chart's axes, and gives the colour on the screen there and the tip's lines."""
+    chart = plot(page, title)
+    box = chart.bounding_box()
+    pixel = "({ chart: { drawing: { frame } } }, [x, y]) => [frame.x.compute(x), frame.y.compute(y)]"
+    left, top = np.add(chart.evaluate(pixel, [x, y]), [box["x"], box["y"]]).tolist()
+    page.mouse.move(0, 0)
+    picture = Image.open(io.BytesIO(page.screenshot(clip={"x": int(left), "y": int(top), "width": 1, "height": 1})))
+    page.mouse.move(left, top)
+    return "#" + bytes(picture.convert("RGB").getpixel((0, 0))).hex(), chart.locator(".tip").inner_text().splitlines()
 
 
 def table(page):
@@ -98,13 +119,13 @@ def test_the_table_marks_the_winner_and_its_rows_choose_the_curves(sweep, open_p
     )
     assert re.match(r"Made \d{4}-\d\d-\d\d \d\d:\d\d", page.inner_text("#made"))
     assert page.locator("#charts figcaption").all_inner_texts() == ["val/loss", "loss", "tokens"]
-    assert traces(page, "loss")["lr2-seed2"]["y"] == [4, 2, 4 / 3, 1]
+    assert series(page, "loss")["lr2-seed2"]["y"] == [4, 2, 4 / 3, 1]
 
     page.get_by_role("button", name="Choose none").click()
     page.fill("#run-filter", "lr=2")
     page.get_by_role("button", name="Choose all").click()
     page.get_by_label("Show lr2-seed2").uncheck()
-    assert traces(page, "loss", until=lambda found: list(found) == ["lr2-seed1"])
+    assert series(page, "loss", until=lambda found: list(found) == ["lr2-seed1"])
     page.fill("#run-filter", "")
     for _ in range(2):
         page.locator("th button", has_text="seed").click()
@@ -115,58 +136,63 @@ def test_axes_smoothing_search_hover_zoom_and_groups(sweep, open_page):
     page = open_page()
 
     def line_is(**expected):
-        return traces(page, "loss", until=lambda found: expected.items() <= found.get("lr1-seed1", {}).items())
+        return series(page, "loss", until=lambda found: expected.items() <= found.get("lr1-seed1", {}).items())
 
     for axis, places in {"epoch": [0.5, 1, 1.5, 2], "time": [3, 6, 9, 12], "tokens": [100, 200, 300, 400]}.items():
         page.select_option("#x-axis", label=axis)
         assert line_is(x=places)
     page.locator("#smoothing").fill("0.5")
-    assert traces(page, "loss", until=lambda found: found["lr1-seed1"]["y"][1] == pytest.approx(2 / 3))
+    assert series(page, "loss", until=lambda found: found["lr1-seed1"]["y"][1] == pytest.approx(2 / 3))
     page.locator("#smoothing").fill("0")
     page.check("#log-scale")
     page.fill("#metric-search", "VAL")
     plot(page, "loss").wait_for(state="detached")
-    chart = plot(page, "val/loss")
-    assert chart.evaluate("plot => plot.layout.yaxis.type") == "log"
+    best = drawn(page, "val/loss", lambda chart: chart["isLog"])["series"][-1]
+    assert point_at(page, "val/loss", 400, 1.6) == (best["colour"], ["lr1-seed1", "1.6", "tokens 400"])
 
-    point = chart.locator(".point").last.bounding_box()
-    page.mouse.move(point["x"] + 2, point["y"] + 2)
-    assert chart.locator(".hovertext").text_content() == "lr1-seed11.6tokens 400"
+    box = plot(page, "val/loss").bounding_box()
     page.mouse.down()
-    page.mouse.move(point["x"] - 150, point["y"] - 80, steps=4)
+    page.mouse.move(box["x"] + box["width"] * 0.6, box["y"] + 100, steps=4)
     page.mouse.up()
     page.get_by_label("Show lr2-seed2").uncheck()
-    traces(page, "val/loss", until=lambda found: len(found) == 3)
-    assert chart.evaluate("plot => plot.layout.xaxis.range[0]") > 250
+    assert drawn(page, "val/loss", lambda chart: len(chart["series"]) == 3)["x"][0] > 250
+    plot(page, "val/loss").dblclick()
+    assert drawn(page, "val/loss", lambda chart: chart["x"][0] < 200)
 
     page.get_by_label("Show lr2-seed2").check()
     page.select_option("#grouping", "seeds")
-    means = traces(page, "val/loss", until=lambda found: len(found) == 2)["lr1 lr=1"]
+    means = series(page, "val/loss", until=lambda found: len(found) == 2)["lr1 lr=1"]
     assert means["y"] == pytest.approx([2.15, 1.65])
-    assert means["customdata"][0] == pytest.approx([0.005**0.5, 2])
+    assert point_at(page, "val/loss", 200, 2.15)[1][1] == "mean 2.15 ± 0.071 of 2 runs"
     assert table(page)[1][:3] == ["lr1", "2 finished", "1.650 ± 0.071 (n=2)"]
 
 
 def test_thinning_keeps_each_runs_spike_and_nan_and_a_diverged_run_flattens_no_other(open_page):
     noise = np.random.default_rng(0).normal(1, 0.02, 20_000)
-    for name, odd in {"calm": 1, "spiky": 9, "broken": math.nan, "diverged": 1e30}.items():
-        Job(name).steps([*noise[:12_345], odd, *noise[12_345:]]).end()
+    odd = {"calm": (1, 0), "spiky": (9, 12_345), "broken": (math.nan, 5000), "diverged": (1e30, 17_000)}
+    for name, (value, at) in odd.items():
+        Job(name).steps([*noise[:at], value, *noise[at:]]).end()
     assert main(["report"]) == 0
     page = open_page()
 
-    lines, spikes, crosses = (traces(page, "loss", kind) for kind in ("line", "spikes", "nonfinite"))
+    lines, spikes, crosses = (series(page, "loss", kind) for kind in ("line", "spikes", "nonfinite"))
     assert (len(lines["calm"]["x"]) <= 1000, sorted(spikes), list(crosses)) == (True, ["diverged", "spiky"], ["broken"])
-    assert (spikes["spiky"]["customdata"], crosses["broken"]["text"]) == ([9], ["NaN"])
-    for name, marks in (("spiky", spikes), ("broken", crosses)):
-        assert 0 <= marks[name]["x"][0] - 12_346 < 32
-        assert marks[name]["marker"]["color"] == lines[name]["line"]["color"]
-    assert plot(page, "loss").evaluate("plot => plot.layout.yaxis.range[1]") < 2
+    for marks, words in (
+        (spikes["spiky"], "spike to 9"),
+        (spikes["diverged"], "spike to 1e+30"),
+        (crosses["broken"], "NaN"),
+    ):
+        name, (x,), (y,) = marks["name"], marks["x"], marks["y"]
+        assert 0 < x - odd[name][1] <= 32
+        assert point_at(page, "loss", x, y) == (lines[name]["colour"], [name, words, f"near step {x:,}"])
+    assert drawn(page, "loss")["y"][1] < 11
 
 
 def test_a_runs_details_have_its_error_and_all_it_logged_and_text_stays_text(open_page):
     with eventbus.track(NASTY, sinks="jsonl:runs/", config={NASTY: NASTY}, tags=[NASTY], system=False) as run:
         for step in range(1, 4):
-            run.step({NASTY: step, **{f"layers/grad_norm/block.{n}": n + step for n in range(2000)}})
+            norms = {f"layers/grad_norm/block.{n}": 1e6 if n == 777 else n + step for n in range(2000)}
+            run.step({NASTY: step, **norms})
             run.histogram(NASTY, np.arange(100.0))
             run.bus.emit(ev.SystemStats(run=run.id, time=time.time() + 10 * step, metrics={"cpu_percent": step}))
         run.image(NASTY, np.eye(4))
@@ -187,19 +213,23 @@ def test_a_runs_details_have_its_error_and_all_it_logged_and_text_stays_text(ope
     for shown in (f"the data ran out {NASTY}", "dog[cat]", "Configuration", "Origin"):
         assert shown in about.inner_text()
     assert about.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)") == [4, 256]
-    for title, shape in {"layers/grad_norm/*": ".hm image", "cpu_percent": ".js-line"}.items():
-        plot(page, title).scroll_into_view_if_needed()
-        plot(page, title).locator(shape).wait_for(state="attached")
-    assert plot(page, "layers/grad_norm/*").evaluate("plot => plot.data[0].z.length") == 2000
+    assert series(page, "cpu_percent")[None]["y"] == [1, 2, 3]
+    # One layer among 2,000 has far less than a pixel, and must still stand out.
+    drawn(page, "layers/grad_norm/*")
+    assert point_at(page, "layers/grad_norm/*", 2, 774) == (
+        "#fde724",
+        ["layers/grad_norm/block.777", "1,000,000", "step 2"],
+    )
     assert page.locator("#histograms figcaption").inner_text().startswith(f"{NASTY} at step 3")
     assert page.locator("#charts figure").count() < 12
 
     page.fill("#metric-search", "block.1999")
-    (line,) = traces(page, "layers/grad_norm/block.1999").values()
+    (line,) = series(page, "layers/grad_norm/block.1999").values()
     assert line["y"] == [2000, 2001, 2002]
-    chart = plot(page, "layers/grad_norm/block.1999")
-    chart.evaluate("plot => Plotly.Fx.hover(plot, [{curveNumber: 0, pointNumber: 0}])")
-    assert chart.locator(".hovertext").text_content().startswith("<img src=x onerror")
+    page.select_option("#x-axis", label=NASTY)
+    drawn(page, "layers/grad_norm/block.1999", lambda chart: chart["xTitle"] == NASTY)
+    name, *rest = point_at(page, "layers/grad_norm/block.1999", 1, 2000)[1]
+    assert (name[:18], rest) == (NASTY[:18], ["2,000", f"{NASTY} 1"])
 
 
 def test_twenty_runs_on_a_dark_phone_and_by_keyboard(open_page):
@@ -208,8 +238,8 @@ def test_twenty_runs_on_a_dark_phone_and_by_keyboard(open_page):
     assert main(["report"]) == 0
     page = open_page(viewport={"width": 375, "height": 700}, color_scheme="dark", has_touch=True, is_mobile=True)
 
-    lines = traces(page, "loss")
-    assert len(lines) == len({(each["line"]["color"], each["line"]["dash"]) for each in lines.values()}) == 20
+    lines = series(page, "loss")
+    assert len(lines) == len({(each["colour"], *each["dash"]) for each in lines.values()}) == 20
     assert table(page)[0][3] == "last loss"
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 21, 26)"
@@ -219,9 +249,26 @@ def test_twenty_runs_on_a_dark_phone_and_by_keyboard(open_page):
         page.keyboard.press("Tab")
     page.keyboard.press("Space")
     assert page.evaluate("document.activeElement.type") == "checkbox"
-    traces(page, "loss", until=lambda found: len(found) == 19)
+    series(page, "loss", until=lambda found: len(found) == 19)
     plot(page, "loss").press("+")
-    assert plot(page, "loss").evaluate("plot => plot.layout.xaxis.range[0]") > 1
+    assert drawn(page, "loss")["x"][0] > 1
+
+
+def test_every_chart_is_drawn_whatever_its_values(open_page):
+    def odd(step):
+        sizes = {"huge": 1e308 * (-1) ** step, "tiny": 1e-320 * step, "close": 1 + 1e-15 * step, "negative": -step}
+        return {"zero": 0, "nan": math.nan, **sizes}
+
+    Job("job").steps(list(map(odd, range(1, 4)))).end()
+    assert main(["report"]) == 0
+    page = open_page()
+
+    for is_log in (False, True):
+        page.set_checked("#log-scale", is_log)
+        for name in odd(1):
+            low, high = drawn(page, name, lambda chart, is_log=is_log: chart["isLog"] == is_log)["y"]
+            assert (0 if is_log else -math.inf) < low < high < math.inf
+    assert "negative only values above 0" in page.locator("#charts figcaption").all_inner_texts()
 
 
 def test_a_page_with_no_room_for_everything_says_what_it_leaves_out(open_page, monkeypatch):
@@ -231,7 +278,7 @@ def test_a_page_with_no_room_for_everything_says_what_it_leaves_out(open_page, m
     assert main(["report"]) == 0
     page = open_page()
 
-    assert 25 < len(traces(page, "loss")["job"]["x"]) <= 50
+    assert 25 < len(series(page, "loss")["job"]["x"]) <= 50
     page.get_by_text("Some metrics are left out").wait_for()
     page.get_by_text("Some of this run is left out").wait_for()
 
@@ -259,7 +306,7 @@ def test_the_live_page_follows_a_job_that_starts_dies_and_resumes(open_page):
         return subprocess.Popen([*command, str(step)], stdin=subprocess.PIPE, bufsize=0)
 
     def curve_is(values):
-        return traces(page, "loss", until=lambda found: found.get("job", {}).get("y") == values)
+        return series(page, "loss", until=lambda found: found.get("job", {}).get("y") == values)
 
     with served() as (address, server):
         page = open_page(address)

@@ -13,7 +13,7 @@ _USUAL_PORT = 8765
 
 
 def report(paths: Sequence[Path], output: Path) -> int:
-    require("the report", "export", "plotly", "jinja2")
+    require("the report", "export", "bokeh", "jinja2")
     from eventbus._page.saved import saved_page
 
     catalog = _read(paths)
@@ -25,7 +25,7 @@ def report(paths: Sequence[Path], output: Path) -> int:
 
 
 def serve(paths: Sequence[Path], port: int | None) -> int:
-    require("serving the page", "serve", "plotly", "jinja2", "starlette", "uvicorn")
+    require("serving the page", "serve", "bokeh", "jinja2", "starlette", "uvicorn")
     from eventbus._page.server import Site, serve_forever
 
     site = Site(_read(paths), _title(paths))

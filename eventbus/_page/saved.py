@@ -14,8 +14,8 @@ from eventbus._page.overview import key_of, overview
 from eventbus._page.templating import render_page
 from eventbus._state.names import bulk_among
 
-# With the charting library's 5 MB, these keep the file under 20 MB however many runs there are.
-_CURVE_BYTES, _OTHER_BYTES = 8_500_000, 5_000_000
+# With the charting library's 1.4 MB, these keep the file under 20 MB however many runs there are.
+_CURVE_BYTES, _OTHER_BYTES = 10_000_000, 7_000_000
 _FEWEST_POINTS = 50
 
 

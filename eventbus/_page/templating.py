@@ -16,7 +16,7 @@ from markupsafe import Markup
 from eventbus._view import format as fmt
 from eventbus._view import phrases, series
 
-_SCRIPTS = ("data.js", "table.js", "plot.js", "curves.js", "details.js", "main.js")
+_SCRIPTS = ("data", "table", "fitting", "drawing", "chart", "series", "curves", "heat_map", "details", "main")
 
 
 def render(template: str, **values: Any) -> str:
@@ -62,7 +62,7 @@ def render_page(title: str, made_at: float | None, data: dict[str, Any]) -> str:
 @cache
 def _scripts() -> tuple[list[str], str]:
     """With their hashes. The page's policy lets the browser run these two scripts and no other."""
-    scripts = ["\n".join(map(_static, _SCRIPTS)), _plotly()]
+    scripts = ["\n".join(_static(f"{name}.js") for name in _SCRIPTS), _bokeh()]
     digests = (base64.b64encode(hashlib.sha256(each.encode()).digest()).decode() for each in scripts)
     return scripts, " ".join(f"'sha256-{digest}'" for digest in digests)
 
@@ -71,11 +71,12 @@ def _static(name: str) -> str:
     return (files("eventbus._page") / "static" / name).read_text("utf-8")
 
 
-def _plotly() -> str:
+def _bokeh() -> str:
     """Read from the installed package, which would take a second to import."""
-    spec = find_spec("plotly")
+    spec = find_spec("bokeh")
     assert spec is not None
     assert spec.origin is not None
-    source = (Path(spec.origin).parent / "package_data/plotly.min.js").read_text("utf-8")
+    folder = Path(spec.origin).parent / "server/static/js"
+    source = "\n".join((folder / name).read_text("utf-8") for name in ("bokeh.min.js", "bokeh-api.min.js"))
     # An HTML parser would change these, and the script's hash with them.
     return source.replace("\0", "\\0").replace("</script", "<\\/script").replace("<!--", "<\\!--")

@@ -13,6 +13,13 @@ function element(tag, attributes = {}, ...children) {
   return made;
 }
 
+/** A number with at most this many digits. A whole number, such as a step, keeps all of its own. */
+function rounded(value, digits) {
+  if (Number.isInteger(value) && Math.abs(value) < 1e12) return value.toLocaleString("en");
+  const short = Number(value.toPrecision(digits));
+  return Math.abs(short) < 1e-3 || Math.abs(short) >= 1e6 ? short.toExponential() : `${short}`;
+}
+
 /** Leaves a select alone if nothing has changed, since that would close it under the user's hand. */
 function setOptions(select, pairs) {
   if (select.dataset.options === JSON.stringify(pairs)) return;
@@ -38,10 +45,11 @@ function embedded(name) {
   return byId(name) && JSON.parse(byId(name).textContent);
 }
 
+/** The answer is empty if there is nothing new. */
 async function ask(path, query = {}) {
   const answer = await fetch(`${path}?${new URLSearchParams({ token, ...query })}`);
   if (!answer.ok) throw new Error(await answer.text());
-  return answer.status === 204 ? null : answer.json();
+  return answer.text();
 }
 
 function unpack(text) {
@@ -64,7 +72,7 @@ const store = {
     const name = `${part}-${key}`;
     const version = this.overview.runs[key]?.version;
     if (!this.parts.has(name) || this.parts.get(name).version !== version) {
-      const text = isLive ? ask(`${part}/${key}`).then(JSON.stringify) : Promise.resolve(byId(name)?.textContent);
+      const text = isLive ? ask(`${part}/${key}`) : Promise.resolve(byId(name)?.textContent);
       const loaded = text.then((json) => (json ? JSON.parse(json, unpackAll) : null));
       this.parts.set(name, { version, loaded: loaded.catch(() => (this.parts.delete(name), null)) });
     }

@@ -1,59 +1,28 @@
 // Everything about one run: what the server wrote of it, its heat maps, histograms and system figures.
 
-const MOST_ROW_LABELS = 24;
-
-function heatMap({ title, names, steps, cells, nonfinite }) {
-  const finite = cells.filter(Number.isFinite);
-  // Norms differ by orders of magnitude from layer to layer.
-  const isLogarithmic = finite.some((value) => value > 0) && finite.every((value) => value >= 0);
-  const values = names.map((_, row) => cells.slice(row * steps.length, (row + 1) * steps.length));
-  const prefix = title.slice(0, title.indexOf("*"));
-  const labels = names.map((name) => inert(title.endsWith("*") ? name.slice(prefix.length) : name));
-  const labelled = labels.filter((_, row) => row % Math.ceil(names.length / MOST_ROW_LABELS) === 0);
-  const room = innerWidth < 700 ? 14 : 40;
-  const colorbar = { thickness: 10, outlinewidth: 0, ...(isLogarithmic ? { title: { text: "log₁₀" } } : {}) };
-  return {
-    traces: [{
-      type: "heatmap", x: steps, y: labels, customdata: values, colorscale: "Viridis", colorbar, hoverongaps: false,
-      z: isLogarithmic ? values.map((row) => row.map((value) => (value > 0 ? Math.log10(value) : NaN))) : values,
-      hovertemplate: "%{y}<br>%{customdata:.4~g}<br>step %{x:,}<extra></extra>",
-    }, {
-      mode: "markers", marker: { color: themeColour("red"), symbol: "x", size: 7 },
-      x: nonfinite.map(([, step]) => step), y: nonfinite.map(([row]) => labels[row]),
-      text: nonfinite.map(([, , text]) => text), hovertemplate: "%{y}<br>%{text}<br>step %{x:,}<extra></extra>",
-    }],
-    layout: {
-      xaxis: { title: { text: "step", standoff: 4 }, showgrid: false },
-      yaxis: {
-        type: "category", automargin: true, autorange: "reversed", showgrid: false, tickvals: labelled,
-        ticktext: labelled.map((label) => (label.length > room ? `…${label.slice(-room)}` : label)),
-      },
-    },
-    height: Math.min(460, 110 + 18 * names.length),
-    note: `${names.length.toLocaleString()} metrics. Search for one under Curves to compare it between runs.`,
-  };
-}
-
 function histogram({ snapshots }) {
-  const last = snapshots.at(-1);
-  const traces = snapshots.map(({ step, low, high, counts }, at) => ({
-    x: counts.map((_, bin) => low + ((high - low) * (bin + 0.5)) / counts.length),
-    y: counts, mode: low < high ? "lines" : "markers", fill: at === snapshots.length - 1 ? "tozeroy" : "none",
-    line: { shape: "hvh", color: COLOURS[0], width: 1.2 }, opacity: 0.15 + 0.85 * ((at + 1) / snapshots.length) ** 2,
-    hovertemplate: `%{y:,} near %{x:.4~g}<br>step ${step}<extra></extra>`,
-  }));
+  const outlines = snapshots.map(({ step, low, high, counts }, at) => {
+    const edge = (bin) => low + ((high - low) * bin) / counts.length;
+    const tell = (point) => {
+      const bin = point >> 1;
+      return [`${counts[bin].toLocaleString()} values`, `from ${rounded(edge(bin), 4)} to ${rounded(edge(bin + 1), 4)}`, `step ${step}`];
+    };
+    return {
+      kind: "line", colour: COLOURS[0], opacity: 0.15 + 0.85 * ((at + 1) / snapshots.length) ** 2, tell,
+      x: counts.flatMap((_, bin) => [edge(bin), edge(bin + 1)]), y: counts.flatMap((count) => [count, count]),
+    };
+  });
+  const last = snapshots.at(-1), { x, y } = outlines.at(-1);
   const odd = last.nonfinite ? `, with ${last.nonfinite.toLocaleString()} NaN or infinite` : "";
   const earlier = snapshots.length > 1 ? "; earlier steps are fainter" : "";
-  return { traces, layout: { xaxis: { exponentformat: "e" } }, note: `at step ${last.step}${odd}${earlier}` };
+  const series = [band(x, y.map(() => 0), y, COLOURS[0]), ...outlines];
+  return { series, xTitle: "value", note: `at step ${last.step}${odd}${earlier}` };
 }
 
 function systemFigure({ steps, mean, low, high }) {
-  const x = steps.map((seconds) => seconds / 60);
-  const line = { x, y: mean, mode: "lines", line: { color: COLOURS[0] }, hovertemplate: "%{y:.4~g}<extra></extra>" };
-  return {
-    traces: low ? [band(x, low, high, COLOURS[0]), line] : [line],
-    layout: { xaxis: { title: { text: "minutes", standoff: 4 }, exponentformat: "e" }, yaxis: { rangemode: "tozero" } },
-  };
+  const x = steps.map((seconds) => seconds / 60), tell = (at) => [rounded(mean[at], 4), `minute ${rounded(x[at], 4)}`];
+  const line = { kind: "line", colour: COLOURS[0], x, y: mean, tell };
+  return { series: low ? [band(x, low, high, COLOURS[0]), line] : [line], xTitle: "minutes", startsAtZero: true };
 }
 
 const details = {
@@ -70,10 +39,8 @@ const details = {
     const key = select.value;
     const [about, maps] = key ? await Promise.all([store.load("details", key), store.load("layers", key)]) : [];
     details.drawText(key, about, key && !(about && maps));
-    const charts = (parts, describe) => new Map((parts ?? []).map((part) => [part.name ?? part.title, () => {
-      const chart = describe(part);
-      return { ...chart, layout: { ...chart.layout, meta: key } };
-    }]));
+    const charts = (parts, describe) =>
+      new Map((parts ?? []).map((part) => [part.name ?? part.title, (zoom) => ({ ...describe(part, zoom), axes: key })]));
     showCharts(byId("heat-maps"), charts(maps, heatMap));
     showCharts(byId("histograms"), charts(about?.histograms, histogram));
     showCharts(byId("system"), charts(about?.system, systemFigure));

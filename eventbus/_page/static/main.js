@@ -30,7 +30,7 @@ async function keepUp() {
     pause = Math.min(5000, Math.max(POLL_MILLISECONDS, 4 * (answeredAt - askedAt)));
     if (status.className) [status.className, status.textContent] = ["", "Live"];
     if (overview) {
-      store.overview = overview;
+      store.overview = JSON.parse(overview);
       drawAll();
     }
   }

@@ -3,7 +3,7 @@
 const COLOURS = [
   "#2f7ed8", "#e8730c", "#1fa34a", "#d6336c", "#8e5bd6", "#0fa3b1", "#b08900", "#8c6d5a", "#e066d9", "#7d8590",
 ];
-const DASHES = [["solid", "none"], ["dash", "7 4"], ["dot", "2 3"], ["dashdot", "8 3 2 3"]];
+const DASHES = [[], [7, 4], [2, 3], [8, 3, 2, 3]];
 const CHOSEN_AT_FIRST = 20;
 
 const table = {
@@ -24,9 +24,9 @@ const table = {
   lines() {
     return this.current.rows.filter((row) => this.looks.has(row.keys.toSorted()[0])).map((row) => {
       const look = this.looks.get(row.keys.toSorted()[0]);
-      const [dash, pattern] = DASHES[Math.floor(look / COLOURS.length) % DASHES.length];
+      const dash = DASHES[Math.floor(look / COLOURS.length) % DASHES.length];
       const keys = row.keys.filter((key) => this.chosen.has(key));
-      return { row, label: row.label, keys, colour: COLOURS[look % COLOURS.length], dash, pattern };
+      return { row, label: row.label, keys, colour: COLOURS[look % COLOURS.length], dash };
     });
   },
 
@@ -144,7 +144,7 @@ function swatch(line) {
   picture.setAttribute("class", "swatch");
   picture.ariaHidden = "true";
   if (line) {
-    const attributes = { d: "M0 5H28", stroke: line.colour, "stroke-width": 3, "stroke-dasharray": line.pattern };
+    const attributes = { d: "M0 5H28", stroke: line.colour, "stroke-width": 3, "stroke-dasharray": line.dash.join(" ") };
     for (const [name, value] of Object.entries(attributes)) stroke.setAttribute(name, value);
     picture.append(stroke);
   }

@@ -1,0 +1,132 @@
+// A chart on the page. It is drawn when it comes into view, keeps its zoom, and tells the values under the pointer.
+
+const HOVER_PIXELS = 40;
+const KEY_MOVES = { "+": [0.2, -0.2], "=": [0.2, -0.2], "-": [-1 / 3, 1 / 3], ArrowLeft: [-0.2, -0.2], ArrowRight: [0.2, 0.2] };
+
+// The table comes first, and the library's script after ours.
+const libraryIsLoaded = new Promise((resolve) => addEventListener("load", resolve));
+
+const watcher = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) {
+    target.chart.isInView = isIntersecting;
+    target.chart.update();
+  }
+}, { rootMargin: "200px" });
+
+class Chart {
+  zoom = {};
+
+  update = oneAtATime(async () => {
+    await libraryIsLoaded;
+    if (!this.figure.isConnected) this.erase();
+    else if (this.isInView && this.isStale) await this.draw();
+  });
+
+  constructor(title) {
+    this.title = title;
+    this.note = element("span", { class: "faint" });
+    this.tip = element("div", { class: "tip", hidden: "" });
+    this.dot = element("div", { class: "dot", hidden: "" });
+    const described = { tabindex: 0, role: "img", "aria-label": `Chart of ${title}`, "aria-busy": true };
+    this.plot = element("div", { class: "plot", ...described }, this.dot, this.tip);
+    this.figure = element("figure", { class: "chart" }, element("figcaption", {}, title, " ", this.note), this.plot);
+    this.plot.chart = this;
+    this.plot.onkeydown = (event) => this.zoomByKey(event);
+    this.plot.onpointermove = this.plot.onclick = (event) => this.pointAt(event.buttons ? null : event);
+    this.plot.onmouseleave = () => this.pointAt(null);
+    watcher.observe(this.plot);
+  }
+
+  /** `describe` is given the zoom, and gives the chart as `fitted` takes it. */
+  show(describe) {
+    [this.describe, this.isStale, this.plot.ariaBusy] = [describe, true, true];
+    this.update();
+  }
+
+  async draw() {
+    let chart = this.describe(this.zoom);
+    // New points leave a zoom as it is. Other axes do not.
+    if (chart.axes !== this.shown?.axes && Object.keys(this.zoom).length) chart = this.describe((this.zoom = {}));
+    this.isStale = false;
+    this.note.textContent = chart.note ?? "";
+    if (chart.height) this.plot.style.height = `${chart.height}px`;
+    if (this.drawing?.key !== Drawing.keyOf(chart)) {
+      this.erase();
+      this.drawing = Drawing.take(chart, {
+        holder: this.plot, title: this.title, onZoom: (ranges) => this.zoomTo(ranges), onPaint: () => this.notePaint(),
+      });
+    }
+    await this.drawing.show((this.shown = fitted(chart, this.zoom)));
+  }
+
+  notePaint() {
+    this.plot.ariaBusy = this.isStale;
+    this.pointAt(this.pointer);
+  }
+
+  zoomTo(ranges) {
+    const isWideEnough = ([start, end]) => Math.abs(end - start) > Math.abs(start) * 1e-10 && Math.abs(end - start) < LARGEST;
+    if (Object.values(ranges ?? {}).every(isWideEnough)) this.zoom = ranges ? { ...this.zoom, ...ranges } : {};
+    this.show(this.describe);
+  }
+
+  zoomByKey(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey || !this.shown || !(event.key in KEY_MOVES || event.key === "0")) return;
+    event.preventDefault();
+    const [low, high] = this.zoom.x ?? this.shown.x, [left, right] = KEY_MOVES[event.key] ?? [];
+    this.zoomTo(event.key === "0" ? null : { x: [low + left * (high - low), high + right * (high - low)] });
+  }
+
+  pointAt(pointer) {
+    this.pointer = pointer;
+    const box = this.plot.getBoundingClientRect();
+    const found = pointer && this.drawing?.view && this.nearest(pointer.clientX - box.left, pointer.clientY - box.top);
+    this.tip.hidden = this.dot.hidden = !found;
+    if (!found) return;
+    const [first, ...rest] = found.words;
+    this.tip.replaceChildren(element("b", {}, first), ...rest.map((line) => element("div", {}, line)));
+    this.tip.style.borderColor = this.dot.style.background = found.colour ?? "";
+    const { offsetWidth: width, offsetHeight: height } = this.tip;
+    const left = clamp(found.left < box.width / 2 ? found.left + 12 : found.left - 12 - width, 0, box.width - width);
+    this.tip.style.translate = `${left}px ${clamp(found.top - height / 2, 0, box.height - height)}px`;
+    this.dot.style.translate = `${found.left}px ${found.top}px`;
+  }
+
+  /** The point that is nearest to a pixel, or else the heat map's cell there. */
+  nearest(left, top) {
+    const { frame } = this.drawing, { series, cells } = this.shown;
+    if (!frame.contains(left, top)) return null;
+    let best = null, distance = cells ? HOVER_PIXELS / 8 : HOVER_PIXELS;
+    for (const each of series.filter(({ tell }) => tell)) {
+      const [lefts, tops] = [frame.x.v_compute(each.x), frame.y.v_compute(each.y)];
+      for (let at = 0; at < lefts.length; at++) {
+        const apart = Math.hypot(lefts[at] - left, tops[at] - top);
+        // Of equals the later wins, since it lies on top.
+        if (apart <= distance && frame.contains(lefts[at], tops[at])) [best, distance] = [{ each, at, left: lefts[at], top: tops[at] }, apart];
+      }
+    }
+    if (best) return { ...best, colour: best.each.colour, words: best.each.tell(best.at) };
+    const words = cells?.tell(frame.x.invert(left), frame.y.invert(top));
+    return words && { left, top, words };
+  }
+
+  erase() {
+    this.drawing?.release();
+    this.drawing = null;
+  }
+
+  remove() {
+    watcher.unobserve(this.plot);
+    this.figure.remove();
+    this.update();
+  }
+}
+
+/** Shows one chart for each title in a container, and keeps those that are there already. */
+function showCharts(container, describers) {
+  const old = container.charts ?? new Map();
+  container.charts = new Map([...describers.keys()].map((title) => [title, old.get(title) ?? new Chart(title)]));
+  for (const [title, chart] of old) if (!describers.has(title)) chart.remove();
+  arrange(container, [...container.charts.values()].map((chart) => chart.figure));
+  for (const [title, describe] of describers) container.charts.get(title).show(describe);
+}

@@ -1,0 +1,56 @@
+// Describes the heat map of a family of metrics, over layers and steps.
+
+const MOST_CELLS_HIGH = 180;
+
+/** Names without the parts that they all have, and then without their middles. */
+function rowLabels(names, room) {
+  const parts = names.map((name) => name.split(/(?<=[./])/));
+  const shared = new Set(parts[0].filter((part) => parts.every((others) => others.includes(part))));
+  return parts.map((each) => {
+    const label = (each.filter((part) => !shared.has(part)).join("") || each.at(-1)).replace(/[./]$/, "");
+    return label.length > room ? `${label.slice(0, room / 2)}…${label.slice(1 - room / 2)}` : label;
+  });
+}
+
+function heatMap({ names, steps, cells, nonfinite }, zoom) {
+  const [lowest, highest] = extentOf(cells) ?? [0, 0];
+  // Norms differ by orders of magnitude from layer to layer.
+  const scale = lowest >= 0 && highest > 0 ? LOGARITHMIC : LINEAR;
+  const yRange = [names.length - 0.5, -0.5], [bottom, top] = zoom.y ?? yRange;
+  const rowsInCell = Math.ceil(Math.abs(bottom - top) / MOST_CELLS_HIGH);
+  const value = (row, column) => cells[row * steps.length + column];
+
+  /** Rows that share a cell show the one furthest from 0, so that one exploding layer among thousands is seen. */
+  function rowShownAt(cell, column) {
+    let shown = cell * rowsInCell;
+    for (let row = shown + 1; row < Math.min(names.length, (cell + 1) * rowsInCell); row++) {
+      if (Number.isNaN(value(shown, column)) || Math.abs(value(row, column)) > Math.abs(value(shown, column))) shown = row;
+    }
+    return shown;
+  }
+
+  const height = Math.ceil(names.length / rowsInCell);
+  const columns = steps.map((_, column) => Array.from({ length: height }, (_, cell) => scale.to(value(rowShownAt(cell, column), column))));
+  // A column stands for the steps up to its own.
+  const edges = [steps[0] - (steps[1] - steps[0] || 1), ...steps].map((step) => step + 0.5);
+  const words = (row, text, step) => [names[row], text, `step ${rounded(step, 6)}`];
+
+  function tell(step, place) {
+    const column = edges.findLastIndex((edge) => edge <= step), cell = Math.floor(Math.round(place) / rowsInCell);
+    if (!(column in steps && cell >= 0 && cell < height)) return null;
+    const row = rowShownAt(cell, column);
+    return Number.isNaN(value(row, column)) ? null : words(row, rounded(value(row, column), 4), steps[column]);
+  }
+
+  const labels = rowLabels(names, innerWidth < 700 ? 14 : 40);
+  return {
+    cells: { columns, edges, rowsInCell, labels, scale, tell, shadeRange: padded(extentOf(cells.map(scale.to)), 0) },
+    series: [{
+      kind: "nonfinite", colour: themeColour("red"), x: nonfinite.map(([, step]) => step), y: nonfinite.map(([row]) => row),
+      tell: (at) => words(nonfinite[at][0], nonfinite[at][2], nonfinite[at][1]),
+    }],
+    xTitle: "step", xRange: [edges[0], edges.at(-1)], yRange,
+    height: Math.min(460, 110 + 18 * names.length),
+    note: `${names.length.toLocaleString()} metrics. Search for one under Curves to compare it between runs.`,
+  };
+}
