@@ -1,11 +1,12 @@
 """How numbers, times and users' text are written, in every view."""
 
 import math
-import re
-from collections.abc import Mapping
-from typing import Any
 
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Sinks and adapters may not import `_support`, so they get these here.
+from eventbus._support.text import clip as clip
+from eventbus._support.text import error_text as error_text
+from eventbus._support.text import flatten as flatten
+from eventbus._support.text import one_line as one_line
 
 
 def number(value: float) -> str:
@@ -57,34 +58,10 @@ def size(byte_count: float) -> str:
     return f"{byte_count:.1f} TiB"
 
 
-def one_line(text: str) -> str:
-    """Spell out control characters, so that text cannot move the cursor or forge a line."""
-    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
 def lines(text: str) -> list[str]:
     return [one_line(line.expandtabs(4)) for line in text.replace("\r\n", "\n").rstrip("\n").split("\n")]
-
-
-def clip(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: max(0, length - 3)] + "..."
 
 
 def short(text: str, length: int) -> str:
     """One line of at most `length` characters. Cut before escaping, since the text may be huge."""
     return clip(one_line(text[: length + 1]), length)
-
-
-def error_text(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
-
-
-def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """One level of dotted names, as tables show settings."""
-    flat: dict[str, Any] = {}
-    for name, value in config.items():
-        if isinstance(value, Mapping) and value:
-            flat.update(flatten(value, f"{prefix}{name}."))
-        else:
-            flat[prefix + name] = value
-    return flat
