@@ -34,11 +34,11 @@ def seconds_until_usable(page: Any, address: str) -> float:
     return time.perf_counter() - began
 
 
-def longest_delay_of_a_point(page: Any, folder: Path) -> float:
+def longest_delay_of_a_point(page: Any, target: str) -> float:
     delays = []
     has_point = """value => [...document.querySelectorAll('.plot[aria-busy=false]')]
         .some(plot => plot.chart.shown.series.some(each => each.y.includes(value)))"""
-    with eventbus.track("live", sinks=f"jsonl:{folder}/") as run:
+    with eventbus.track("live", sinks=f"jsonl:{target}") as run:
         for value in range(1000, 1016):
             time.sleep(value % 7 / 7)
             began = time.perf_counter()
@@ -56,11 +56,13 @@ def idle_share(server: psutil.Process, page: Any) -> float:
     return (sum(server.cpu_times()[:2]) - before) / 30
 
 
-def main() -> bool:
+def measure(*, is_one_file: bool) -> bool:
+    print("All runs in one file:" if is_one_file else "A file for each run:")
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         runs, report = Path(scratch, "runs"), Path(scratch, "report.html")
+        target = f"{runs}/sweep.jsonl" if is_one_file else f"{runs}/"
         os.environ["XDG_CACHE_HOME"] = scratch
-        write_sweep(runs, RUNS, STEPS)
+        write_sweep(runs, RUNS, STEPS, is_one_file=is_one_file)
         subprocess.run([*COMMAND, "runs", runs], stdout=subprocess.DEVNULL, check=True)
         began = time.perf_counter()
         subprocess.run([*COMMAND, "report", runs, "-o", report], check=True)
@@ -75,7 +77,7 @@ def main() -> bool:
             try:
                 assert server.stdout is not None
                 live = seconds_until_usable(page, server.stdout.readline().strip())
-                idle, delay = idle_share(psutil.Process(server.pid), page), longest_delay_of_a_point(page, runs)
+                idle, delay = idle_share(psutil.Process(server.pid), page), longest_delay_of_a_point(page, target)
             finally:
                 server.terminate()
     return all(
@@ -90,4 +92,4 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    sys.exit(not all([measure(is_one_file=False), measure(is_one_file=True)]))

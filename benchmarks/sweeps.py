@@ -8,7 +8,7 @@ from pathlib import Path
 import eventbus
 
 
-def write_sweep(folder: Path, runs: int, steps: int) -> None:
+def write_sweep(folder: Path, runs: int, steps: int, *, is_one_file: bool = False) -> None:
     original, noise = folder / "original.jsonl", random.Random(0)
     with eventbus.track("sweep", sinks=f"jsonl:{original}", total_steps=steps, alerts=False) as run:
         for step in range(1, steps + 1):
@@ -24,4 +24,5 @@ def write_sweep(folder: Path, runs: int, steps: int) -> None:
         config |= {f"setting_{n}": n for n in range(20)}
         start |= {"run": attempt, "id": f"job-{number}", "config": config}
         lines = rest.replace(run.id.encode(), attempt.encode()).replace(b":0.123456}", b":%f}" % noise.random())
-        (folder / f"{attempt}.jsonl").write_bytes(json.dumps(start).encode() + b"\n" + lines)
+        with (folder / f"{'sweep' if is_one_file else attempt}.jsonl").open("ab") as file:
+            file.write(json.dumps(start).encode() + b"\n" + lines)

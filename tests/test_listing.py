@@ -19,6 +19,7 @@ from support import FORMAT_1, run_in_terminal, screen_after, script, wait_until
 import eventbus
 from eventbus import events as ev
 from eventbus._browse.catalog import Catalog
+from eventbus._browse.digest import Digest
 from eventbus._cli.main import main
 from eventbus._page.saved import saved_page
 from eventbus._recording.writing import encode
@@ -184,6 +185,19 @@ def test_later_listings_read_only_what_has_grown_and_write_nothing_beside_the_ru
     count, rows = bytes_read()
     assert (count, rows[1]["min/loss"], rows[1]["step"]) == (growing.path.stat().st_size - size - 34, -1, 520)
     assert (bytes_read()[0], sorted(os.listdir("runs"))) == (0, ["done.jsonl", "growing.jsonl"])
+
+
+def test_of_a_shared_file_only_the_curves_that_are_wanted_are_loaded(monkeypatch):
+    jobs = [Job("job").steps([number] * 10) for number in range(30)]
+    eventbus.read_runs()
+    loaded = []
+    monkeypatch.setattr(Digest, "__setstate__", lambda self, state: loaded.append(vars(self).update(state)), False)
+
+    jobs[7].steps([-1])
+    catalog = Catalog(["runs"])
+    curves = [catalog.digests(each)[each.main].curves["loss"].frozen() for each in catalog.refresh()]
+    assert [curve[-1].mean for curve in curves] == [*range(7), -1, *range(8, 30)]
+    assert len(loaded) <= 31
 
 
 @pytest.mark.parametrize("fault", ["deleted", "cut", "flipped", "open to others", "unwritable"])

@@ -72,7 +72,10 @@ class Catalog:
         return self._summaries
 
     def digests(self, summary: Summary) -> dict[Attempt, Digest]:
-        by_source = {source: source.digests() for source in {self._owners[each][0] for each in summary.run.attempts}}
+        keys = {each.key for each in summary.run.attempts}
+        by_source = {
+            source: source.digests(keys) for source in {self._owners[each][0] for each in summary.run.attempts}
+        }
         found = {each: by_source[self._owners[each][0]].get(each.key) for each in summary.run.attempts}
         return {attempt: digest for attempt, digest in found.items() if digest is not None}
 

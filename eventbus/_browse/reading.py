@@ -1,10 +1,13 @@
 """One event file, as far as it has been read."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+import pickle
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from eventbus._browse.digest import Digest
+from eventbus._browse.figures import Figures
 from eventbus._recording.columns import Columns, decode_quickly, without_rows_of_others
 from eventbus._recording.outline import Outline
 from eventbus._recording.reading import Heartbeat, Record
@@ -12,6 +15,21 @@ from eventbus._recording.tail import Tail
 from eventbus._state.attempts import Attempt, Key
 
 _BYTES_BETWEEN_FOLDS = 4 * 2**20
+
+
+class _Packed(NamedTuple):
+    """A digest as the cache keeps it. A file may hold a whole sweep, and few of its digests are wanted at a time."""
+
+    figures: Figures
+    data: bytes
+
+
+def _packed(digest: Digest | _Packed) -> _Packed:
+    return _Packed(digest.figures, pickle.dumps(digest)) if isinstance(digest, Digest) else digest
+
+
+def _unpacked(digest: Digest | _Packed) -> Digest:
+    return digest if isinstance(digest, Digest) else pickle.loads(digest.data)
 
 
 class Reading:
@@ -29,8 +47,17 @@ class Reading:
         self._start_over()
 
     def _start_over(self) -> None:
-        self.digests: dict[Attempt, Digest] = {}
+        self._digests: dict[Attempt, Digest | _Packed] = {}
         self._outline, self._decoder = Outline(str(self._path)), self._tail.decoder
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_digests": {attempt: _packed(each) for attempt, each in self._digests.items()}}
+
+    def figures(self) -> dict[Attempt, Figures]:
+        return {attempt: each.figures for attempt, each in self._digests.items()}
+
+    def digests(self, keys: Container[Key]) -> dict[Key, Digest]:
+        return {attempt.key: _unpacked(each) for attempt, each in self._digests.items() if attempt.key in keys}
 
     def read_on(self, on_progress: Callable[[int], object], until: int | None = None) -> None:
         """Take in what the file has grown by, or all of it again if it is no longer the same file."""
@@ -53,9 +80,8 @@ class Reading:
     def _take(self, part: list[Record] | Columns) -> Iterator[Digest]:
         records: Iterable[Record] = part.ends if isinstance(part, Columns) else part
         for attempt, stretch in self._outline.sort(records):
-            if attempt not in self.digests:
-                self.digests[attempt] = Digest(attempt.start, self._limits.get(attempt.key, math.inf))
-            digest = self.digests[attempt]
+            known = self._digests.get(attempt) or Digest(attempt.start, self._limits.get(attempt.key, math.inf))
+            digest = self._digests[attempt] = _unpacked(known)
             if isinstance(part, Columns):
                 digest.add_columns(part)
             else:
@@ -69,10 +95,8 @@ class Reading:
         self._limits.update(limits)
         again = Reading(self._path, limits, quiet=True, only={run for run, _ in limits})
         again.read_on(on_progress, until=self._tail.offset)
-        redone = {attempt.key: digest for attempt, digest in again.digests.items()}
-        self.digests = {
-            each: redone.get(each.key, old) if each.key in limits else old for each, old in self.digests.items()
-        }
+        redone = again.digests(limits)
+        self._digests = {attempt: redone.get(attempt.key, old) for attempt, old in self._digests.items()}
 
 
 def _settle(digests: set[Digest]) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class Source:
         self._cache, self._on_progress = cache, on_progress
         self._listed: Listed | None = (cache.load(path, 1) or [None])[0]
         self._reading: Reading | None = None
-        """Held only while the file grows, or if the cache cannot take it."""
+        """Held only while the file grows, if it is shared by runs that are looked at, or if the cache cannot take it."""
         self._saved_at: float | None = None
 
     @property
@@ -66,8 +66,11 @@ class Source:
         self._saved_at = None
         self._keep(reading, self._listed.stamp)
 
-    def digests(self) -> dict[Key, Digest]:
-        return {attempt.key: digest for attempt, digest in self._whole().digests.items()}
+    def digests(self, keys: Collection[Key]) -> dict[Key, Digest]:
+        reading = self._whole()
+        if len(self.attempts) > len(keys):  # the file's other runs are likely to be asked for next
+            self._reading = reading
+        return reading.digests(keys)
 
     def _known(self) -> Reading | None:
         if self._reading is not None:
@@ -86,7 +89,7 @@ class Source:
 
     def _keep(self, reading: Reading, stamp: Stamp) -> None:
         # Copies, since sorting attempts into runs ties each to its run, which must not get into the cache.
-        self._listed = Listed(stamp, [(copy.copy(each), digest.figures) for each, digest in reading.digests.items()])
+        self._listed = Listed(stamp, [(copy.copy(attempt), each) for attempt, each in reading.figures().items()])
         is_first, is_saved = self._saved_at is None, False
         if self._saved_at is None or not self.is_open or monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             is_saved, self._saved_at = self._cache.save(self.path, self._listed, reading), monotonic()
