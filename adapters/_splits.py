@@ -5,8 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-VALIDATION_SPLITS = ("val", "valid", "validation", "eval")
-SPLITS = ("train", *VALIDATION_SPLITS, "test")
+from eventbus._view.series import SPLITS
 
 _SPLIT_PREFIX = re.compile(rf"^({'|'.join(SPLITS)})_(?=.)")
 

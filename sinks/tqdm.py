@@ -14,10 +14,8 @@ from tqdm.std import tqdm
 from eventbus import RunState, Sink
 from eventbus._view import format as fmt
 from eventbus._view import phrases, ranking
-from eventbus._view.bars import bar_lock, cursor, print_above_bars, screens_with_bars
+from eventbus._view.console import Screen, bar_lock, cursor, print_above_bars, prints, screens_with_bars
 from eventbus._view.phrases import Activity
-from eventbus._view.prints import prints
-from eventbus._view.screen import Screen
 from eventbus.events import Alert, Event
 
 _SHORT_NAMES = {"accuracy": "acc", "learning_rate": "lr", "validation": "val", "perplexity": "ppl"}

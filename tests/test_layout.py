@@ -6,8 +6,7 @@ import pytest
 from support import ROOT, run_script
 
 from eventbus._capture import sharding
-from eventbus._state import names
-from eventbus.adapters import _samples, _splits
+from eventbus.adapters import _samples
 
 
 def imports(path):
@@ -60,7 +59,6 @@ def test_built_ins_use_only_what_third_parties_get_and_the_views(folder):
 
 
 def test_adapters_agree_with_the_core_on_what_they_cannot_import_from_it():
-    assert (_splits.VALIDATION_SPLITS, _splits.SPLITS) == (names.VALIDATION_SPLITS, names.SPLITS)
     assert _samples._SHARD_MARKS == sharding.MARKS
 
 
@@ -74,10 +72,9 @@ def test_the_state_knows_nothing_of_views():
         assert not [name for name in imports(path) if name.startswith("eventbus._view")], path
 
 
-def test_support_needs_no_other_part_except_to_print_a_warning_above_the_bars():
+def test_support_needs_no_other_part():
     for path in sources("eventbus/_support"):
-        allowed = ("eventbus._support.", *["eventbus._view.bars.", "eventbus._view.streams."] * (path.stem == "warn"))
-        assert not [name for name in imports(path) if name.startswith("eventbus") and not name.startswith(allowed)]
+        assert not [name for name in imports(path) if re.match(r"eventbus\.(?!_support\.)", name)], path
 
 
 def test_adapters_is_not_a_package_that_would_shadow_adapterhub():

@@ -12,7 +12,7 @@ from eventbus import events as ev
 from eventbus._cli.main import main
 from eventbus._delivery.playback import Playback
 from eventbus._recording.finding import Finder
-from eventbus._recording.follow import Follower
+from eventbus._recording.follow import Follower, Preview
 from eventbus._recording.follow_many import Followers
 from eventbus._recording.writing import encode, heartbeat
 from eventbus.testing import Recorder
@@ -70,7 +70,7 @@ def test_catching_up_gives_views_the_state_and_records_everything(follower, afte
         ev.Alert(run="a", text="old"),
     ]
     FILE.write_bytes(FORMAT_1.read_bytes() + encode(old))
-    follower.catch_up(lambda count: None)
+    follower.catch_up(Preview(FILE), lambda count: None)
     after([step(2)])
 
     assert (kinds(view.events), view.state.name, view.state.best.value) == (["run_start", "step"], "job", 0.5)
@@ -181,7 +181,7 @@ def test_two_jobs_of_one_name_may_share_the_file(after, view):
 def test_an_old_death_in_the_file_is_not_told_again(follower, after, view):
     first, second = (ev.RunStart(run=run, name="job", pid=pid, time=pid) for run, pid in (("a", 1), ("b", 2)))
     FILE.write_bytes(encode([first, second, ev.RunEnd(run="b", status="finished")]))
-    follower.catch_up(lambda count: None)
+    follower.catch_up(Preview(FILE), lambda count: None)
     after(seconds=200)
 
     assert ({event.run for event in view.events}, follower.outcome()) == ({"b"}, True)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from eventbus._view.series import VALIDATION_SPLITS
 from eventbus.adapters._framework import Criterion
-from eventbus.adapters._splits import VALIDATION_SPLITS
 
 PREFIXES = {"train": ("train", "training"), "val": VALIDATION_SPLITS, "test": ("test",), "predict": ()}
 # Each setting of the trainer that is recorded, and what it is if the user gives none.

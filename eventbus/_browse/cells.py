@@ -71,7 +71,7 @@ def _score_heading(comparison: Comparison) -> str:
 
 def _score(score: Score, value: str, comparison: Comparison) -> str:
     """A score's text. It names its metric if that differs from the column's heading."""
-    if (score.metric, score.sign, score.is_best) == comparison.criterion:
+    if score.criterion == comparison.criterion:
         return value
     return f"({'best' if score.is_best else 'last'} {fmt.clip(fmt.one_line(score.metric), _VALUE_WIDTH)} {value})"
 

@@ -19,7 +19,7 @@ _BOOKKEEPING = re.compile(r"(^|[._])(run_name|run_id|(output|logging|log|save|wo
 class Comparison:
     def __init__(self, summaries: Sequence[Summary]) -> None:
         self.scores = _scores(summaries)
-        criteria = Counter(_criterion(score) for score in self.scores.values() if score)
+        criteria = Counter(score.criterion for score in self.scores.values() if score)
         # Bests come before last values, and the criterion that most runs share comes first.
         order = sorted(criteria, key=lambda each: (not each[2], -criteria[each]))
         self.criterion = order[0] if order else None
@@ -38,13 +38,13 @@ class Comparison:
     def rank_of(self, score: Score | None) -> tuple[float, float]:
         if score is None:
             return math.inf, 0.0
-        return self._places[_criterion(score)], score.value * score.sign if math.isfinite(score.value) else math.inf
+        return self._places[score.criterion], score.value * score.sign if math.isfinite(score.value) else math.inf
 
     @cached_property
     def winner(self) -> Summary | None:
         """The best run. None if no other run is comparable, or if the metric's direction is unknown."""
         first, second = [*(self.scores[each] for each in self.runs[:2]), None, None][:2]
-        is_contest = first is not None and second is not None and _criterion(first) == _criterion(second)
+        is_contest = first is not None and second is not None and first.criterion == second.criterion
         is_contest = is_contest and not self._is_cut_short(self.runs[0])
         return self.runs[0] if is_contest and first and first.sign and math.isfinite(first.value) else None
 
@@ -85,10 +85,6 @@ def is_bookkeeping(setting: str) -> bool:
 def short_id(summary: Summary) -> str:
     """The first six characters of a generated id, or the whole of an id that the user gave."""
     return summary.run.id[:6] if re.fullmatch("[0-9a-f]{12}", summary.run.id) else summary.run.id
-
-
-def _criterion(score: Score) -> tuple[str, float, bool]:
-    return score.metric, score.sign, score.is_best
 
 
 def _scores(summaries: Sequence[Summary]) -> dict[Summary, Score | None]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from eventbus._browse.summary import Summary
-from eventbus._delivery.sink_names import suggest
+from eventbus._support.text import suggest
 from eventbus._view.ranking import matches
 
 _CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)

@@ -33,7 +33,7 @@ class Source:
         self._cache, self._on_progress = cache, on_progress
         self._listed: Listed | None = (cache.load(path, 1) or [None])[0]
         self._reading: Reading | None = None
-        """Held only while the file grows, if it is shared by runs that are looked at, or if the cache cannot take it."""
+        """Held only if the file is growing or shared by several runs, or if the cache cannot take it."""
         self._saved_at: float | None = None
 
     @property

@@ -31,6 +31,11 @@ class Score(NamedTuple):
     is_best: bool
     """Otherwise it is only the last value."""
 
+    @property
+    def criterion(self) -> tuple[str, float, bool]:
+        """Two scores can be compared if this is the same."""
+        return self.metric, self.sign, self.is_best
+
 
 def status_of(attempt: Attempt, figures: Figures, now: float) -> str:
     if attempt.status is not None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from time import monotonic
 
 from eventbus._recording.finding import Finder
-from eventbus._view.screen import Screen
+from eventbus._support.screen import Screen
 
 _LAYOUT = "{desc} {percentage:3.0f}%|{bar:30}| [{elapsed}<{remaining}]"
 

@@ -185,12 +185,13 @@ def _command(name: str) -> Callable[..., int]:
 
 
 def _run(options: argparse.Namespace) -> int:
+    from eventbus._launch.job import ID_VARIABLE
     from eventbus._launch.start import run
 
     if not (words := options.words[options.words[:1] == ["--"] :]):
         raise ValueError("give the command after two dashes, as in: eventbus run -- python train.py")
     if options.id:
-        os.environ["EVENTBUS_ID"] = options.id
+        os.environ[ID_VARIABLE] = options.id
     labels = {name: value for name in ("group", "tags", "sync_stop") if (value := getattr(options, name))}
     return run(words, _sinks(options), options.name, labels)
 

@@ -17,9 +17,9 @@ from eventbus._browse.summary import STATUSES, Summary
 from eventbus._cli import formats
 from eventbus._cli.files import progress
 from eventbus._cli.run_table import table_lines
-from eventbus._delivery.sink_names import suggest
+from eventbus._support.screen import Screen
+from eventbus._support.text import suggest
 from eventbus._view.ranking import matches
-from eventbus._view.screen import Screen
 
 _LAST_VALUES = 2
 _REFRESH_SECONDS = 1.0

@@ -16,9 +16,9 @@ from eventbus._delivery.outlets import Outlets, open_sinks
 from eventbus._delivery.publisher import Owner, Publisher
 from eventbus._delivery.sink import Sink
 from eventbus._delivery.worker import Worker
+from eventbus._support.prints import before_a_line
 from eventbus._support.threads import on_own_thread
 from eventbus._support.warn import say_unsaid
-from eventbus._view.prints import before_a_line
 
 # The dispatcher needs a moment after the sinks' deadline, to count what they missed.
 _GRACE_SECONDS = 1.0

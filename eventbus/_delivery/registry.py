@@ -12,11 +12,12 @@ from typing import Any, TypeAlias, TypeVar
 from pydantic import ValidationError
 
 from eventbus._delivery.sink import Sink
-from eventbus._delivery.sink_names import BUILTIN, GROUP, check_name, registered, split_names, suggest
+from eventbus._delivery.sink_names import BUILTIN, GROUP, check_name, registered, split_names
 from eventbus._launch.job import current_job
+from eventbus._support.screen import Screen
 from eventbus._support.secrets import redact
+from eventbus._support.text import suggest
 from eventbus._view.kernel import running_kernel
-from eventbus._view.screen import Screen
 from eventbus.events import Event
 
 SinkSpec: TypeAlias = str | Sink | Mapping[str, Any]

@@ -1,8 +1,10 @@
 """The names of the sinks. This imports little, because `eventbus run` checks them before it starts its command."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
+
+from eventbus._support.text import suggest
 
 GROUP = "eventbus.sinks"
 BUILTIN = {
@@ -36,13 +38,6 @@ def check_name(name: str) -> None:
 
         known = ["auto", *sink_names()]
         raise ValueError(f"unknown sink {redact(name)!r}.{suggest(name, known)} Sinks: {', '.join(known)}.")
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    import difflib
-
-    close = difflib.get_close_matches(word.lower(), list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def split_names(text: str) -> list[str]:

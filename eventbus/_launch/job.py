@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any, NamedTuple
 
-VARIABLE = "EVENTBUS_JOB"
+VARIABLE, ID_VARIABLE = "EVENTBUS_JOB", "EVENTBUS_ID"
 STACKS = "stacks"
 """The file in the folder where a process that crashes leaves its Python stack."""
 
@@ -48,3 +48,7 @@ def current_job() -> Job | None:
     with contextlib.suppress(KeyError, ValueError, TypeError):
         return Job(**json.loads(os.environ[VARIABLE]))
     return None
+
+
+def id_from_environment() -> str | None:
+    return os.environ.get(ID_VARIABLE, "").strip() or None

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._launch.job import Job
+from eventbus._launch.job import Job, id_from_environment
 from eventbus._monitor.gpu import GIB, Nvml
 from eventbus._recording.files import AppendFile
 from eventbus._recording.timing import HEARTBEAT_SECONDS
@@ -40,7 +40,7 @@ class StandIn:
         job, command = self._job, list(map(str, self._process.args))  # type: ignore[arg-type]
         start = ev.RunStart(
             run=job.stand_in,
-            id=os.environ.get("EVENTBUS_ID") or job.stand_in,
+            id=id_from_environment() or job.stand_in,
             time=self._began,
             name=job.name,
             host=socket.gethostname(),

@@ -14,7 +14,7 @@ from typing import Any
 
 from eventbus._delivery.sink_names import DISPLAYS, check_name, is_known, split_names
 from eventbus._launch.causes import memory_kills
-from eventbus._launch.job import VARIABLE, Job
+from eventbus._launch.job import VARIABLE, Job, id_from_environment
 from eventbus._launch.relay import SignalRelay
 from eventbus._view.paths import DEFAULT_FOLDER, file_stem, run_stem, url_warning
 
@@ -67,7 +67,7 @@ def _event_file(sink: str, name: str, unique: str) -> str:
     if warning := url_warning(target):
         print(f"eventbus: {warning}", file=sys.stderr)
     if target.endswith(("/", os.sep)) or os.path.isdir(target):
-        target = os.path.join(target, f"{run_stem(name, os.environ.get('EVENTBUS_ID') or unique)}.jsonl")
+        target = os.path.join(target, f"{run_stem(name, id_from_environment() or unique)}.jsonl")
     return os.path.abspath(target or os.path.join(DEFAULT_FOLDER, f"{file_stem(name)}.jsonl"))
 
 

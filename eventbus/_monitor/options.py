@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 from pydantic import ValidationError
 
 from eventbus._delivery.registry import problems_in
-from eventbus._delivery.sink_names import suggest
 from eventbus._monitor.capacity import Disk, GpuMemory
 from eventbus._monitor.custom import Check, CheckOptions
 from eventbus._monitor.rule import Rule
 from eventbus._monitor.timing import Slowdown, Stall
 from eventbus._monitor.values import Nonfinite, Spike
+from eventbus._support.text import suggest
 
 Alerts: TypeAlias = bool | Mapping[str, Any] | Iterable[Check]
 

@@ -9,10 +9,9 @@ from pydantic_core import from_json, to_json
 
 from eventbus import events as ev
 from eventbus._recording.long_lines import LONG_LINE
-from eventbus._recording.reading import Decoder, Record
+from eventbus._recording.reading import ROW_OPENINGS, Decoder, Record
 from eventbus._state.rows import Column
 
-_ROWS = (b'{"kind":"step","run":', b'{"kind":"log","run":')
 _FEWEST_WORTH_IT = 4
 
 
@@ -39,12 +38,12 @@ def decode_quickly(lines: list[bytes], decoder: Decoder) -> Iterator[list[Record
 
 
 def without_rows_of_others(lines: list[bytes], runs: Collection[str]) -> list[bytes]:
-    own = tuple(opening + to_json(run) for opening in _ROWS for run in runs)
-    return [line for line in lines if line.startswith(own) or not line.startswith(_ROWS)]
+    own = tuple(opening + to_json(run) for opening in ROW_OPENINGS for run in runs)
+    return [line for line in lines if line.startswith(own) or not line.startswith(ROW_OPENINGS)]
 
 
 def _is_plain_row(line: bytes) -> bool:
-    return line.startswith(_ROWS) and b'"totals"' not in line and len(line) < LONG_LINE
+    return line.startswith(ROW_OPENINGS) and b'"totals"' not in line and len(line) < LONG_LINE
 
 
 def _parsed(lines: list[bytes]) -> list[Columns] | None:

@@ -48,7 +48,7 @@ class EventFile:
             self._is_second = bool(events) and events[0] is state.start and not _claim(self._file.path, state)
         if self._is_second:
             return
-        if self._request_stop is not None and self._stop_request is not None:
+        if self._request_stop is not None:
             self._stop_request.heed(partial(self._request_stop, state.run))
         signal = None if state.end or state.signal == self._signal else state.signal
         is_beat_due = not events and not state.end and not 0 <= state.time - self._written_at < HEARTBEAT_SECONDS

@@ -1,6 +1,7 @@
 """Follows all the runs in an event file as it grows, and tells when a writer has died."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
@@ -39,6 +40,26 @@ class Known:
         """When each attempt last gave a sign of life, by our own clock."""
 
 
+class Preview:
+    """A quick first pass over a file, which finds its attempts."""
+
+    def __init__(self, path: Path) -> None:
+        self.outline, self.tail = Outline(str(path)), Tail(path, quiet=True)
+
+    def read_on(self, on_progress: Callable[[int], object]) -> None:
+        for records in self.tail.new_records(on_progress, without_middles):
+            self.outline.take(records)
+
+    @property
+    def began(self) -> float:
+        """Like `last_heard`, it is infinite if the file has no runs yet."""
+        return min((each.start.time for each in self.outline.attempts), default=math.inf)
+
+    @property
+    def last_heard(self) -> float:
+        return max((each.time for each in self.outline.attempts), default=math.inf)
+
+
 class Follower:
     def __init__(
         self, path: Path, player: Player, timeout: float, clock: Callable[[], float], known: Known | None = None
@@ -60,13 +81,11 @@ class Follower:
         """Whether the file has had no run in it so far."""
         return not self._outline.attempts
 
-    def catch_up(self, on_progress: Callable[[int], object], *, is_news: bool = True) -> None:
+    def catch_up(self, preview: Preview, on_progress: Callable[[int], object], *, is_news: bool = True) -> None:
         """Take in what the file holds already. Of its ends, at most those of the last runs are news."""
-        ahead = Tail(self._path, quiet=True)
-        for records in ahead.new_records(on_progress, without_middles):
-            self._outline.take(records)
-        attempts, self._last_growth = self._outline.attempts, min(self._clock(), ahead.written_at)
-        newest = max((each.time for each in attempts), default=0.0)
+        preview.read_on(on_progress)
+        self._outline, self._last_growth = preview.outline, min(self._clock(), preview.tail.written_at)
+        attempts, newest = self._outline.attempts, preview.last_heard
         self._heard.update({each: self._last_growth - (newest - each.time) for each in attempts})
         self._place_new_attempts()
         latest = self._latest_runs()
@@ -76,7 +95,7 @@ class Follower:
         news = set() if is_going else {run.main for run in latest}
         ends: list[tuple[Attempt, list[ev.Event]]] = []
         with self._player.as_history():
-            for records in self._tail.new_records(on_progress, until=ahead.offset):
+            for records in self._tail.new_records(on_progress, until=preview.tail.offset):
                 for attempt, events in self._outline.sorted_out(records):
                     if attempt in news:
                         ends.append((attempt, [each for each in events if type(each) is ev.RunEnd]))

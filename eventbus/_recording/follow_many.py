@@ -5,9 +5,8 @@ import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from eventbus._recording.event_file import EventFile
 from eventbus._recording.finding import Finder
-from eventbus._recording.follow import Follower, Known, Player
+from eventbus._recording.follow import Follower, Known, Player, Preview
 from eventbus._recording.reading import BadFile
 from eventbus._state.runs import LONGEST_GAP_IN_A_SWEEP_SECONDS
 
@@ -26,12 +25,12 @@ class Followers:
 
     def catch_up(self, on_progress: Callable[[int], object]) -> None:
         """Read what the files hold already, from the oldest, so that a resume finds the run that it continues."""
-        spans = {path: _span_of(path) for path in self._finder.files() if path.exists()}
-        newest = max((last for _, last in spans.values() if last < math.inf), default=0.0)
-        for path in sorted(spans, key=spans.__getitem__):
-            is_news = path in self._finder.paths or spans[path][1] > newest - LONGEST_GAP_IN_A_SWEEP_SECONDS
+        previews = _previews([path for path in self._finder.files() if path.exists()], on_progress)
+        newest = max((each.last_heard for each in previews.values() if each.last_heard < math.inf), default=0.0)
+        for path, preview in previews.items():
+            is_news = path in self._finder.paths or preview.last_heard > newest - LONGEST_GAP_IN_A_SWEEP_SECONDS
             with self._follower_of(path) as follower:
-                follower.catch_up(on_progress, is_news=is_news)
+                follower.catch_up(preview, on_progress, is_news=is_news)
 
     def poll(self) -> None:
         is_full_look = not 0 <= self._clock() - self._looked_at < _SECONDS_BETWEEN_FULL_LOOKS
@@ -47,11 +46,11 @@ class Followers:
         for path in [path for path in self._finder.paths if path in self._followers and path.is_dir()]:
             del self._followers[path]  # a folder that was not there at first
         met = {*self._followers, *self._skipped}
-        spans = {path: _span_of(path) for path in self._finder.files() if path not in met}
-        for path in sorted(spans, key=spans.__getitem__):
+        new = [path for path in self._finder.files() if path not in met]
+        for path, preview in _previews(new, lambda count: None).items():
             with self._follower_of(path) as follower:
-                if spans[path][1] < self._clock() - LONGEST_GAP_IN_A_SWEEP_SECONDS:  # an old run that was copied in
-                    follower.catch_up(lambda count: None, is_news=path in self._finder.paths)
+                if preview.last_heard < self._clock() - LONGEST_GAP_IN_A_SWEEP_SECONDS:  # an old run that was copied in
+                    follower.catch_up(preview, lambda count: None, is_news=path in self._finder.paths)
 
     def outcome(self) -> bool | None:
         """Whether every run that was followed ended well, once there is nothing more to wait for."""
@@ -71,9 +70,10 @@ class Followers:
             del self._followers[path]
 
 
-def _span_of(path: Path) -> tuple[float, float]:
-    """The times of a file's first start and of its last sign of life. They are infinite if it has no runs yet."""
-    traces = EventFile.traces(path)
-    return min((each.start.time for each in traces), default=math.inf), max(
-        (each.time for each in traces), default=math.inf
-    )
+def _previews(paths: list[Path], on_progress: Callable[[int], object]) -> dict[Path, Preview]:
+    """From the file that began first."""
+    previews = {path: Preview(path) for path in paths}
+    for preview in previews.values():
+        with contextlib.suppress(OSError, ValueError):  # the file's follower meets the same fault, and tells of it
+            preview.read_on(on_progress)
+    return dict(sorted(previews.items(), key=lambda item: (item[1].began, item[1].last_heard)))

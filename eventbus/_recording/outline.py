@@ -7,10 +7,10 @@ from itertools import groupby, pairwise
 from operator import attrgetter
 
 from eventbus import events as ev
-from eventbus._recording.reading import Heartbeat, Record, read_chunks
+from eventbus._recording.reading import ROW_OPENINGS, Heartbeat, Record, read_chunks
 from eventbus._state.attempts import Attempt
 
-_ROWS = (b'{"kind":"step","run":', b'{"kind":"log","run":', b'{"kind":"eval_step","run":')
+_STEP_OPENINGS = (*ROW_OPENINGS, b'{"kind":"eval_step","run":')
 
 
 def without_middles(lines: list[bytes]) -> list[bytes]:
@@ -19,7 +19,7 @@ def without_middles(lines: list[bytes]) -> list[bytes]:
     first: dict[bytes, int] = {}
     last: dict[bytes, int] = {}
     for at, line in enumerate([*lines, b""]):
-        if line.startswith(_ROWS) and line.endswith(b"}") and (end := line.find(b',"time"')) > 0:
+        if line.startswith(_STEP_OPENINGS) and line.endswith(b"}") and (end := line.find(b',"time"')) > 0:
             last[line[:end]] = at
             if len(last) > len(first):
                 first[line[:end]] = at

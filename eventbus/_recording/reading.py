@@ -20,6 +20,8 @@ FORMAT = 1
 _LINES_TO_TELL = 5
 _MOST_PROBLEMS = 1000
 _OPENING = b'{"kind":'
+ROW_OPENINGS = (b'{"kind":"step","run":', b'{"kind":"log","run":')
+"""How our writer begins the lines of steps and logs, by which readers take short cuts."""
 
 
 class Heartbeat(NamedTuple):

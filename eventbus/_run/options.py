@@ -11,7 +11,7 @@ from typing import Any, Literal
 from eventbus._capture.config import plain_config
 from eventbus._delivery.bus import Bus, channels
 from eventbus._delivery.registry import Sinks, make_sinks
-from eventbus._launch.job import current_job
+from eventbus._launch.job import current_job, id_from_environment
 from eventbus._monitor.options import Alerts, rule_options
 from eventbus._state.names import is_higher_better
 
@@ -120,7 +120,7 @@ def with_command_line(options: RunOptions) -> RunOptions:
 
 
 def given_id(options: RunOptions) -> str | None:
-    return (os.environ.get("EVENTBUS_ID", "").strip() or None) if options.id is None else str(options.id)
+    return id_from_environment() if options.id is None else str(options.id)
 
 
 def script_name() -> str:

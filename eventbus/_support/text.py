@@ -1,7 +1,7 @@
 """Makes text of what users hand over, for warnings, events and views alike."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,6 +32,14 @@ def error_message(error: BaseException) -> str:
 def error_text(error: BaseException) -> str:
     name, message = type(error).__name__, error_message(error)
     return f"{name}: {message}" if message else name
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence to add to the error about a misspelt word, or nothing."""
+    import difflib
+
+    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

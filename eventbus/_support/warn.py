@@ -11,10 +11,10 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from eventbus._support.bars import bars_lifted
 from eventbus._support.secrets import redact
+from eventbus._support.streams import descriptor_of, has_room, write_what_fits
 from eventbus._support.text import clip, error_text, one_line
-from eventbus._view.bars import bars_lifted
-from eventbus._view.streams import descriptor_of, has_room, write_what_fits
 
 logger = logging.getLogger("eventbus")
 _unsaid: deque[str] = deque(maxlen=100)

@@ -2,6 +2,10 @@
 
 from eventbus import events as ev
 
+# Adapters may not import `_state`, so they get these here.
+from eventbus._state.names import SPLITS as SPLITS
+from eventbus._state.names import VALIDATION_SPLITS as VALIDATION_SPLITS
+
 _TRAIN = "train/"
 _MOST_OWNERS = 100_000
 

@@ -14,9 +14,8 @@ from rich.text import Text
 
 from eventbus import RunState, Sink
 from eventbus import events as ev
-from eventbus._view.bars import has_bar, print_above_bars
+from eventbus._view.console import Screen, has_bar, print_above_bars
 from eventbus._view.paths import run_stem, target_path
-from eventbus._view.screen import Screen
 from eventbus.extending import AppendFile
 from eventbus.sinks._placing import local_path
 from eventbus.sinks.terminal import lines

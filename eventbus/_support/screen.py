@@ -5,7 +5,7 @@ import os
 import time
 from typing import TextIO
 
-from eventbus._view.streams import descriptor_of, has_room, write_what_fits
+from eventbus._support.streams import descriptor_of, has_room, write_what_fits
 
 
 class Screen:

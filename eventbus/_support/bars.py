@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from eventbus._view.screen import Screen
-from eventbus._view.streams import has_room
+from eventbus._support.screen import Screen
+from eventbus._support.streams import has_room
 
 _LOCK_SECONDS = 1.0
 _SECONDS_TO_FINISH_A_LINE = 0.1

@@ -12,8 +12,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from eventbus._view.bars import bar_lock, bars_locked, clear_bars, cursor, redraw_bars
-from eventbus._view.screen import Screen
+from eventbus._support.bars import bar_lock, bars_locked, clear_bars, cursor, redraw_bars
+from eventbus._support.screen import Screen
 
 _ABSENT = object()
 before_a_line: list[Callable[[], None]] = []
