@@ -77,6 +77,7 @@ def test_the_logger_leaves_out_a_validation_batchs_values_but_not_a_result_about
     class CountsSteps(Module):
         def validation_step(self, batch, index):
             self.log("val_mean_steps", float(index), on_step=True, on_epoch=True, batch_size=1)
+            self.log("val_loss", float(index), on_step=True, on_epoch=False)
 
     lightning_trainer(logger=EventBusLogger()).validate(CountsSteps(), [0, 0, 0])
 

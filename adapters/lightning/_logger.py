@@ -1,6 +1,5 @@
 """A logger, for Lightning's `logger=` and for Fabric."""
 
-import re
 import sys
 import weakref
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from eventbus.adapters._arguments import default_sinks
 from eventbus.adapters._framework import FrameworkCallback
 from eventbus.adapters._splits import with_slashes, without_prefixes
 from eventbus.adapters.lightning._packages import base_class, derive_from_all
-from eventbus.adapters.lightning._trainer import PREFIXES
+from eventbus.adapters.lightning._trainer import PREFIXES, is_among_batches
 from eventbus.adapters.loop import Run
 from eventbus.extending import RunOptions, Sinks, script_name
 
@@ -20,9 +19,6 @@ if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
 else:
     Logger = base_class("loggers.Logger")
-
-# Lightning adds `_step` to a value that it also reduces, and then the loader's index if there are several.
-_OF_ONE_BATCH = re.compile(r"_step(/dataloader_idx_\d+)?$")
 
 
 class EventBusLogger(Logger):
@@ -112,10 +108,10 @@ class EventBusLogger(Logger):
         session = self._started()
         if not (trainer.validating or trainer.testing):
             session.record(without_prefixes(metrics, *PREFIXES["train"]), trainer.global_step)
-        elif results := {name: value for name, value in metrics.items() if not _OF_ONE_BATCH.search(name)}:
+        elif metrics and not is_among_batches(trainer):  # one batch's value is no result, and must not be the best
             split = "test" if trainer.testing else "val"
             session.record({}, trainer.global_step)
-            session.emit(ev.EvalEnd, split=split, metrics=without_prefixes(results, *PREFIXES[split]))
+            session.emit(ev.EvalEnd, split=split, metrics=without_prefixes(metrics, *PREFIXES[split]))
 
     def finalize(self, status: str) -> None:
         error = sys.exc_info()[1] if status != "success" else None

@@ -116,3 +116,8 @@ def splits_of(stage: str, loaders: Any, batches: Any) -> list[tuple[str, int | N
     loaders = getattr(loaders, "iterables", loaders)
     names = loaders if isinstance(loaders, Mapping) and len(loaders) == len(lengths) else range(len(lengths))
     return [(f"{stage}_{name}", length) for name, length in zip(names, lengths, strict=True)]
+
+
+def is_among_batches(trainer: Any) -> bool:
+    """False once a pass has done its last batch. Lightning has no public sign of this that a logger could see."""
+    return getattr(getattr(trainer, "_logger_connector", None), "_first_loop_iter", None) is not None
