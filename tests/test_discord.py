@@ -16,6 +16,7 @@ from strategies import any_event
 from support import run_script, state_after, wait_until
 
 import eventbus
+from eventbus import events as ev
 from eventbus._delivery.registry import make_sinks
 from eventbus.sinks._remote.outbox import Job
 from eventbus.sinks.discord.outbox import Outbox, Wanted
@@ -72,6 +73,17 @@ def test_a_run_has_one_live_message_its_results_and_an_end_that_pings(server, lo
     ]
     assert [(each["users"], each["roles"], "everyone" in each["parse"]) for each in pinging] == [([42], [7], False)]
     assert warned() == []
+
+
+def test_alerts_that_are_dropped_during_a_send_are_counted_in_the_next():
+    state, flood = state_after([ev.RunStart(run="a")]), [ev.Alert(run="a", text="again")] * 100
+    outbox = Outbox(state, Wanted(False, False, False, False, 5))
+    outbox.add(flood, state)
+    _, delivered = outbox.compose(Job.ALERTS)
+    outbox.add(flood[:7], state)
+    delivered()
+
+    assert outbox.compose(Job.ALERTS)[0].embeds[-1]["footer"]["text"].endswith(" 7 more alerts were left out")
 
 
 def test_fast_evaluations_are_merged_within_the_rate_limit(server):

@@ -1,5 +1,6 @@
 """Talks to one service through Apprise, in a helper process."""
 
+import contextlib
 import re
 import tempfile
 from pathlib import Path
@@ -55,7 +56,8 @@ class AppriseClient:
 
     def leave(self, was_killed: bool) -> None:
         for message in filter(None, self._last_words.values() if was_killed else ()):
-            self.notify(message)
+            with contextlib.suppress(Outage):  # the next run's message may yet get through
+                self.notify(message)
 
     def notify(self, message: Message) -> str | None:
         """Raises `Outage` if nobody got it. If only some did, it returns the reason, as a retry would repeat it."""

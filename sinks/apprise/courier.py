@@ -70,7 +70,8 @@ class AppriseCourier(HelperCourier[Unsent]):
             self._tell("notify", messages.alerts(alerts, dropped, state))
             with self.lock:
                 outbox.alerts = [each for each in outbox.alerts if not any(each is told for told in alerts)]
-                outbox.dropped_alerts, outbox.alert_messages = 0, outbox.alert_messages + 1
+                outbox.dropped_alerts -= dropped
+                outbox.alert_messages += 1
         elif job is Job.RESULTS:
             self._tell("notify", messages.results(results, state))
             with self.lock:

@@ -70,10 +70,10 @@ class Outbox(Notices):
         if job is Job.ALERTS:
             alerts = _fitting([embeds.alert(alert, state) for alert in self.alerts[:FIRST_ALERTS]])
             pings = any(alert.level in ("warning", "error") for alert in self.alerts[: len(alerts)])
-            if self.dropped_alerts:
-                alerts[-1]["footer"]["text"] += f" · {self.dropped_alerts:,} more alerts were left out"
+            if dropped := self.dropped_alerts:
+                alerts[-1]["footer"]["text"] += f" · {dropped:,} more alerts were left out"
             post = Post(alerts, notifies=True, pings=pings, nonce=f"{self._salt}a{self._alerts_told}-{len(alerts)}")
-            return post, lambda: self._forget_alerts(len(alerts))
+            return post, lambda: self._forget_alerts(len(alerts), dropped)
         if job in (Job.END, Job.RESULTS):
             return self._results_post(with_end=job is Job.END)
         post = Post([embeds.live(state)], nonce=f"{self._salt}l{self._live_messages}")
@@ -117,10 +117,10 @@ class Outbox(Notices):
             post.embeds[-1]["image"] = {"url": "attachment://chart.png"}
         return post
 
-    def _forget_alerts(self, count: int) -> None:
+    def _forget_alerts(self, count: int, dropped: int) -> None:
         del self.alerts[:count]
         self._alerts_told += count
-        self.dropped_alerts = 0
+        self.dropped_alerts -= dropped
 
 
 def _fitting(candidates: list[embeds.Embed]) -> list[embeds.Embed]:
