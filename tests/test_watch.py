@@ -1,3 +1,4 @@
+import errno
 import os
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from eventbus._delivery.playback import Playback
 from eventbus._recording.finding import Finder
 from eventbus._recording.follow import Follower, Preview
 from eventbus._recording.follow_many import Followers
+from eventbus._recording.lines import Lines
 from eventbus._recording.writing import encode, heartbeat
 from eventbus.testing import Recorder
 
@@ -75,6 +77,22 @@ def test_catching_up_gives_views_the_state_and_records_everything(follower, afte
 
     assert (kinds(view.events), view.state.name, view.state.best.value) == (["run_start", "step"], "job", 0.5)
     assert len(of_kind(recorder.events, "eval_end")) == 3
+
+
+def test_a_read_that_fails_half_way_repeats_no_step(after, view, monkeypatch, warned):
+    chunks = Lines.chunks
+
+    def one_chunk(*arguments):
+        yield next(chunks(*arguments))
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Lines, "chunks", one_chunk)
+        after([START, *map(step, range(1, 5000))])
+    after()
+
+    assert [each.step for each in of_kind(view.events, "step")] == list(range(1, 5000))
+    assert ["cannot be read just now" in each for each in warned()] == [True]
 
 
 def test_a_long_step_is_no_death_and_silence_is(after, view):

@@ -73,9 +73,8 @@ class Catalog:
 
     def digests(self, summary: Summary) -> dict[Attempt, Digest]:
         keys = {each.key for each in summary.run.attempts}
-        by_source = {
-            source: source.digests(keys) for source in {self._owners[each][0] for each in summary.run.attempts}
-        }
+        sources = {self._owners[each][0] for each in summary.run.attempts}
+        by_source = {source: source.digests(keys) for source in sources}
         found = {each: by_source[self._owners[each][0]].get(each.key) for each in summary.run.attempts}
         return {attempt: digest for attempt, digest in found.items() if digest is not None}
 

@@ -73,7 +73,9 @@ class Followers:
 def _previews(paths: list[Path], on_progress: Callable[[int], object]) -> dict[Path, Preview]:
     """From the file that began first."""
     previews = {path: Preview(path) for path in paths}
-    for preview in previews.values():
-        with contextlib.suppress(OSError, ValueError):  # the file's follower meets the same fault, and tells of it
-            preview.read_on(on_progress)
+    for path in paths:
+        try:
+            previews[path].read_on(on_progress)
+        except (OSError, ValueError):  # the file's follower meets the same fault from the start, and tells of it
+            previews[path] = Preview(path)
     return dict(sorted(previews.items(), key=lambda item: (item[1].began, item[1].last_heard)))

@@ -25,9 +25,10 @@ class Lines:
             # A last "\r" may be half of a line end.
             end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
             if end:
-                yield (bytes(self.unfinished) + data[:end]).splitlines()
-                self.unfinished.clear()
-            self.unfinished += data[end:]
+                whole, self.unfinished = bytes(self.unfinished) + data[:end], bytearray(data[end:])
+                yield whole.splitlines()
+            else:
+                self.unfinished += data
             if len(self.unfinished) > LONGEST_LINE + 1:
                 yield self.rest()
 

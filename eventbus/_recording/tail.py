@@ -44,6 +44,8 @@ class Tail:
             self.written_at = status.st_mtime
             file.seek(self.offset)
             for lines in self._lines.chunks(file, until):
+                # If the next read fails, as on a network file system, these lines must not come again.
+                self.offset, self._known = file.tell(), None
                 on_progress(sum(map(len, lines)) + len(lines))
                 yield lines
             self.offset = file.tell()
