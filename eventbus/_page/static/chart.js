@@ -4,7 +4,14 @@ const HOVER_PIXELS = 40;
 const KEY_MOVES = { "+": [0.2, -0.2], "=": [0.2, -0.2], "-": [-1 / 3, 1 / 3], ArrowLeft: [-0.2, -0.2], ArrowRight: [0.2, 0.2] };
 
 // The table comes first, and the library's script after ours.
-const libraryIsLoaded = new Promise((resolve) => addEventListener("load", resolve));
+let lastTurn = new Promise((resolve) => addEventListener("load", resolve));
+
+/** Charts are drawn a frame apart, so that the first is on screen, and the page answers, while the rest are drawn. */
+function nextTurn() {
+  const turn = lastTurn;
+  lastTurn = turn.then(() => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve))));
+  return turn;
+}
 
 const watcher = new IntersectionObserver((entries) => {
   for (const { target, isIntersecting } of entries) {
@@ -17,9 +24,8 @@ class Chart {
   zoom = {};
 
   update = oneAtATime(async () => {
-    await libraryIsLoaded;
     if (!this.figure.isConnected) this.erase();
-    else if (this.isInView && this.isStale) await this.draw();
+    else if (this.isInView && this.isStale) await nextTurn().then(() => this.draw());
   });
 
   constructor(title) {
