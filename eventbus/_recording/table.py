@@ -63,8 +63,7 @@ class MetricTable:
                             **cells,
                         }
                         continue
-                # A later evaluation on its own may be of other weights, such as the best checkpoint's.
-                if row is None or row["step"] != event.step or (only_looked and not row.keys().isdisjoint(cells)):
+                if row is None or row["step"] != event.step or _is_another_result(event, cells, row, only_looked):
                     yield from self._finished(unfinished, run)
                     place = (labels[run], event.step, event.epoch, event.time)
                     row = unfinished[run] = dict(zip(_PLACE, place, strict=True))
@@ -76,6 +75,13 @@ class MetricTable:
         """Its row, and those of runs that were over before it began, so that rows keep the file's order."""
         for other in [each for each in unfinished if each is run or _is_over(each, before=run)]:
             yield unfinished.pop(other)
+
+
+def _is_another_result(event: ev.Event, cells: Row, row: Row, only_looked: bool) -> bool:
+    """A second evaluation at one step may be of other weights, such as the best checkpoint's, and replaces nothing."""
+    repeated = row.keys() & cells.keys()
+    is_result = type(event) is ev.EvalEnd or type(event) is ev.PredictEnd
+    return bool(repeated) and (only_looked or (is_result and any(row[name] != cells[name] for name in repeated)))
 
 
 def _is_over(run: RunRecord, before: RunRecord) -> bool:
