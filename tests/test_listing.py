@@ -176,6 +176,25 @@ def test_seeds_are_grouped_into_mean_and_spread(sweep, listed):
     assert "0.8000 ± 0.14 (n=2)" in listed("--group-by", "seed").splitlines()[1]
 
 
+def test_groups_are_sorted_by_their_mean_and_lack_no_setting_in_silence(listed, warned):
+    for name, config, losses in (("uneven", {}, (0.1, 5)), ("even", {"lr": 1}, (0.5, 0.6))):
+        for number, loss in enumerate(losses):
+            Job(name, config={"seed": number, **config}).steps([loss]).end()
+
+    assert names(listed("--seeds", "--sort", "loss", "--format", "json")) == ["even", "uneven"]
+    assert names(listed("--seeds", "--reverse", "--format", "json")) == ["uneven", "even"]
+    assert listed("--seeds", "--show", "los").splitlines()[2].split()[-1] == "-"
+    assert warned() == ["eventbus: no run has logged a metric named 'los'. Did you mean 'loss'?"]
+    assert json.loads(listed("--group-by", "status", "--format", "json"))[0]["status"] == "finished"
+
+
+def test_no_evaluation_at_a_step_replaces_another():
+    Job("job").steps([1]).result(acc=0.5).result(acc=0.5).result(acc=0.9).result("test", acc=0.7).end()
+
+    rows = eventbus.read_metrics("runs")
+    assert [(row["step"], row["val/acc"], row.get("test/acc")) for row in rows] == [(1, 0.5, None), (1, 0.9, 0.7)]
+
+
 def test_later_listings_read_only_what_has_grown_and_write_nothing_beside_the_runs():
     done, growing = Job("done").steps(range(500)).end(), Job("growing").steps(range(500))
     assert bytes_read()[0] == done.path.stat().st_size + growing.path.stat().st_size

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from eventbus._browse.comparing import Comparison, is_bookkeeping
+from eventbus._browse.comparing import ABSENT, Comparison, is_bookkeeping
 from eventbus._browse.queries import value_of
 from eventbus._browse.summary import Score, Summary
 
@@ -38,6 +38,17 @@ class Family(NamedTuple):
     """With the mean as its value."""
     spread: Spread | None
 
+    @property
+    def known(self) -> dict[str, Any]:
+        """`shared`, without the settings that its runs do not have."""
+        return {name: value for name, value in self.shared.items() if value is not ABSENT}
+
+    def value_of(self, key: str) -> Any:
+        """The mean of its runs' values, if they are numbers, and otherwise the best run's."""
+        values = [value for each in self.runs if (value := value_of(each, key)) is not None]
+        spread = Spread.of(values) if all(type(value) in (int, float) for value in values) else None
+        return spread.mean if spread else next(iter(values), None)
+
     def statuses(self) -> str:
         return ", ".join(f"{count} {status}" for status, count in Counter(each.status for each in self.runs).items())
 
@@ -50,7 +61,9 @@ def families_of(comparison: Comparison, keys: Sequence[str] = ()) -> list[Family
     settings = [name for name in comparison.differing if not (_SEED.search(name) or is_bookkeeping(name))]
     members: dict[str, tuple[str, dict[str, Any], list[Summary]]] = {}
     for summary in comparison.runs:
-        shared = {key: value_of(summary, key) if keys else _shared_setting(summary, key) for key in keys or settings}
+        shared = {
+            key: value_of(summary, key, ABSENT) if keys else _shared_setting(summary, key) for key in keys or settings
+        }
         name = "" if keys else summary.start.group or _without_seed(summary.run.name, summary)
         members.setdefault(repr((name, shared)), (name, shared, []))[2].append(summary)
     found = [_family(*each, comparison.scores) for each in members.values()]
@@ -73,7 +86,7 @@ def _value_like(first: Score, run: Summary, own: Score | None) -> float | None:
 
 def _shared_setting(summary: Summary, name: str) -> Any:
     """A path such as `out/seed3` differs from seed to seed, and is no other experiment."""
-    value = summary.settings.get(name)
+    value = summary.settings.get(name, ABSENT)
     return _without_seed(value, summary) if isinstance(value, str) and ("/" in value or "seed" in value) else value
 
 

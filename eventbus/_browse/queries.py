@@ -20,10 +20,10 @@ _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-def value_of(summary: Summary, key: str) -> Any:
+def value_of(summary: Summary, key: str, default: Any = None) -> Any:
     """A setting needs no `config/` in front of it, and a metric alone means its last value."""
     row = summary.row
-    return next((row[each] for each in _spellings(key) if each in row), None)
+    return next((row[each] for each in _spellings(key) if each in row), default)
 
 
 def _spellings(key: str) -> tuple[str, ...]:
@@ -66,16 +66,15 @@ class Condition(NamedTuple):
         return matches(text, pattern) != (self.relation == "!=")
 
 
-def sorted_by(summaries: Sequence[Summary], key: str, *, reverse: bool) -> list[Summary]:
-    """From the lowest. Runs that lack the value come last either way."""
-    values = {summary: value_of(summary, key) for summary in summaries}
-    lacking = [each for each, value in values.items() if value is None or value != value]
+def order_of(values: Sequence[Any], *, reverse: bool) -> list[int]:
+    """The values' places, from the lowest. Those that are None or NaN come last either way."""
+    lacking = [at for at, value in enumerate(values) if value is None or value != value]
 
-    def place(summary: Summary) -> tuple[float, str]:
-        number = _number(values[summary])
-        return (math.inf, str(values[summary])) if number is None else (number, "")
+    def place(at: int) -> tuple[float, str]:
+        number = _number(values[at])
+        return (math.inf, str(values[at])) if number is None else (number, "")
 
-    return sorted(values.keys() - set(lacking), key=lambda each: (place(each), each.run.id), reverse=reverse) + lacking
+    return sorted(sorted(set(range(len(values))) - set(lacking)), key=place, reverse=reverse) + lacking
 
 
 def _number(value: object) -> float | None:

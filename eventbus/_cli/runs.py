@@ -6,23 +6,26 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from eventbus._browse import cells
 from eventbus._browse.catalog import Catalog
 from eventbus._browse.comparing import Comparison
 from eventbus._browse.families import Family, Spread, families_of
-from eventbus._browse.queries import Condition, check_keys, sorted_by
+from eventbus._browse.queries import Condition, check_keys, order_of, value_of
 from eventbus._browse.summary import STATUSES, Summary
 from eventbus._cli import formats
 from eventbus._cli.files import progress
 from eventbus._cli.run_table import table_lines
 from eventbus._support.screen import Screen
 from eventbus._support.text import suggest
+from eventbus._support.warn import WarnOnce
 from eventbus._view.ranking import matches
 
 _LAST_VALUES = 2
 _REFRESH_SECONDS = 1.0
+_Row = TypeVar("_Row", Summary, Family)
+_warn_once = WarnOnce()
 
 
 @dataclass
@@ -67,17 +70,14 @@ class _Listing:
         chosen = [each for each in summaries if _is_wanted(each, query, conditions)]
         self._comparison = comparison = Comparison(chosen)
         self._is_filtered = len(chosen) < len(summaries)
-        if query.sort is not None and query.sort != "best":
-            self._runs = sorted_by(comparison.runs, query.sort, reverse=query.reverse)
-        else:
-            self._runs = comparison.runs[:: -1 if query.reverse else 1]
+        self._runs = _sorted(comparison.runs, value_of, query)
         self._families: list[Family] | None = None
         if query.seeds or query.group_by:
-            self._families = families_of(comparison, query.group_by)
-            if query.sort or query.reverse:
-                self._families.sort(key=lambda family: min(map(self._runs.index, family.runs)))
+            self._families = _sorted(families_of(comparison, query.group_by), Family.value_of, query)
         logged = dict.fromkeys(name for each in chosen for name in each.metrics) if query.show else {}
         shown = [name for pattern in query.show for name in logged if matches(name, pattern)]
+        for pattern in (each for each in query.show if chosen and not any(matches(name, each) for name in shown)):
+            _warn_once(pattern, f"no run has logged a metric named {pattern!r}.{suggest(pattern, logged)}")
         self._metrics = list(dict.fromkeys(shown)) or comparison.leading_metrics(_LAST_VALUES)
         self._is_asked_for = bool(shown)
 
@@ -100,6 +100,12 @@ class _Listing:
         return [each.row for each in self._runs] if self._families is None else list(map(_row, self._families))
 
 
+def _sorted(best_first: list[_Row], value: Callable[[_Row, str], Any], query: Query) -> list[_Row]:
+    if query.sort is None or query.sort == "best":
+        return best_first[:: -1 if query.reverse else 1]
+    return [best_first[at] for at in order_of([value(each, query.sort) for each in best_first], reverse=query.reverse)]
+
+
 def _in_ascii(line: str, encoding: str) -> str:
     return line.replace("…", "~").replace("±", "~").encode(encoding, "replace").decode(encoding)
 
@@ -119,7 +125,10 @@ def _row(family: Family) -> dict[str, Any]:
 
     row = {"name": family.name, "runs": len(family.runs), "status": family.statuses()}
     row |= {"ids": ",".join(each.run.id for each in family.runs), "best_metric": family.score and family.score.metric}
-    row |= figures("best", family.spread) | {f"config/{name}": value for name, value in family.shared.items()}
+    row |= figures("best", family.spread)
+    for key in family.shared:
+        is_column = any(key in each.row for each in family.runs)  # such as `group`, under `--group-by`
+        row[key if is_column else f"config/{key}"] = family.known.get(key)
     for metric in dict.fromkeys(name for each in family.runs for name in each.metrics):
         row |= figures(f"last/{metric}", family.last(metric))
     return row

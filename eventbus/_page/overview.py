@@ -54,7 +54,7 @@ def _about(summary: Summary, label: str) -> dict[str, Any]:
 
 def _family_labels(families: Sequence[Family]) -> list[str]:
     labels = [
-        fmt.one_line(" ".join([each.name, *(f"{name}={value}" for name, value in each.shared.items())])[:1000])
+        fmt.one_line(" ".join([each.name, *(f"{name}={value}" for name, value in each.known.items())])[:1000])
         for each in families
     ]
     short = shortened(labels, _LABEL_WIDTH)
