@@ -185,7 +185,7 @@ def test_thinning_keeps_each_runs_spike_and_nan_and_a_diverged_run_flattens_no_o
         name, (x,), (y,) = marks["name"], marks["x"], marks["y"]
         assert 0 < x - odd[name][1] <= 32
         assert point_at(page, "loss", x, y) == (lines[name]["colour"], [name, words, f"near step {x:,}"])
-    assert drawn(page, "loss")["y"][1] < 11
+    assert drawn(page, "loss")["y"][1] < 2
 
 
 def test_a_runs_details_have_its_error_and_all_it_logged_and_text_stays_text(open_page):
@@ -252,6 +252,55 @@ def test_twenty_runs_on_a_dark_phone_and_by_keyboard(open_page):
     series(page, "loss", until=lambda found: len(found) == 19)
     plot(page, "loss").press("+")
     assert drawn(page, "loss")["x"][0] > 1
+
+
+def drag(page, title, start, end, halfway=lambda: None):
+    """Sideways, between two shares of the chart's width."""
+    box = plot(page, title).bounding_box()
+    page.mouse.move(box["x"] + box["width"] * start, box["y"] + 120)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] * (start + end) / 2, box["y"] + 120, steps=3)
+    halfway()
+    page.mouse.move(box["x"] + box["width"] * end, box["y"] + 120, steps=3)
+    page.mouse.up()
+
+
+def test_a_sideways_drag_fits_the_height_and_a_redraw_undoes_no_drag(open_page):
+    Job("job").steps([1e4 * 0.7 ** min(step, 100) + 1 / (step + 3) for step in range(3000)]).end()
+    assert main(["report"]) == 0
+    page = open_page()
+
+    assert {each["kind"] for each in drawn(page, "loss")["series"]} == {"band", "line"}  # a steep fall is no spike
+    drag(page, "loss", 0.5, 0.9)
+    zoomed = drawn(page, "loss", lambda chart: chart["x"][0] > 1000)
+    assert zoomed["y"][1] < 0.01
+
+    plot(page, "loss").get_by_title("Pan").click()
+    drag(page, "loss", 0.4, 0.6, halfway=lambda: (page.evaluate("drawAll()"), page.wait_for_timeout(200)))
+    panned = drawn(page, "loss", lambda chart: chart["x"] != zoomed["x"])
+    assert 0.2 < (zoomed["x"][0] - panned["x"][0]) / (zoomed["x"][1] - zoomed["x"][0]) < 0.27
+    page.check("#log-scale")
+    assert drawn(page, "loss", lambda chart: chart["isLog"])["x"] == panned["x"]
+    for _ in range(5):
+        plot(page, "loss").press("-")
+    assert drawn(page, "loss")["x"] == zoomed["wholeX"]
+
+
+def test_a_seed_that_turns_nan_ends_its_groups_line_and_a_layers_step_is_not_passed_off_as_exact(open_page):
+    for seed, last in enumerate((1, math.nan)):
+        Job("seeds", config={"seed": seed}).steps([3, 2, last]).end()
+    norms = [{"layers/grad_norm/dead": 0, "layers/grad_norm/live": step} for step in range(1, 257)]
+    Job("layers").steps(norms).result(loss=1).end()
+    assert main(["report"]) == 0
+    page = open_page()
+
+    page.select_option("#grouping", "seeds")
+    assert series(page, "loss", until=lambda found: len(found) == 1)["seeds"]["y"] == pytest.approx(
+        [3, 2, math.nan], nan_ok=True
+    )
+    drawn(page, "layers/grad_norm/*")
+    colour, (name, value, step) = point_at(page, "layers/grad_norm/*", 100, 0)
+    assert (colour, name, value, step[:9]) == ("#7d8590", "layers/grad_norm/dead", "0", "near step")
 
 
 def test_every_chart_is_drawn_whatever_its_values(open_page):

@@ -1,33 +1,22 @@
-"""One run's curves and heat maps, as the page's scripts take them."""
+"""One run's curves, as the page's scripts take them."""
 
-import base64
 import math
-import sys
-from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from eventbus._browse.digest import COARSE_BUCKETS, FINE_BUCKETS, Digest
+from eventbus._browse.digest import FINE_BUCKETS, Digest
 from eventbus._browse.summary import Summary
+from eventbus._page.heat_maps import heat_maps
+from eventbus._page.packing import packed
 from eventbus._state.attempts import Attempt
 from eventbus._state.history import Bucket, regroup
-from eventbus._state.names import LAYERS, bulk_among, family_of
+from eventbus._state.names import bulk_among
 from eventbus._view import format as fmt
+from eventbus._view import ranking
 
 BYTES_A_POINT = 27
-_LARGEST_SINGLE = 3e38
-
-
-def packed(numbers: Iterable[float], *, is_exact: bool = False) -> str:
-    """`f` or `d` for 32 or 64 bits, and then the bytes in base64."""
-    doubles = array("d", numbers)
-    sizes = [size for size in map(abs, doubles) if 0 < size < math.inf] if not is_exact else []
-    fits = not is_exact and max(sizes, default=1.0) < _LARGEST_SINGLE and min(sizes, default=1.0) > 1 / _LARGEST_SINGLE
-    values = array("f", doubles) if fits else doubles
-    if sys.byteorder == "big":
-        values.byteswap()
-    return values.typecode + base64.b64encode(values).decode()
+_MOST_FAVOURED = 4
 
 
 def curve(buckets: Sequence[Bucket], most: int = FINE_BUCKETS) -> dict[str, Any]:
@@ -57,7 +46,8 @@ class RunCurves:
         """From the most important. Metrics that come by the hundred are in `layers`, unless the run favours them."""
         ranked = dict.fromkeys([*self._summary.ranked_metrics, *self._names])
         of_steps = {name for digest in self._digests.values() for name in digest.figures.training}
-        known, favoured = set(self._names), set(self._summary.ranked_metrics[:4])
+        ranks = ranking.ranks(self._summary.metrics, self._summary.preference)
+        known, favoured = set(self._names), [name for name in ranks if ranks[name].is_featured][:_MOST_FAVOURED]
         names = [name for name in ranked if name in known and (name not in self._bulk or name in favoured)]
         return {
             "curves": [
@@ -80,35 +70,7 @@ class RunCurves:
         return sorted(points)
 
     def layers(self) -> list[dict[str, Any]]:
-        """A heat map for each family of such metrics. A cell has the value of its stretch that is furthest from 0."""
-        families: dict[str, list[str]] = {}
-        for name in (name for name in self._names if name in self._bulk):
-            title = next((f"{prefix}*" for prefix in LAYERS if name.startswith(prefix)), None)
-            families.setdefault(title or family_of(name), []).append(name)
-        return [self._heat_map(title, names) for title, names in families.items()]
-
-    def _heat_map(self, title: str, names: list[str]) -> dict[str, Any]:
-        rows = list(map(self._buckets, names))
-        steps = sorted({bucket.step for row in rows for bucket in row})
-        width = math.ceil(len(steps) / (2 * COARSE_BUCKETS))
-        columns = {step: at // width for at, step in enumerate(steps)}
-        count = columns[steps[-1]] + 1
-        cells, nonfinite = [math.nan] * (len(rows) * count), []
-        for number, row in enumerate(rows):
-            for bucket in row:
-                at, value = number * count + columns[bucket.step], max(bucket.high, bucket.low, key=abs)
-                if bucket.size and not abs(cells[at]) > abs(value):
-                    cells[at] = value
-                if bucket.nonfinite is not None:
-                    nonfinite.append([number, bucket.step, fmt.number(bucket.nonfinite)])
-        last_steps = {column: step for step, column in columns.items()}
-        return {
-            "title": title,
-            "names": names,
-            "steps": packed(last_steps.values(), is_exact=True),
-            "cells": packed(cells),
-            "nonfinite": nonfinite,
-        }
+        return heat_maps({name: self._buckets(name) for name in self._names if name in self._bulk})
 
 
 def _axis(points: Sequence[tuple[int, float]]) -> dict[str, str] | None:

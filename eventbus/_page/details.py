@@ -16,7 +16,7 @@ from eventbus._view import format as fmt
 from eventbus._view import ranking, words
 from eventbus._view.png import png_of
 
-_MOST_METRICS, _MOST_RESULTS = 60, 30
+_MOST_METRICS, _MOST_RESULTS, _MOST_OF_A_RESULT = 60, 30, 12
 
 
 def details(summary: Summary, digests: Mapping[Attempt, Digest], picture_bytes: float = math.inf) -> dict[str, Any]:
@@ -29,15 +29,7 @@ def details(summary: Summary, digests: Mapping[Attempt, Digest], picture_bytes: 
         "details.html",
         run=summary,
         metrics=summary.ranked_metrics[:_MOST_METRICS],
-        results=[
-            (
-                each,
-                [(name, each.metrics[name]) for name in ranking.ranks(each.metrics, summary.preference, each.split)][
-                    :12
-                ],
-            )
-            for each in gathered("passes")[-_MOST_RESULTS:]
-        ],
+        results=[(each, _leading(each, summary)) for each in gathered("passes")[-_MOST_RESULTS:]],
         alerts=gathered("alerts")[-MOST_NOTES:],
         messages=gathered("messages")[-MOST_NOTES:],
         samples=[(each, _compared(each)) for each in gathered("samples")[-MOST_SAMPLES:]],
@@ -45,6 +37,11 @@ def details(summary: Summary, digests: Mapping[Attempt, Digest], picture_bytes: 
         pictures_left_out=len(events) - len(pictures),
     )
     return {"html": html, "system": _system(summary, digests), "histograms": _histograms(digests)}
+
+
+def _leading(result: ev.EvalEnd | ev.PredictEnd, summary: Summary) -> list[tuple[str, float]]:
+    names = ranking.ranks(result.metrics, summary.preference, result.split)
+    return [(name, result.metrics[name]) for name in names][:_MOST_OF_A_RESULT]
 
 
 def _compared(sample: ev.Sample) -> list[words.Word] | None:

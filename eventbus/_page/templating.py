@@ -16,7 +16,20 @@ from markupsafe import Markup
 from eventbus._view import format as fmt
 from eventbus._view import phrases, series
 
-_SCRIPTS = ("data", "table", "fitting", "drawing", "chart", "series", "curves", "heat_map", "details", "main")
+_SCRIPTS = (
+    "data",
+    "theme",
+    "table",
+    "fitting",
+    "axes",
+    "drawing",
+    "chart",
+    "series",
+    "curves",
+    "heat_map",
+    "details",
+    "main",
+)
 
 
 def render(template: str, **values: Any) -> str:

@@ -22,14 +22,15 @@ const watcher = new IntersectionObserver((entries) => {
 
 class Chart {
   zoom = {};
+  /** While the user drags, new points wait, since drawing them would undo the drag. */
+  isHeld = false;
 
   update = oneAtATime(async () => {
     if (!this.figure.isConnected) this.erase();
-    else if (this.isInView && this.isStale) await nextTurn().then(() => this.draw());
+    else if (this.isInView && this.isStale) await nextTurn().then(() => this.isHeld || this.draw());
   });
 
   constructor(title) {
-    this.title = title;
     this.note = element("span", { class: "faint" });
     this.tip = element("div", { class: "tip", hidden: "" });
     this.dot = element("div", { class: "dot", hidden: "" });
@@ -39,6 +40,11 @@ class Chart {
     this.plot.chart = this;
     this.plot.onkeydown = (event) => this.zoomByKey(event);
     this.plot.onpointermove = this.plot.onclick = (event) => this.pointAt(event.buttons ? null : event);
+    // Bokeh stops these events, so we see them on their way down, and act once it has reported the drag.
+    for (const name of ["pointerdown", "pointerup", "pointercancel"]) {
+      this.plot.addEventListener(name, () => setTimeout(() => this.hold(name === "pointerdown")), { capture: true });
+    }
+    this.plot.onpointerleave = () => this.hold(false);
     this.plot.onmouseleave = () => this.pointAt(null);
     watcher.observe(this.plot);
   }
@@ -51,18 +57,23 @@ class Chart {
 
   async draw() {
     let chart = this.describe(this.zoom);
-    // New points leave a zoom as it is. Other axes do not.
-    if (chart.axes !== this.shown?.axes && Object.keys(this.zoom).length) chart = this.describe((this.zoom = {}));
+    if (chart.subject !== this.shown?.subject && Object.keys(this.zoom).length) chart = this.describe((this.zoom = {}));
+    if (chart.isLog !== this.shown?.isLog) delete this.zoom.y;
     this.isStale = false;
     this.note.textContent = chart.note ?? "";
     if (chart.height) this.plot.style.height = `${chart.height}px`;
     if (this.drawing?.key !== Drawing.keyOf(chart)) {
       this.erase();
       this.drawing = Drawing.take(chart, {
-        holder: this.plot, title: this.title, onZoom: (ranges) => this.zoomTo(ranges), onPaint: () => this.notePaint(),
+        holder: this.plot, onZoom: (ranges) => this.zoomTo(ranges), onPaint: () => this.notePaint(),
       });
     }
     await this.drawing.show((this.shown = fitted(chart, this.zoom)));
+  }
+
+  hold(isHeld) {
+    this.isHeld = isHeld;
+    this.update();
   }
 
   notePaint() {
@@ -80,7 +91,8 @@ class Chart {
     if (event.ctrlKey || event.metaKey || event.altKey || !this.shown || !(event.key in KEY_MOVES || event.key === "0")) return;
     event.preventDefault();
     const [low, high] = this.zoom.x ?? this.shown.x, [left, right] = KEY_MOVES[event.key] ?? [];
-    this.zoomTo(event.key === "0" ? null : { x: [low + left * (high - low), high + right * (high - low)] });
+    const x = [low + left * (high - low), high + right * (high - low)], [first, last] = this.shown.wholeX;
+    this.zoomTo(event.key === "0" || x[1] - x[0] > (last - first) * 0.999 ? null : { x });
   }
 
   pointAt(pointer) {

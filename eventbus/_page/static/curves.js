@@ -5,11 +5,31 @@ const MOST_LINES_WITH_BANDS = 4;
 const MOST_RUNS_TO_SEARCH_LAYERS = 20;
 
 /** A heat map's rows as curves, so that a search finds any layer. */
-function curvesIn({ names, steps, cells, nonfinite }, isWanted) {
+function curvesIn({ names, steps, size, cells, nonfinite }, isWanted) {
   return names.flatMap((name, row) => (isWanted(name) ? [{
-    name, steps, size: 1, isOfSteps: true, mean: cells.slice(row * steps.length, (row + 1) * steps.length),
+    name, steps, size, isOfSteps: true, isOfExtremes: true,
+    mean: cells.slice(row * steps.length, (row + 1) * steps.length),
     nonfinite: nonfinite.filter(([at]) => at === row).map(([, ...rest]) => rest),
   }] : []));
+}
+
+/** One metric's chart. Each row is a line of the table, and those of its runs that have the metric. */
+function metricChart(rows, settings) {
+  const all = rows.flatMap(([, members]) => members.map(({ curve }) => curve)), isLog = byId("log-scale").checked;
+  const size = Math.max(...all.map((curve) => curve.size));
+  // A few evaluations are the results themselves, and smoothing would only make them lag.
+  const smoothing = all.some((curve) => curve.isOfSteps || curve.steps.length > 100) ? settings.smoothing : 0;
+  // The best run is drawn last, and so lies on top.
+  const drawn = rows.toReversed().map(([line, members]) => seriesOf(line, members, { ...settings, smoothing }));
+  const series = (isLog ? drawn : withDivergedMarked(drawn)).flat(), lines = series.filter((each) => each.kind === "line");
+  const notes = [
+    size > 1 && `${all.some((curve) => curve.isOfExtremes) ? "extremes" : "means"} of up to ${size.toLocaleString()} values`,
+    smoothing && "smoothed",
+    lines.some((line) => line.isOffScale) && "a run is off the scale",
+    lines.some((line) => !line.x.some(Number.isFinite)) && `a run has no ${settings.xTitle} at these steps`,
+    isLog && lines.some((line) => line.y.some((value) => value <= 0)) && "only values above 0",
+  ];
+  return { series, xTitle: settings.xTitle, isLog, note: notes.filter(Boolean).join("; ") };
 }
 
 const curves = {
@@ -17,7 +37,7 @@ const curves = {
 
   /** By key: the run's own axes, and its curves by name. */
   async load(keys, isWanted) {
-    const withLayers = byId("metric-search").value.trim() ? keys.slice(0, MOST_RUNS_TO_SEARCH_LAYERS) : [];
+    const withLayers = wordsIn("metric-search").length ? keys.slice(0, MOST_RUNS_TO_SEARCH_LAYERS) : [];
     return new Map(await Promise.all(keys.map(async (key) => {
       const run = (await store.load("curves", key)) ?? { curves: [], leftOut: 0 };
       const maps = (withLayers.includes(key) && (await store.load("layers", key))) || [];
@@ -40,36 +60,27 @@ const curves = {
 
   draw: oneAtATime(async () => {
     const lines = table.lines();
-    const words = byId("metric-search").value.toLowerCase().split(/\s+/).filter(Boolean);
+    const words = wordsIn("metric-search");
     const isWanted = (name) => words.every((word) => name.toLowerCase().includes(word));
     const runs = await curves.load(lines.flatMap((line) => line.keys), isWanted), loaded = [...runs.values()];
     const plain = [...new Set(loaded.flatMap((run) => run.curves.map((curve) => curve.name)))];
     const own = ["step", ...(loaded.some((run) => run.epochs) ? ["epoch"] : []), "time"];
     if (loaded.length || !byId("x-axis").length) {
-      setOptions(byId("x-axis"), [...own.map((name) => [name, name]), ...plain.map((name) => [`:${name}`, name])]);
+      const metrics = plain.map((name) => [`:${name}`, own.includes(name) ? `${name} (logged)` : name]);
+      setOptions(byId("x-axis"), [...own.map((name) => [name, name]), ...metrics]);
     }
     const [xTitle, placeIn] = curves.axis(loaded);
-    const settings = { smoothing: +byId("smoothing").value, xTitle, hasBands: lines.length <= MOST_LINES_WITH_BANDS };
+    const subject = byId("x-axis").value, isThinned = (run) => run.byName.get(xTitle)?.size > 1;
+    const settings = {
+      smoothing: +byId("smoothing").value, xTitle, hasBands: lines.length <= MOST_LINES_WITH_BANDS,
+      isXEstimated: subject === "time" || (subject.startsWith(":") && loaded.some(isThinned)),
+    };
     const describe = (name) => () => {
       const membersOf = (line) => line.keys
         .map((key) => ({ key, curve: runs.get(key).byName.get(name), place: placeIn(runs.get(key)) }))
         .filter(({ curve }) => curve);
-      const drawn = lines.map((line) => [line, membersOf(line)]).filter(([, members]) => members.length);
-      const size = Math.max(...drawn.flatMap(([, members]) => members.map(({ curve }) => curve.size)));
-      // A few evaluations are the results themselves, and smoothing would only make them lag.
-      const isDense = drawn.some(([, members]) => members.some(({ curve }) => curve.isOfSteps || curve.steps.length > 100));
-      const smoothing = isDense ? settings.smoothing : 0;
-      const isLog = byId("log-scale").checked;
-      // The best run is drawn last, and so lies on top.
-      const rows = drawn.toReversed().map(([line, members]) => seriesOf(line, members, { ...settings, smoothing }));
-      const series = (isLog ? rows : withDivergedMarked(rows)).flat();
-      const notes = [
-        size > 1 && `means of up to ${size.toLocaleString()} values`,
-        smoothing && "smoothed",
-        series.some((each) => each.isOffScale) && "a run is off the scale",
-        isLog && series.some((each) => each.kind === "line" && each.y.some((value) => value <= 0)) && "only values above 0",
-      ];
-      return { series, xTitle, isLog, axes: `${xTitle} ${isLog}`, note: notes.filter(Boolean).join("; ") };
+      const rows = lines.map((line) => [line, membersOf(line)]).filter(([, members]) => members.length);
+      return { ...metricChart(rows, settings), subject: `${subject} ${xTitle}` };
     };
     const names = [...new Set(loaded.flatMap((run) => [...run.byName.keys()]))].filter(isWanted);
     showCharts(byId("charts"), new Map(names.slice(0, curves.shown).map((name) => [name, describe(name)])));
@@ -78,7 +89,9 @@ const curves = {
     byId("curve-note").textContent =
       !lines.length ? "Choose a run in the table."
       : loaded.some((run) => run.leftOut) ? "Some metrics are left out to keep this file small. eventbus serve has all."
-      : !names.length ? "No metric matches."
+      : words.length && loaded.length > MOST_RUNS_TO_SEARCH_LAYERS
+        ? `Metrics that come by the hundred are searched in the first ${MOST_RUNS_TO_SEARCH_LAYERS} runs only.`
+      : !names.length ? (words.length ? "No metric matches." : "There are no curves yet. Heat maps are under Details.")
       : "";
   }),
 };

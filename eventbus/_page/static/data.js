@@ -4,6 +4,7 @@
 const isLive = document.body.dataset.live === "true";
 const token = new URLSearchParams(location.search).get("token");
 const byId = (id) => document.getElementById(id);
+const wordsIn = (id) => byId(id).value.toLowerCase().split(/\s+/).filter(Boolean);
 
 /** Users' text only ever enters the page as a child here, and so stays text. */
 function element(tag, attributes = {}, ...children) {
@@ -48,7 +49,7 @@ function embedded(name) {
 /** The answer is empty if there is nothing new. */
 async function ask(path, query = {}) {
   const answer = await fetch(`${path}?${new URLSearchParams({ token, ...query })}`);
-  if (!answer.ok) throw new Error(await answer.text());
+  if (!answer.ok) throw new Error(await answer.text(), { cause: answer });
   return answer.text();
 }
 
@@ -66,6 +67,8 @@ function unpackAll(name, value) {
 const store = {
   overview: embedded("overview"),
   parts: new Map(),
+  /** Whether a part could not be fetched, and should be asked for again. */
+  hasFailed: false,
 
   /** A run's "curves", "layers" or "details". It is null for one that a saved page had no room for. */
   load(part, key) {
@@ -74,7 +77,12 @@ const store = {
     if (!this.parts.has(name) || this.parts.get(name).version !== version) {
       const text = isLive ? ask(`${part}/${key}`) : Promise.resolve(byId(name)?.textContent);
       const loaded = text.then((json) => (json ? JSON.parse(json, unpackAll) : null));
-      this.parts.set(name, { version, loaded: loaded.catch(() => (this.parts.delete(name), null)) });
+      const forget = () => {
+        this.parts.delete(name);
+        this.hasFailed = true;
+        return null;
+      };
+      this.parts.set(name, { version, loaded: loaded.catch(forget) });
     }
     return this.parts.get(name).loaded;
   },

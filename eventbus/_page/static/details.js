@@ -1,18 +1,24 @@
 // Everything about one run: what the server wrote of it, its heat maps, histograms and system figures.
 
+const MOST_HISTOGRAM_GROWTH = 5;
+
 function histogram({ snapshots }) {
+  const last = snapshots.at(-1), binWidth = ({ low, high, counts }) => (high - low) / counts.length;
   const outlines = snapshots.map(({ step, low, high, counts }, at) => {
     const edge = (bin) => low + ((high - low) * bin) / counts.length;
+    // In counts for a bin as wide as the last snapshot's, so that a narrower distribution is taller.
+    const factor = binWidth(last) && low < high ? binWidth(last) / binWidth({ low, high, counts }) : 1;
     const tell = (point) => {
       const bin = point >> 1;
       return [`${counts[bin].toLocaleString()} values`, `from ${rounded(edge(bin), 4)} to ${rounded(edge(bin + 1), 4)}`, `step ${step}`];
     };
     return {
       kind: "line", colour: COLOURS[0], opacity: 0.15 + 0.85 * ((at + 1) / snapshots.length) ** 2, tell,
-      x: counts.flatMap((_, bin) => [edge(bin), edge(bin + 1)]), y: counts.flatMap((count) => [count, count]),
+      isOffScale: factor > MOST_HISTOGRAM_GROWTH,
+      x: counts.flatMap((_, bin) => [edge(bin), edge(bin + 1)]), y: counts.flatMap((count) => [count * factor, count * factor]),
     };
   });
-  const last = snapshots.at(-1), { x, y } = outlines.at(-1);
+  const { x, y } = outlines.at(-1);
   const odd = last.nonfinite ? `, with ${last.nonfinite.toLocaleString()} NaN or infinite` : "";
   const earlier = snapshots.length > 1 ? "; earlier steps are fainter" : "";
   const series = [band(x, y.map(() => 0), y, COLOURS[0]), ...outlines];
@@ -40,7 +46,7 @@ const details = {
     const [about, maps] = key ? await Promise.all([store.load("details", key), store.load("layers", key)]) : [];
     details.drawText(key, about, key && !(about && maps));
     const charts = (parts, describe) =>
-      new Map((parts ?? []).map((part) => [part.name ?? part.title, (zoom) => ({ ...describe(part, zoom), axes: key })]));
+      new Map((parts ?? []).map((part) => [part.name, (zoom) => ({ ...describe(part, zoom), subject: key })]));
     showCharts(byId("heat-maps"), charts(maps, heatMap));
     showCharts(byId("histograms"), charts(about?.histograms, histogram));
     showCharts(byId("system"), charts(about?.system, systemFigure));

@@ -1,50 +1,12 @@
-// Draws a fitted chart with Bokeh. No other script knows the library.
+// Draws a fitted chart with Bokeh. Only this script and axes.js know the library.
 
 const MOST_POINTS_WITH_DOTS = 30;
 const MOST_ROW_LABELS = 24;
-const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 12 });
 
-function themeColour(name) {
-  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-}
-
-function textStyle(...parts) {
-  const style = { color: themeColour("faint"), font: "system-ui", font_size: "12px", font_style: "normal" };
-  return Object.fromEntries(parts.flatMap((part) => Object.entries(style).map(([name, value]) => [`${part}_text_${name}`, value])));
-}
-
-function tickLabel(value) {
-  return Math.abs(value) >= 1e4 && Math.abs(value) < 1e12 ? COMPACT.format(value) : rounded(value, 12);
-}
-
-/** Bokeh's own way to supply labels compiles a script, which the page's policy forbids. */
-function formatter(label) {
-  const made = new Bokeh.BasicTickFormatter();
-  made.doFormat = (ticks) => ticks.map(label);
-  return made;
-}
-
-/** Over less than two decades Bokeh spaces ticks evenly by value, and leaves a log axis's lower half bare. */
-function logTicker() {
-  const made = new Bokeh.LogTicker(), usual = made.get_ticks_no_defaults.bind(made);
-  made.get_ticks_no_defaults = (low, high, ...rest) => {
-    const first = Math.floor(Math.log10(low)), decades = Math.log10(high / low);
-    if (!(decades > 0.9 && decades < 3)) return usual(low, high, ...rest);
-    const ticks = [0, 1, 2, 3].flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** (first + power)));
-    return { major: ticks.filter((tick) => tick >= low && tick <= high), minor: [] };
-  };
-  return made;
-}
-
-function toolbar(save) {
-  const zoom = new Bokeh.BoxZoomTool({ dimensions: "auto" });
-  return new Bokeh.Toolbar({
-    tools: [zoom, new Bokeh.PanTool(), new Bokeh.ResetTool(), save],
-    // On a phone, a drag must scroll the page.
-    active_drag: matchMedia("(pointer: coarse)").matches ? null : zoom,
-    // With no room to spare, Bokeh moves the last button into a menu.
-    logo: null, autohide: true, styles: { "padding-left": "20px" },
-  });
+/** Bokeh gives an axis that a drag has left alone back with rounding errors. */
+function hasMoved(before, after, scale) {
+  const [start, end] = before.map(scale.to);
+  return after.some((value, at) => Math.abs(scale.to(value) - [start, end][at]) > Math.abs(end - start) / 1000);
 }
 
 function columnsOf(rows, names) {
@@ -61,11 +23,12 @@ class Drawing {
   }
 
   /** `onZoom` gets the ranges that a drag has changed, or null for a return to the whole chart. */
-  static take(chart, { holder, title, onZoom, onPaint }) {
+  static take(chart, { holder, onZoom, onPaint }) {
     const drawing = [...Drawing.spare].find(({ key }) => key === Drawing.keyOf(chart)) ?? new Drawing(chart);
     Drawing.spare.delete(drawing);
     Object.assign(drawing, { onZoom, onPaint });
-    drawing.save.filename = title;
+    // On a phone, a drag must scroll the page.
+    [drawing.panTool.active, drawing.zoomTool.active] = [false, !matchMedia("(pointer: coarse)").matches];
     holder.append(drawing.element);
     return drawing;
   }
@@ -80,16 +43,20 @@ class Drawing {
     Bokeh.logger.set_level("warn");
     this.key = Drawing.keyOf(chart);
     this.element = element("div", { class: "drawing" });
-    this.save = new Bokeh.SaveTool();
+    [this.zoomTool, this.panTool] = [new Bokeh.BoxZoomTool({ dimensions: "auto" }), new Bokeh.PanTool()];
+    const toolbar = new Bokeh.Toolbar({
+      tools: [this.zoomTool, this.panTool, new Bokeh.ResetTool()], active_drag: null, logo: null, autohide: true,
+      styles: { "padding-left": "20px" },  // with no room to spare, Bokeh moves the last button into a menu
+    });
     this.plot = new Bokeh.Plot({
       x_range: new Bokeh.Range1d(), y_range: new Bokeh.Range1d(),
       y_scale: chart.isLog ? new Bokeh.LogScale() : new Bokeh.LinearScale(),
       sizing_mode: "stretch_both", min_border_left: 52, min_border_right: 16, outline_line_color: null,
       background_fill_color: themeColour("paper"), border_fill_color: themeColour("paper"),
-      toolbar: toolbar(this.save), toolbar_location: "above", reset_policy: "event_only",
+      toolbar, toolbar_location: "above", reset_policy: "event_only",
     });
-    this.xAxis = this.addAxis(new Bokeh.LinearAxis(), "below", chart);
-    this.yAxis = this.addAxis(chart.isLog ? new Bokeh.LogAxis({ ticker: logTicker() }) : new Bokeh.LinearAxis(), "left", chart);
+    this.xAxis = this.addAxis(newAxis({ isLog: false }), "below", chart);
+    this.yAxis = this.addAxis(newAxis(chart), "left", chart);
     this.sources = {};
     if (chart.cells) this.addHeatMap();
     this.addGlyph("bands", new Bokeh.Patches({ fill_color: { field: "colour" }, fill_alpha: 0.18, line_color: null }));
@@ -102,19 +69,15 @@ class Drawing {
     }));
     const on = (name, execute) => this.plot.on_event(name, { execute });
     on("rangesupdate", ({ x0, x1, y0, y1 }) => {
-      const moved = Object.entries({ x: [x0, x1], y: [y0, y1] }).filter(([axis, ends]) => `${ends}` !== `${this.chart[axis]}`);
-      this.onZoom(Object.fromEntries(moved));
+      const x = hasMoved(this.chart.x, [x0, x1], LINEAR) && { x: [x0, x1] };
+      const y = hasMoved(this.chart.y, [y0, y1], scaleOf(this.chart)) && { y: [y0, y1] };
+      this.onZoom({ ...x, ...y });
     });
     on("reset", () => this.onZoom(null));
     on("doubletap", () => this.onZoom(null));
   }
 
   addAxis(axis, side, chart) {
-    axis.setv({
-      formatter: formatter(tickLabel), axis_line_color: null, major_tick_line_color: null, minor_tick_line_color: null,
-      major_label_policy: new Bokeh.NoOverlap(), major_tick_out: 0,
-      axis_label_standoff: 2, ...textStyle("major_label", "axis_label"),
-    });
     this.plot.add_layout(axis, side);
     const grid = { axis, dimension: side === "below" ? 0 : 1, grid_line_color: themeColour("line") };
     if (!chart.cells) this.plot.add_layout(new Bokeh.Grid(grid));
@@ -127,7 +90,9 @@ class Drawing {
   }
 
   addHeatMap() {
-    this.colours = new Bokeh.LinearColorMapper({ palette: Bokeh.Palettes.Viridis256, nan_color: "transparent" });
+    this.colours = new Bokeh.LinearColorMapper({
+      palette: Bokeh.Palettes.Viridis256, nan_color: "transparent", low_color: COLOURS.at(-1),
+    });
     this.addGlyph("cells", new Bokeh.Image({ color_mapper: this.colours }));
     this.yAxis.setv({
       ticker: new Bokeh.BasicTicker({ min_interval: 1, desired_num_ticks: MOST_ROW_LABELS }),

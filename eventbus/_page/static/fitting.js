@@ -1,9 +1,18 @@
 // Works out a chart's ranges, and where in them each point lies.
 //
-// A chart is described by its `series`. Each has a `kind` (line, band, spikes or nonfinite), a `colour`, `x` and `y`,
-// and `tell(at)`, which gives the words for a point under the pointer. A heat map has `cells` as well.
+// A chart is described by:
+//   series        Each has a `kind` (line, band, spikes or nonfinite), a `colour`, `x` and `y`, and perhaps `tell(at)`,
+//                 which gives the words for a point under the pointer. The scale ignores one that `isOffScale`.
+//   xTitle, note  The x-axis's title, and a remark for the caption.
+//   subject       What the x-axis measures. A zoom is dropped when this changes.
+//   isLog, startsAtZero
+//   cells, xRange, yRange, height   For a heat map only.
 
 const LARGEST = 1e300;
+/** In heights of the lines: how far beyond them a band or a spike may stretch the scale. */
+const MOST_STRETCH = 1;
+/** In heights of the chart. A canvas drops a whole line if one of its points is very far out. */
+const FURTHEST_POINT = 1000, SPIKE_INSET = 0.03;
 const LINEAR = { to: (value) => value, from: (place) => place };
 const LOGARITHMIC = {
   to: (value) => (value > 0 ? clamp(Math.log10(value), -250, 250) : NaN),
@@ -28,39 +37,43 @@ function padded(extent, share) {
   return [low - margin, high + margin];
 }
 
+function scaleOf(chart) {
+  return chart.isLog ? LOGARITHMIC : LINEAR;
+}
+
+/** The heights, on the chart's scale, that hold the points between two places on the x-axis. */
+function heightsToFit(chart, [left, right]) {
+  const inView = ({ kind, x, y }) => {
+    const beside = kind === "line" ? 1 : 0;  // a line runs on to the first point beyond the edge
+    return y.filter((_, at) => !(x[at + beside] < left || x[at - beside] > right)).map(scaleOf(chart).to);
+  };
+  const heightsOf = (...kinds) => chart.series.filter((each) => kinds.includes(each.kind) && !each.isOffScale).flatMap(inView);
+  const [low, high] = extentOf(heightsOf("line")) ?? [], reach = (high - low) * MOST_STRETCH;
+  const near = heightsOf("band", "spikes").filter((height) => height >= low - reach && height <= high + reach);
+  return padded(extentOf([low, high, chart.startsAtZero ? 0 : NaN, ...(extentOf(near) ?? [])]), 0.06);
+}
+
+/** A series' values, brought within reach of the heights from `low` to `high`. */
+function reachable({ kind, y }, chart, [low, high], { pinsSpikes }) {
+  const scale = scaleOf(chart), reach = (high - low) * (kind === "spikes" && pinsSpikes ? -SPIKE_INSET : FURTHEST_POINT);
+  const [floor, ceiling] = [scale.from(low - reach), scale.from(high + reach)];
+  return y.map((value) => (chart.isLog && value <= 0 && kind === "line" ? NaN : clamp(value, floor, ceiling)));
+}
+
 /** `zoom` has the ranges that the user chose. Without one for y, it fits the points that are in view. */
 function fitted(chart, zoom) {
-  const scale = chart.isLog ? LOGARITHMIC : LINEAR;
-  const x = zoom.x ?? chart.xRange ?? padded(extentOf(chart.series.flatMap((each) => extentOf(each.x) ?? [])), 0.03);
-  if (chart.cells) return { ...chart, x, y: zoom.y ?? chart.yRange };
+  const wholeX = chart.xRange ?? padded(extentOf(chart.series.flatMap((each) => extentOf(each.x) ?? [])), 0.03);
+  const x = zoom.x ?? wholeX, scale = scaleOf(chart);
+  if (chart.cells) return { ...chart, wholeX, x, y: zoom.y ?? chart.yRange };
 
-  const inView = (each) => each.y.filter((_, at) => !(each.x[at + 1] < x[0] || each.x[at - 1] > x[1]));
-  const measured = chart.series.filter((each) => each.kind !== "nonfinite" && !each.isOffScale);
-  const ends = measured.flatMap((each) => extentOf(inView(each).map(scale.to)) ?? []);
-  const [low, high] = zoom.y?.map(scale.to) ?? padded(extentOf(chart.startsAtZero ? [0, ...ends] : ends), 0.06);
-
+  const [low, high] = zoom.y?.map(scale.to) ?? heightsToFit(chart, x);
   // NaNs have no height, so they get a strip above the curves, with a row for each run.
   const broken = chart.series.filter((each) => each.kind === "nonfinite");
   const strip = Math.min(0.25, 0.05 * broken.length) * (high - low), top = zoom.y ? high : high + strip;
-  const heightsOf = (each) => {
-    if (each.kind === "nonfinite") return each.x.map(() => scale.from(top - (strip * (broken.indexOf(each) + 0.5)) / broken.length));
-    // A spike that is off the scale stays at the edge. A canvas drops a whole line if one point is very far out.
-    const reach = (high - low) * (each.kind === "spikes" && !zoom.y ? -0.03 : 1000);
-    const [floor, ceiling] = [scale.from(low - reach), scale.from(high + reach)];
-    const isGap = (value) => chart.isLog && value <= 0 && each.kind === "line";
-    return each.y.map((value) => (isGap(value) ? NaN : clamp(value, floor, ceiling)));
-  };
-  const series = chart.series.map((each) => ({ ...each, y: heightsOf(each) }));
-  const range = (end) => [scale.from(low), scale.from(end)];
-  return { ...chart, series, x, y: range(top), labelledY: strip ? range(top - strip) : null };
-}
-
-/** The area between two curves, as one outline. */
-function band(x, low, high, colour) {
-  const kept = x.map((_, at) => at).filter((at) => [x[at], low[at], high[at]].every(Number.isFinite));
-  const back = kept.toReversed();
-  return {
-    kind: "band", colour, x: [...kept, ...back].map((at) => x[at]),
-    y: [...kept.map((at) => high[at]), ...back.map((at) => low[at])],
-  };
+  const rowOf = (each) => scale.from(top - (strip * (broken.indexOf(each) + 0.5)) / broken.length);
+  const series = chart.series.map((each) => ({
+    ...each, y: broken.includes(each) ? each.x.map(() => rowOf(each)) : reachable(each, chart, [low, high], { pinsSpikes: !zoom.y }),
+  }));
+  const upTo = (end) => [scale.from(low), scale.from(end)];
+  return { ...chart, series, wholeX, x, y: upTo(top), labelledY: strip ? upTo(top - strip) : null };
 }

@@ -12,7 +12,7 @@ function rowLabels(names, room) {
   });
 }
 
-function heatMap({ names, steps, cells, nonfinite }, zoom) {
+function heatMap({ names, steps, size, cells, nonfinite }, zoom) {
   const [lowest, highest] = extentOf(cells) ?? [0, 0];
   // Norms differ by orders of magnitude from layer to layer.
   const scale = lowest >= 0 && highest > 0 ? LOGARITHMIC : LINEAR;
@@ -30,10 +30,13 @@ function heatMap({ names, steps, cells, nonfinite }, zoom) {
   }
 
   const height = Math.ceil(names.length / rowsInCell);
-  const columns = steps.map((_, column) => Array.from({ length: height }, (_, cell) => scale.to(value(rowShownAt(cell, column), column))));
+  const shadeRange = padded(extentOf(cells.map(scale.to)), 0), hasZeros = scale === LOGARITHMIC && lowest === 0;
+  // A shade below the range is drawn grey, so that a dead layer does not look like a gap in the data.
+  const shade = (value) => (hasZeros && value === 0 ? shadeRange[0] - 1 : scale.to(value));
+  const columns = steps.map((_, column) => Array.from({ length: height }, (_, cell) => shade(value(rowShownAt(cell, column), column))));
   // A column stands for the steps up to its own.
   const edges = [steps[0] - (steps[1] - steps[0] || 1), ...steps].map((step) => step + 0.5);
-  const words = (row, text, step) => [names[row], text, `step ${rounded(step, 6)}`];
+  const words = (row, text, step) => [names[row], text, `${size > 1 ? "near " : ""}step ${rounded(step, 6)}`];
 
   function tell(step, place) {
     const column = edges.findLastIndex((edge) => edge <= step), cell = Math.floor(Math.round(place) / rowsInCell);
@@ -44,13 +47,13 @@ function heatMap({ names, steps, cells, nonfinite }, zoom) {
 
   const labels = rowLabels(names, innerWidth < 700 ? 14 : 40);
   return {
-    cells: { columns, edges, rowsInCell, labels, scale, tell, shadeRange: padded(extentOf(cells.map(scale.to)), 0) },
+    cells: { columns, edges, rowsInCell, labels, scale, tell, shadeRange },
     series: [{
       kind: "nonfinite", colour: themeColour("red"), x: nonfinite.map(([, step]) => step), y: nonfinite.map(([row]) => row),
       tell: (at) => words(nonfinite[at][0], nonfinite[at][2], nonfinite[at][1]),
     }],
     xTitle: "step", xRange: [edges[0], edges.at(-1)], yRange,
     height: Math.min(460, 110 + 18 * names.length),
-    note: `${names.length.toLocaleString()} metrics. Search for one under Curves to compare it between runs.`,
+    note: `${names.length.toLocaleString()} metrics.${hasZeros ? " Grey is 0." : ""} Search for one under Curves to compare it between runs.`,
   };
 }

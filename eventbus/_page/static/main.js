@@ -1,6 +1,6 @@
 // Ties the controls together, and keeps a live page up to date.
 
-const POLL_MILLISECONDS = 500;
+const POLL_MILLISECONDS = 500, RETRY_MILLISECONDS = 2000, LONGEST_POLL_MILLISECONDS = 5000;
 
 function drawAll() {
   table.meetNewRuns();
@@ -9,28 +9,35 @@ function drawAll() {
   details.draw();
 }
 
-async function keepUp() {
+function showStatus(text, { isLost }) {
   const status = byId("made");
+  status.classList.toggle("lost", isLost);
+  if (status.textContent !== text) status.textContent = text;  // a screen reader reads out each change
+}
+
+async function keepUp() {
   let answeredAt = new Date(), pause = POLL_MILLISECONDS;
   for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, status.className ? 2000 : pause));
+    await new Promise((resolve) => setTimeout(resolve, pause));
     if (document.hidden) continue;
     let overview;
     const askedAt = new Date();
     try {
       overview = await ask("overview", { since: store.overview.version });
-    } catch {
+    } catch (error) {
       // A page that froze in silence would show a dead run as running.
-      status.className = "lost";
-      status.textContent = `Not live: the server last answered at ${answeredAt.toLocaleTimeString()}.`;
+      const reason = error.cause instanceof Response ? error.message : "The server does not answer.";
+      showStatus(`Not live since ${answeredAt.toLocaleTimeString()}. ${reason}`, { isLost: true });
+      pause = RETRY_MILLISECONDS;
       continue;
     }
     answeredAt = new Date();
     // With a great many runs an answer takes a while, and the server's machine is shared.
-    pause = Math.min(5000, Math.max(POLL_MILLISECONDS, 4 * (answeredAt - askedAt)));
-    if (status.className) [status.className, status.textContent] = ["", "Live"];
-    if (overview) {
-      store.overview = JSON.parse(overview);
+    pause = clamp(4 * (answeredAt - askedAt), POLL_MILLISECONDS, LONGEST_POLL_MILLISECONDS);
+    showStatus("Live", { isLost: false });
+    if (overview) store.overview = JSON.parse(overview);
+    if (overview || store.hasFailed) {
+      store.hasFailed = false;
       drawAll();
     }
   }

@@ -1,10 +1,9 @@
 // The table of runs. The rows that are ticked are the lines on the charts.
 
-const COLOURS = [
-  "#2f7ed8", "#e8730c", "#1fa34a", "#d6336c", "#8e5bd6", "#0fa3b1", "#b08900", "#8c6d5a", "#e066d9", "#7d8590",
-];
-const DASHES = [[], [7, 4], [2, 3], [8, 3, 2, 3]];
 const CHOSEN_AT_FIRST = 20;
+
+/** It stays the same while the runs of a group change places. */
+const idOf = (row) => row.keys.toSorted()[0];
 
 const table = {
   chosen: new Set(),
@@ -22,8 +21,8 @@ const table = {
 
   /** What to draw: each chosen row, with its chosen runs and its look. */
   lines() {
-    return this.current.rows.filter((row) => this.looks.has(row.keys.toSorted()[0])).map((row) => {
-      const look = this.looks.get(row.keys.toSorted()[0]);
+    return this.current.rows.filter((row) => this.looks.has(idOf(row))).map((row) => {
+      const look = this.looks.get(idOf(row));
       const dash = DASHES[Math.floor(look / COLOURS.length) % DASHES.length];
       const keys = row.keys.filter((key) => this.chosen.has(key));
       return { row, label: row.label, keys, colour: COLOURS[look % COLOURS.length], dash };
@@ -43,7 +42,7 @@ const table = {
 
   assignLooks() {
     const rows = this.current.rows.filter((row) => row.keys.some((key) => this.chosen.has(key)));
-    const ids = new Set(rows.map((row) => row.keys.toSorted()[0]));
+    const ids = new Set(rows.map(idOf));
     for (const id of this.looks.keys()) if (!ids.has(id)) this.looks.delete(id);
     const taken = new Set(this.looks.values());
     let look = 0;
@@ -55,7 +54,7 @@ const table = {
 
   visibleRows() {
     const { columns, rows } = this.current;
-    const words = byId("run-filter").value.toLowerCase().split(/\s+/).filter(Boolean);
+    const words = wordsIn("run-filter");
     const found = rows.filter((row) => {
       const pairs = columns.map((column, at) => `${column.heading}=${row.values[at]}`.toLowerCase());
       const text = [...row.texts, ...row.keys.map((key) => store.overview.runs[key].words)].join(" ").toLowerCase();
@@ -108,7 +107,7 @@ const table = {
   },
 
   drawRow(row, line) {
-    const id = row.keys.toSorted()[0];
+    const id = idOf(row);
     if (!this.elements.has(id)) {
       const label = element("label", {}, element("input", { type: "checkbox" }), swatch(null));
       this.elements.set(id, element("tr", {}, element("td", {}, label), element("td", {}, element("button"))));
