@@ -90,8 +90,8 @@ class Layers:
             for name, parameter in () if model is None else (model.module if is_wrapper else model).named_parameters():
                 yield prefix + ".".join(part for part in name.split(".") if part not in _WRAPPERS), parameter
 
-    def _named(self, family: str, name: str, parameter: Any) -> str:
-        return f"{family}{name} (part on rank {self._rank})" if is_part(parameter) else f"{family}{name}"
+    def _named(self, prefix: str, name: str, parameter: Any) -> str:
+        return f"{prefix}{name} (part on rank {self._rank})" if is_part(parameter) else f"{prefix}{name}"
 
 
 def _parameters_of(optimizer: Any) -> set[int]:

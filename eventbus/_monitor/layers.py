@@ -34,9 +34,9 @@ class LayerNotes:
             dict(zip(each[0].names, each[0].unpack(each[1])[2:], strict=True))
             for each in (rows[at], rows[max(0, at - 1)])
         )
-        for family, what in ((WEIGHT_NORMS, "weights"), (GRADIENT_NORMS, "gradients")):
+        for prefix, what in ((WEIGHT_NORMS, "weights"), (GRADIENT_NORMS, "gradients")):
             if broken := [
-                name.removeprefix(family) for name in now if name.startswith(family) and not math.isfinite(now[name])
+                name.removeprefix(prefix) for name in now if name.startswith(prefix) and not math.isfinite(now[name])
             ]:
                 more = f" and {len(broken) - _MOST_NAMED:,} more" if len(broken) > _MOST_NAMED else ""
                 return f". The {what} are not finite in {', '.join(broken[:_MOST_NAMED])}{more}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from eventbus._page.packing import packed
 from eventbus._state.history import Bucket
-from eventbus._state.names import LAYERS, family_of
+from eventbus._state.names import LAYERS, pattern_of
 from eventbus._view import format as fmt
 
 _MOST_COLUMNS = 128
@@ -16,7 +16,7 @@ def heat_maps(curves: Mapping[str, Sequence[Bucket]]) -> list[dict[str, Any]]:
     """One for each set of names that are alike. A cell has the value of its stretch that is furthest from 0."""
     alike: dict[str, dict[str, Sequence[Bucket]]] = {}
     for name, buckets in curves.items():
-        pattern = next((f"{prefix}*" for prefix in LAYERS if name.startswith(prefix)), family_of(name))
+        pattern = next((f"{prefix}*" for prefix in LAYERS if name.startswith(prefix)), pattern_of(name))
         alike.setdefault(pattern, {})[name] = buckets
     return [{"name": pattern, "names": list(rows), **_cells(list(rows.values()))} for pattern, rows in alike.items()]
 

@@ -52,8 +52,8 @@ class Criterion:
 
         Frameworks write `val/loss` as `val_loss`, drop the loader's number, or give no split at all.
         """
-        family = split.partition("_")[0]
-        spellings = [f"{split}/{name}", f"{split}_{name}", f"{family}/{name}", f"{family}_{name}"]
+        stem = split.partition("_")[0]
+        spellings = [f"{split}/{name}", f"{split}_{name}", f"{stem}/{name}", f"{stem}_{name}"]
         spellings += [f"train_eval/{name}"] * (split == "train")
         spellings += [name] * (_TRAINING_DATA.search(split) is None)
         spellings += [f"{each}_epoch" for each in spellings]

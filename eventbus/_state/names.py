@@ -23,24 +23,26 @@ _HIGHER_IS_BETTER = {
 }
 _LOWER_IS_BETTER = {"loss", "error", "err", "std", "fid", "brier"}
 
-_LARGEST_SMALL_FAMILY = 16
+_MOST_WITH_ONE_PATTERN = 16
 _LEARNING_RATE = re.compile(r"(?<![a-z])(lr|learning.?rate)(?![a-z])", re.IGNORECASE)
 _NUMBERS = re.compile(r"\d+")
 
 
 @lru_cache(maxsize=32)
 def bulk_among(names: tuple[str, ...]) -> frozenset[str]:
-    """The names that come in bulk: per-layer metrics, and large families of names that differ only in a number."""
-    if len(names) <= _LARGEST_SMALL_FAMILY:
+    """The names that come in bulk: per-layer metrics, and large sets of names that differ only in a number."""
+    if len(names) <= _MOST_WITH_ONE_PATTERN:
         return frozenset(name for name in names if name.startswith(LAYERS))
-    families = list(map(family_of, names))
-    sizes = Counter(families)
-    pairs = zip(names, families, strict=True)
-    return frozenset(name for name, family in pairs if sizes[family] > _LARGEST_SMALL_FAMILY or name.startswith(LAYERS))
+    patterns = list(map(pattern_of, names))
+    sizes = Counter(patterns)
+    pairs = zip(names, patterns, strict=True)
+    return frozenset(
+        name for name, pattern in pairs if sizes[pattern] > _MOST_WITH_ONE_PATTERN or name.startswith(LAYERS)
+    )
 
 
 @lru_cache(maxsize=2**15)
-def family_of(name: str) -> str:
+def pattern_of(name: str) -> str:
     """The name with a star for each number in it."""
     return _NUMBERS.sub("*", name)
 

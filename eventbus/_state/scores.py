@@ -23,7 +23,7 @@ MOST_RESULTS = 200
 
 
 class Series:
-    """The latest values and the curves of one family of metrics."""
+    """The latest values and the curves of one set of metrics."""
 
     def __init__(self) -> None:
         self.latest: dict[str, float] = {}
