@@ -156,6 +156,10 @@ def test_axes_smoothing_search_hover_zoom_and_groups(sweep, open_page):
     page.mouse.up()
     page.get_by_label("Show lr2-seed2").uncheck()
     assert drawn(page, "val/loss", lambda chart: len(chart["series"]) == 3)["x"][0] > 250
+    page.fill("#metric-search", "tokens")
+    plot(page, "val/loss").wait_for(state="detached")
+    page.fill("#metric-search", "VAL")
+    assert drawn(page, "val/loss")["x"][0] > 250
     plot(page, "val/loss").dblclick()
     assert drawn(page, "val/loss", lambda chart: chart["x"][0] < 200)
 

@@ -46,18 +46,22 @@ class Chart {
     }
     this.plot.onpointerleave = () => this.hold(false);
     this.plot.onmouseleave = () => this.pointAt(null);
-    watcher.observe(this.plot);
+  }
+
+  get isZoomed() {
+    return Object.keys(this.zoom).length > 0;
   }
 
   /** `describe` is given the zoom, and gives the chart as `fitted` takes it. */
   show(describe) {
     [this.describe, this.isStale, this.plot.ariaBusy] = [describe, true, true];
+    watcher.observe(this.plot);
     this.update();
   }
 
   async draw() {
     let chart = this.describe(this.zoom);
-    if (chart.subject !== this.shown?.subject && Object.keys(this.zoom).length) chart = this.describe((this.zoom = {}));
+    if (chart.subject !== this.shown?.subject && this.isZoomed) chart = this.describe((this.zoom = {}));
     if (chart.isLog !== this.shown?.isLog) delete this.zoom.y;
     this.isStale = false;
     this.note.textContent = chart.note ?? "";
@@ -136,15 +140,19 @@ class Chart {
   remove() {
     watcher.unobserve(this.plot);
     this.figure.remove();
+    this.isInView = false;
     this.update();
   }
 }
 
-/** Shows one chart for each title in a container, and keeps those that are there already. */
+/** Shows one chart for each title in a container. A zoomed chart that leaves the page is kept, for when it returns. */
 function showCharts(container, describers) {
-  const old = container.charts ?? new Map();
-  container.charts = new Map([...describers.keys()].map((title) => [title, old.get(title) ?? new Chart(title)]));
-  for (const [title, chart] of old) if (!describers.has(title)) chart.remove();
-  arrange(container, [...container.charts.values()].map((chart) => chart.figure));
-  for (const [title, describe] of describers) container.charts.get(title).show(describe);
+  const charts = (container.charts ??= new Map());
+  for (const title of describers.keys()) if (!charts.has(title)) charts.set(title, new Chart(title));
+  arrange(container, [...describers.keys()].map((title) => charts.get(title).figure));
+  for (const [title, chart] of charts) {
+    if (describers.has(title)) chart.show(describers.get(title));
+    else chart.remove();
+    if (!describers.has(title) && !chart.isZoomed) charts.delete(title);
+  }
 }
