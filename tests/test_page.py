@@ -336,6 +336,18 @@ def test_a_page_with_no_room_for_everything_says_what_it_leaves_out(open_page, m
     page.get_by_text("Some of this run is left out").wait_for()
 
 
+def test_curves_full_of_nans_do_not_push_a_saved_page_over_its_limit(monkeypatch):
+    assert main(["report", str(Job("first").end().path)]) == 0
+    limit = Path("report.html").stat().st_size + 300_000
+    monkeypatch.setattr(saved, "_MOST_BYTES", limit)
+    monkeypatch.setattr(saved, "_CURVE_BYTES", 270_000)
+    for number in range(30):
+        Job(f"job{number}").steps([dict.fromkeys("abcdefghij", math.nan), dict.fromkeys("abcdefghij", 1)] * 100).end()
+
+    assert main(["report"]) == 0
+    assert limit - 150_000 < Path("report.html").stat().st_size < limit
+
+
 @contextlib.contextmanager
 def served():
     Path("runs").mkdir(exist_ok=True)

@@ -14,18 +14,28 @@ from eventbus._page.overview import key_of, overview
 from eventbus._page.templating import render_page
 from eventbus._state.names import bulk_among
 
-# With the charting library's 1.4 MB, these keep the file under 20 MB however many runs there are.
-_CURVE_BYTES, _OTHER_BYTES = 10_000_000, 7_000_000
+_MOST_BYTES = 20_000_000
+_CURVE_BYTES, _OTHER_BYTES = 10_000_000, 7_000_000  # the charting library takes another 1.4 MB
+_SHARES_TO_TRY = (1.0, 0.6, 0.3, 0.1)
 _FEWEST_POINTS = 50
 
 
 def saved_page(catalog: Catalog, title: str) -> str:
+    """The curves' size is an estimate, which many NaNs or long names exceed. The page is then made again with less."""
     comparison = Comparison(catalog.refresh())
+    for share in _SHARES_TO_TRY:
+        page = render_page(title, time.time(), _data(catalog, comparison, int(share * _CURVE_BYTES)))
+        if len(page.encode()) < _MOST_BYTES:
+            break
+    return page
+
+
+def _data(catalog: Catalog, comparison: Comparison, curve_bytes: int) -> dict[str, Any]:
     data: dict[str, Any] = {"overview": overview(comparison)}
     count = sum(len(each.metrics) - len(bulk_among(tuple(each.metrics))) for each in comparison.runs)
-    points = max(_FEWEST_POINTS, min(_CURVE_BYTES // BYTES_A_POINT // max(1, count), FINE_BUCKETS))
-    is_crowded = count * points * BYTES_A_POINT > _CURVE_BYTES
-    curves_a_run = max(1, _CURVE_BYTES // (BYTES_A_POINT * points * len(comparison.runs)) - 1) if is_crowded else None
+    points = max(_FEWEST_POINTS, min(curve_bytes // BYTES_A_POINT // max(1, count), FINE_BUCKETS))
+    is_crowded = count * points * BYTES_A_POINT > curve_bytes
+    curves_a_run = max(1, curve_bytes // (BYTES_A_POINT * points * len(comparison.runs)) - 1) if is_crowded else None
     room = _Room(_OTHER_BYTES - len(json.dumps(data)))
     for summary in _by_need(comparison):
         key, digests = key_of(summary), catalog.digests(summary)
@@ -38,7 +48,7 @@ def saved_page(catalog: Catalog, title: str) -> str:
             data[f"layers-{key}"] = layers
         elif not bulk_among(tuple(summary.metrics)):
             data[f"layers-{key}"] = []
-    return render_page(title, time.time(), data)
+    return data
 
 
 def _by_need(comparison: Comparison) -> list[Summary]:
