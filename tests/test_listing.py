@@ -206,6 +206,27 @@ def test_later_listings_read_only_what_has_grown_and_write_nothing_beside_the_ru
     assert (bytes_read()[0], sorted(os.listdir("runs"))) == (0, ["done.jsonl", "growing.jsonl"])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_resume_in_a_shared_file_rereads_only_the_attempt_that_it_repeats(encoding, monkeypatch):
+    monkeypatch.setattr("eventbus._recording.lines._CHUNK", 1000)
+    path = Path("runs/job.jsonl")
+    other = Job("job").steps(range(1000)).append(b"a stray print\n" * 200)
+    killed = Job("job", id="killed", config={"long": "x" * 3000}).steps([5, 4, 3, -9, 9])
+    other.steps(range(1000)).end()
+    before = path.read_text()
+    Job("job", id="killed", step=3, began=killed.time + 600).steps([2]).end()
+    after = path.read_text()
+
+    path.write_text(before, encoding)
+    bytes_read()
+    path.write_text(after, encoding)
+    count, rows = bytes_read()
+
+    (row,) = [each for each in rows if each["id"] == "killed"]
+    assert (row["attempts"], row["min/loss"], row["max/loss"]) == (2, 2, 5)
+    assert count < (8000 if encoding == "utf-8" else len(after) * 0.6)
+
+
 def test_of_a_shared_file_only_the_curves_that_are_wanted_are_loaded(monkeypatch):
     jobs = [Job("job").steps([number] * 10) for number in range(30)]
     eventbus.read_runs()

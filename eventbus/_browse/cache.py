@@ -16,7 +16,7 @@ from typing import Any
 
 from eventbus import __version__
 
-_VERSION = f"{__version__}-3"  # raise the last number when a pickled class changes
+_VERSION = f"{__version__}-4"  # raise the last number when a pickled class changes
 _HEAD = struct.Struct("<QI")
 _KEPT_SECONDS = 30 * 86_400
 

@@ -36,18 +36,26 @@ class Reading:
     """It can be pickled, and goes on from there."""
 
     def __init__(
-        self, path: Path, limits: Mapping[Key, float], *, quiet: bool = False, only: Collection[str] | None = None
+        self,
+        path: Path,
+        limits: Mapping[Key, float],
+        *,
+        quiet: bool = False,
+        only: Collection[str] | None = None,
+        offset: int = 0,
     ) -> None:
         """`limits` has the last step that counts, for the attempts that a resume has partly repeated.
 
         With `only`, the steps of other attempts than those with these ids are passed over, which is quick.
         """
         self._path, self._limits, self._only = path.absolute(), dict(limits), only
-        self._tail = Tail(path, quiet=quiet)
+        self._tail = Tail(path, quiet=quiet, offset=offset)
         self._start_over()
 
     def _start_over(self) -> None:
         self._digests: dict[Attempt, Digest | _Packed] = {}
+        self._spans: dict[Key, range] = {}
+        """The bytes of the file that hold each attempt's lines."""
         self._outline, self._decoder = Outline(str(self._path)), self._tail.decoder
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,6 +88,8 @@ class Reading:
     def _take(self, part: list[Record] | Columns) -> Iterator[Digest]:
         records: Iterable[Record] = part.ends if isinstance(part, Columns) else part
         for attempt, stretch in self._outline.sort(records):
+            read = self._tail.last_read
+            self._spans[attempt.key] = range(self._spans.get(attempt.key, read).start, read.stop)
             known = self._digests.get(attempt) or Digest(attempt.start, self._limits.get(attempt.key, math.inf))
             digest = self._digests[attempt] = _unpacked(known)
             if isinstance(part, Columns):
@@ -93,8 +103,10 @@ class Reading:
     def change_limits(self, limits: Mapping[Key, float], on_progress: Callable[[int], object]) -> None:
         """Digest these attempts again."""
         self._limits.update(limits)
-        again = Reading(self._path, limits, quiet=True, only={run for run, _ in limits})
-        again.read_on(on_progress, until=self._tail.offset)
+        spans = [self._spans.get(key, range(self._tail.offset)) for key in limits]
+        begin, end = min(each.start for each in spans), max(each.stop for each in spans)
+        again = Reading(self._path, limits, quiet=True, only={run for run, _ in limits}, offset=begin)
+        again.read_on(on_progress, until=end)
         redone = again.digests(limits)
         self._digests = {attempt: redone.get(attempt.key, old) for attempt, old in self._digests.items()}
 

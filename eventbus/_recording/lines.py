@@ -18,6 +18,11 @@ class Lines:
         self._head: bytes | None = b""
         self.unfinished = bytearray()
 
+    @property
+    def is_utf8(self) -> bool:
+        """Whether a byte of the lines is a byte of the file."""
+        return self._head is None and self._decoder is None
+
     def chunks(self, file: BinaryIO, until: int | None = None) -> Iterator[list[bytes]]:
         """Yield the complete lines so far. A line longer than `LONGEST_LINE` is yielded at once, unfinished."""
         while data := file.read(_CHUNK if until is None else max(0, min(_CHUNK, until - file.tell()))):

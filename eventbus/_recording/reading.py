@@ -75,13 +75,13 @@ def _adapter() -> TypeAdapter[Event]:
 
 
 class Decoder:
-    """For one file, from its first line."""
+    """For the lines of one file, in order."""
 
-    def __init__(self, name: str, *, quiet: bool = False) -> None:
+    def __init__(self, name: str, *, quiet: bool = False, is_recognised: bool = False) -> None:
         self._name, self._quiet = name, quiet
         self._line_number = 0
         self._warn = WarnOnce()
-        self._doubts: list[tuple[object, str]] | None = []
+        self._doubts: list[tuple[object, str]] | None = None if is_recognised else []
         """Warnings held back until a line shows that this is an event file."""
 
     @property
