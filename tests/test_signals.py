@@ -154,6 +154,7 @@ def test_finish_as_an_exit_handler_does_not_call_a_death_finished(ending, status
 def test_signals_to_forked_children_kill_them_and_never_the_parent():
     end, result = end_of("""
 import multiprocessing
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # nohup would leave it ignored
 with track() as run:
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1) * 10:
         child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
