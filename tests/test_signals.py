@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from support import kinds, run_script
+from support import kinds, of_kind, run_script
 
 import eventbus
 from eventbus._cli.main import main
@@ -67,14 +67,44 @@ def test_a_signal_at_any_moment_leaves_one_true_end_and_every_step(number, handl
     assert (ends[0].status, ends[0].step < 40) == ("interrupted", True)
 
 
-def test_a_signal_that_comes_while_the_main_thread_looks_for_signals_still_ends_the_run():
-    end, result = end_of(
-        "run = track()\n"
-        "from eventbus._run.exits import signals\n"
-        "with signals._wakeup._reading: os.kill(os.getpid(), signal.SIGTERM); time.sleep(9)"
-    )
+# A run gets a signal, and its handler starts to exit. A second one then comes at each call or return in turn.
+SECOND_SIGNAL = """
+import itertools, os, signal, sys, eventbus
+eventbus.track(sinks="jsonl:warm.jsonl").finish()
 
-    assert (end.kind, end.status, result.returncode) == ("run_end", "interrupted", -signal.SIGTERM)
+def job(moment):
+    moments = itertools.count()
+    def interrupt(frame, event, _):
+        if event in ("call", "c_return") and next(moments) == moment:
+            {second}
+    signal.signal(signal.SIGINT, lambda *_: sys.exit(0))
+    with eventbus.track(sinks=f"jsonl:{{moment}}.jsonl", total_steps=2, system=False) as run:
+        run.step()
+        sys.setswitchinterval(10)  # keeps our threads from seeing the first signal before the run starts to end
+        try:
+            os.kill(os.getpid(), signal.SIGINT)
+        finally:
+            sys.setprofile(interrupt)
+
+for moment in range({moments}):
+    if not (child := os.fork()):
+        job(moment)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("second", "code"),
+    [("sys.exit(0)", 0), ("os.kill(os.getpid(), signal.SIGTERM)", -signal.SIGTERM)],
+    ids=["exits", "kills"],
+)
+def test_a_second_signal_while_the_status_is_decided_does_not_hide_the_first(second, code):
+    moments = 30
+    result = run_script(SECOND_SIGNAL.format(second=second, moments=moments))
+
+    ends = [of_kind(eventbus.read_events(f"{moment}.jsonl"), "run_end") for moment in range(moments)]
+    assert [[end.status for end in each] for each in ends] == [["interrupted"]] * moments, result.stderr
+    assert result.stdout.split() == [str(int(code))] * moments
 
 
 def end_of(code, start="total_steps=1000"):

@@ -10,19 +10,17 @@ import contextlib
 import ctypes
 import os
 import signal
-import socket
-import struct
 import threading
 import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from eventbus._run.wakeup import Wakeup
 from eventbus._support.threads import start_thread
 
 _GUARDED = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2") if os.name == "posix"]
 _LONGEST_DELAY_SECONDS = 60.0
-_READING_SECONDS = 0.5
 
 
 class _Handler:
@@ -54,14 +52,14 @@ class SignalGuard:
 
     def __init__(self, note: Callable[[int], None], flush: Callable[[], None], end_all: Callable[[], None]) -> None:
         self._note, self._flush, self._end_all = note, flush, end_all
-        self._wakeup: _Wakeup | None = None
+        self._wakeup: Wakeup | None = None
         self._fatal: int | None = None
         self._masks = threading.local()
 
     def install(self) -> None:
         if not _GUARDED or not _on_main_thread() or self._wakeup is not None:
             return
-        wakeup = self._wakeup = _Wakeup(self._on_signal)
+        wakeup = self._wakeup = Wakeup(self._on_signal)
         start_thread("signals", lambda: self._listen(wakeup))
         self.renew()
 
@@ -76,9 +74,9 @@ class SignalGuard:
                 _signal.signal(number, kind(self._handle, current))
 
     def catch_up(self) -> None:
-        """Note any signal that the listener has not got to yet."""
+        """Wait until every signal so far has been noted."""
         if (wakeup := self._wakeup) is not None:
-            wakeup.read()
+            wakeup.catch_up()
 
     def uninstall(self, *, forked: bool = False) -> None:
         if self._wakeup is None or not _on_main_thread() or (self._fatal and not forked):
@@ -109,102 +107,24 @@ class SignalGuard:
             self._note(number)
         if self._is_fatal(number) and not self._fatal and self._wakeup is not None:
             self._fatal = number
-            self._wakeup.nudge()
 
     def _handle(self, number: int, frame: FrameType | None, previous: Any) -> None:
         self._on_signal(number)
         if not callable(previous) and self._is_fatal(number):
             if self._fatal and self._wakeup is not None:
-                self._wakeup.nudge()  # again, since `catch_up` on this thread may have read the first nudge
+                self._wakeup.nudge()
                 time.sleep(_LONGEST_DELAY_SECONDS)  # the listener ends the process
             _die(number)
         elif callable(previous):
             self._flush()
             previous(number, frame)
 
-    def _listen(self, wakeup: "_Wakeup") -> None:
-        while wakeup.wait():
-            wakeup.read()
+    def _listen(self, wakeup: Wakeup) -> None:
+        while wakeup.listen():
             if number := self._fatal:
                 with contextlib.suppress(Exception):
                     self._end_all()
                 _die(number)
-
-
-class _Wakeup:
-    """Our wakeup descriptor. What arrives is passed on to the one that it replaced, such as asyncio's."""
-
-    def __init__(self, on_signal: Callable[[int], None]) -> None:
-        self._on_signal = on_signal
-        self._reader, self._writer = socket.socketpair()
-        self._reader.setblocking(True)
-        self._writer.setblocking(False)
-        # A forked child shares the socket until it closes it. Linux can tell us who wrote, which lets us ignore the
-        # child's signals.
-        with contextlib.suppress(AttributeError, OSError):
-            self._reader.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-        self._replaced: tuple[int, int] | None = None
-        """The descriptor that ours replaced, and a duplicate, since the original's number may be closed and reused."""
-        self._reading = threading.RLock()
-        self.take_over()
-
-    def take_over(self) -> None:
-        other = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
-        if other != self._writer.fileno():
-            with self._reading, contextlib.suppress(OSError):
-                self._let_go()
-                self._replaced = None if other == -1 else (other, os.dup(other))
-
-    def _let_go(self) -> None:
-        replaced, self._replaced = self._replaced, None
-        if replaced is not None:
-            os.close(replaced[1])
-
-    def nudge(self) -> None:
-        with contextlib.suppress(OSError):
-            self._writer.send(b"\0")
-
-    def wait(self) -> bool:
-        """Block until there is something to read. False once it is closed."""
-        if self._reader.recv(1, socket.MSG_PEEK):
-            return True
-        self._reader.close()
-        return False
-
-    def read(self) -> None:
-        # The main thread may be asleep in a fatal signal's handler, which interrupted its own reading.
-        if self._reading.acquire(timeout=_READING_SECONDS):
-            try:
-                self._read()
-            finally:
-                self._reading.release()
-
-    def _read(self) -> None:
-        with contextlib.suppress(OSError):
-            while (message := self._reader.recvmsg(256, socket.CMSG_SPACE(12), socket.MSG_DONTWAIT))[0]:
-                numbers, credentials = message[0].replace(b"\0", b""), message[1]
-                if credentials and struct.unpack_from("i", credentials[0][2])[0] not in (0, os.getpid()):
-                    continue
-                for number in numbers:
-                    self._on_signal(number)
-                if self._replaced is not None and numbers:
-                    with contextlib.suppress(OSError):
-                        os.write(self._replaced[1], numbers)
-
-    def close(self, *, forked: bool) -> None:
-        current = signal.set_wakeup_fd(-1)
-        with contextlib.suppress(OSError, ValueError):
-            if current != self._writer.fileno():
-                signal.set_wakeup_fd(current)
-            elif self._replaced is not None and os.path.sameopenfile(*self._replaced):
-                signal.set_wakeup_fd(self._replaced[0])
-        if forked:
-            self._reader.close()
-        else:
-            self.read()
-            self._writer.shutdown(socket.SHUT_WR)
-        self._writer.close()
-        self._let_go()
 
 
 def _on_main_thread() -> bool:
