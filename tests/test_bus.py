@@ -3,6 +3,7 @@ import os
 import pickle
 import pty
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -293,3 +294,22 @@ def test_output_that_nobody_reads_holds_up_neither_training_nor_its_bar_nor_the_
 
     end = list(eventbus.read_events("run.jsonl"))[-1]
     assert (end.status, end.step) == ("finished", 3000)
+
+
+def test_closing_again_after_a_ctrl_c_does_not_wait_out_the_deadline():
+    def interrupt(frame, event, _):
+        if (event, frame.f_code.co_name) == ("return", "submit"):
+            raise KeyboardInterrupt
+
+    earlier = set(threading.enumerate())
+    bus = eventbus.Bus([], close_seconds=1000)
+    (dispatcher,) = [each for each in set(threading.enumerate()) - earlier if each.name == "eventbus-dispatcher"]
+    sys.setprofile(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        bus.close()
+    dispatcher.join()
+
+    again = threading.Thread(target=bus.close, daemon=True)
+    again.start()
+    again.join(30)
+    assert not again.is_alive()

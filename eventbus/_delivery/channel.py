@@ -118,10 +118,12 @@ class Channel:
         return Request(deadline=now + self.close_seconds, give_up_at=now + self.close_seconds / 2, **more)
 
     def start_closing(self) -> None:
-        """Safe to repeat, and to interrupt: at worst the request is sent twice."""
-        if self._closing is None and not self.is_forked:
+        """Safe to repeat, and to interrupt. A repeat sends the same request, as only the first gets an answer."""
+        if not self.is_forked:
             self._inbox.is_open = False
-            self._closing = self._inbox.submit(self._final_request(closes=True))
+            self._closing = self._closing or self._final_request(closes=True)
+            if not self._closing.reached.is_open:
+                self._inbox.submit(self._closing)
 
     def close(self) -> None:
         self.start_closing()
