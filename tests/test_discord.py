@@ -18,7 +18,9 @@ from support import run_script, state_after, wait_until
 import eventbus
 from eventbus import events as ev
 from eventbus._delivery.registry import make_sinks
+from eventbus.sinks._remote.failures import TryLater
 from eventbus.sinks._remote.outbox import Job
+from eventbus.sinks.discord.courier import DiscordCourier
 from eventbus.sinks.discord.outbox import Outbox, Wanted
 from eventbus.sinks.discord.text import code, escaped
 
@@ -417,6 +419,28 @@ def test_a_long_limit_on_edits_holds_no_crash_and_leaves_no_message_running(serv
     crash(login, server)
 
     assert ([embed["title"] for embed in server.embeds()], warned()) == (["❌ job failed"], [])
+
+
+def test_a_run_that_ends_just_as_an_edit_is_refused_leaves_no_message_running(server, monkeypatch):
+    refused, deliver = threading.Event(), DiscordCourier.deliver
+
+    def deliver_slowly(courier, job, outbox):
+        try:
+            deliver(courier, job, outbox)
+        except TryLater:
+            refused.set()
+            wait_until(lambda: outbox.state.end)
+            raise
+
+    monkeypatch.setattr(DiscordCourier, "deliver", deliver_slowly)
+    limit = 429, {"code": 0, "message": "Later", "retry_after": 1336.5, "global": False}, {}
+    server.refuse = lambda request: request["method"] == "PATCH" and limit
+    with track() as run:
+        shows(server, "step 0")
+        run.step(loss=1)
+        wait_until(refused.is_set)
+
+    assert [embed["title"] for embed in server.embeds()] == ["✅ job finished"]
 
 
 def test_a_short_limit_on_an_old_message_is_waited_out(server):

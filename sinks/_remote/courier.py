@@ -139,10 +139,11 @@ class Courier(ABC, Generic[_Box]):
         return jobs
 
     def _try(self, job: Job, outbox: _Box) -> None:
+        had_ended = outbox.state.end is not None
         try:
             self.deliver(job, outbox)
         except TryLater as limit:
-            outbox.hold(job, monotonic() + limit.seconds)
+            outbox.hold(job, monotonic() + limit.seconds, had_ended=had_ended)
             return
         except Unusable as error:
             self._give_up(str(error))

@@ -31,7 +31,7 @@ class Outbox(ABC):
     def __init__(self, state: RunState) -> None:
         self.state = state
         self._done_at = dict.fromkeys(Job, -math.inf)
-        self._held_until = dict.fromkeys(Job, -math.inf)
+        self._held_until: dict[tuple[Job, bool], float] = {}
 
     @abstractmethod
     def add(self, events: Sequence[Any], state: RunState) -> None:
@@ -55,8 +55,9 @@ class Outbox(ABC):
 
     def due_times(self) -> dict[Job, float]:
         """When each job should next run, on the monotonic clock. Once the run has ended, the gaps do not apply."""
+        has_ended = self.state.end is not None
         return {
-            job: max(self._done_at[job] + (0 if self.state.end else gap), self._held_until[job])
+            job: max(self._done_at[job] + (0 if has_ended else gap), self._held_until.get((job, has_ended), -math.inf))
             for job, gap in self.gaps().items()
             if gap is not None
         }
@@ -64,5 +65,6 @@ class Outbox(ABC):
     def mark_done(self, job: Job, now: float) -> None:
         self._done_at[Job.LIVE if job is Job.OPENING else job] = now
 
-    def hold(self, job: Job, until: float) -> None:
-        self._held_until[job] = until
+    def hold(self, job: Job, until: float, *, had_ended: bool) -> None:
+        """A hold on a try that began before the run's end lapses with that end, so that each job gets a last try."""
+        self._held_until[job, had_ended] = until

@@ -52,10 +52,8 @@ class AppriseCourier(HelperCourier[Unsent]):
             self._send(job, outbox)
         except Outage:
             outbox.failures[job] += 1
-            outbox.hold(
-                job,
-                monotonic() + min(_FIRST_RETRY_SECONDS * 4 ** min(outbox.failures[job] - 1, 9), _LONGEST_GAP_SECONDS),
-            )
+            pause = min(_FIRST_RETRY_SECONDS * 4 ** min(outbox.failures[job] - 1, 9), _LONGEST_GAP_SECONDS)
+            outbox.hold(job, monotonic() + pause, had_ended=job is Job.END)
             raise
         outbox.failures[job] = 0
 

@@ -43,8 +43,6 @@ class Outbox(Notices):
     def add(self, events: Sequence[ev.Event], state: RunState) -> None:
         if self._wanted.logs and state.training and (state.step != self.state.step or self._shown is None):
             self.keep("Training", ev.Log(step=state.step, metrics=dict(state.training)), counts=False)
-        if state.end is not None:  # one more try at the live message, however long its limit
-            self.hold(Job.LIVE, 0.0)
         super().add(events, state)
         for event in events:
             if isinstance(event, ev.Sample) and self._wanted.samples:
