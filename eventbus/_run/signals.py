@@ -116,6 +116,7 @@ class SignalGuard:
                 time.sleep(_LONGEST_DELAY_SECONDS)  # the listener ends the process
             _die(number)
         elif callable(previous):
+            self.catch_up()  # or the listener could note this signal again, many steps later
             self._flush()
             previous(number, frame)
 
