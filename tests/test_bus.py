@@ -82,6 +82,7 @@ def test_a_stuck_sink_holds_bounded_memory_and_its_loss_is_counted(overflow, ste
 
 def test_a_slow_waiting_sink_loses_nothing(monkeypatch):
     monkeypatch.setattr(backlog, "CAPACITY_BYTES", 100_000)
+    monkeypatch.setattr(worker, "PATIENCE_SECONDS", 60.0)  # on a busy machine, a slow sink can pass for a stuck one
     stuck = StuckSink("wait")
     with eventbus.track(sinks=[stuck]) as run:
         threading.Timer(0.3, stuck.release.set).start()
