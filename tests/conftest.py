@@ -19,6 +19,7 @@ for variable in list(os.environ):
         del os.environ[variable]
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of scripts would compile eventbus anew
 os.environ.update(
     KERAS_BACKEND="jax",
     WANDB_MODE="offline",

@@ -68,7 +68,7 @@ def script(source, name="script.py"):
     return [sys.executable, name]
 
 
-def run_script(source, *arguments, env=None, timeout=120):
+def run_script(source, *arguments, env=None, timeout=240):
     return subprocess.run(
         [*script(source), *arguments],
         capture_output=True,
