@@ -30,18 +30,18 @@ __all__ = [
 
 # Each name is imported when it is first used, so that `eventbus run` starts its command at once.
 _HOMES = {
-    "Bus": "_delivery.bus",
+    "Bus": "_bus.bus",
     "LogHandler": "_run.log_handler",
     "Run": "adapters.loop",
     "RunState": "_state.snapshot",
     "Session": "_run.session",
-    "Sink": "_delivery.sink",
-    "SinkContext": "_delivery.context",
+    "Sink": "_bus.sink",
+    "SinkContext": "_bus.context",
     "attach": "adapters._attach",
-    "read_events": "_recording.reading",
-    "read_metrics": "_recording.table",
+    "read_events": "_record.reading",
+    "read_metrics": "_record.table",
     "read_runs": "_browse.catalog",
-    "register_sink": "_delivery.registry",
+    "register_sink": "_bus.registry",
     "show": "_browse.notebook",
     "track": "adapters.loop",
 }
@@ -50,12 +50,12 @@ if TYPE_CHECKING:
     from eventbus import events
     from eventbus._browse.catalog import read_runs
     from eventbus._browse.notebook import show
-    from eventbus._delivery.bus import Bus
-    from eventbus._delivery.context import SinkContext
-    from eventbus._delivery.registry import register_sink
-    from eventbus._delivery.sink import Sink
-    from eventbus._recording.reading import read_events
-    from eventbus._recording.table import read_metrics
+    from eventbus._bus.bus import Bus
+    from eventbus._bus.context import SinkContext
+    from eventbus._bus.registry import register_sink
+    from eventbus._bus.sink import Sink
+    from eventbus._record.reading import read_events
+    from eventbus._record.table import read_metrics
     from eventbus._run.log_handler import LogHandler
     from eventbus._run.session import Session
     from eventbus._state.snapshot import RunState

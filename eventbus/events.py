@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from eventbus._capture.fields import NO_METRICS, Config, Count, Metrics, Seconds, Text, bytes_of
+from eventbus._support.fields import NO_METRICS, Config, Count, Metrics, Seconds, Text, bytes_of
 
 __all__ = [
     "Alert",

@@ -1,12 +1,12 @@
 """What the built-in adapters and sinks use beside `Session` and `Sink`, for yours to use too."""
 
+from eventbus._bus.registry import Sinks
 from eventbus._capture.compiler import never_compiled
 from eventbus._capture.model import describe_model
-from eventbus._delivery.registry import Sinks
 from eventbus._monitor.options import Alerts
-from eventbus._recording.event_file import EventFile
-from eventbus._recording.files import AppendFile, locked
-from eventbus._recording.traces import Trace
+from eventbus._record.event_file import EventFile
+from eventbus._record.files import AppendFile, locked
+from eventbus._record.traces import Trace
 from eventbus._run.options import RunOptions, script_name
 from eventbus._run.passes import Pass
 from eventbus._state.rows import Rows, Table

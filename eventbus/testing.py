@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from eventbus._delivery.sink import Sink
+from eventbus._bus.sink import Sink
 from eventbus._state.snapshot import RunState
 from eventbus.events import Event
 

@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 
 from eventbus import events as ev
-from eventbus._recording.writing import encode, heartbeat
+from eventbus._record.writing import encode, heartbeat
 
 
 class Job:

@@ -11,9 +11,9 @@ from support import script, state_after, wait_until
 
 import eventbus
 from eventbus import events as ev
+from eventbus._bus.registry import make_sinks
+from eventbus._bus.sink_names import split_names
 from eventbus._cli.main import main
-from eventbus._delivery.registry import make_sinks
-from eventbus._delivery.sink_names import split_names
 from eventbus.sinks._remote.outbox import Job
 from eventbus.sinks.apprise.client import AppriseClient
 from eventbus.sinks.apprise.courier import Unsent

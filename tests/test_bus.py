@@ -11,7 +11,7 @@ from support import StuckSink, kinds, of_kind, run_script, script, wait_until
 
 import eventbus
 from eventbus import events as ev
-from eventbus._delivery import backlog, worker
+from eventbus._bus import backlog, worker
 from eventbus._state.rows import Block
 from eventbus.testing import Recorder
 

@@ -37,7 +37,7 @@ def test_replay_loses_nothing_and_keeps_the_times(capfd):
 
 
 def test_replay_waits_for_a_sink_that_would_drop_and_ends_a_run_that_died(monkeypatch):
-    from eventbus._delivery import backlog
+    from eventbus._bus import backlog
 
     class Slow(eventbus.Sink):
         min_interval, steps = 0.05, 0
@@ -75,7 +75,7 @@ def test_replay_reaches_discord(discord_server):
 )
 def test_a_bad_file_gets_one_line_that_names_the_cause(command, content, cause, capfd, monkeypatch):
     for module in ("lines", "reading"):
-        monkeypatch.setattr(f"eventbus._recording.{module}.LONGEST_LINE", 4000)
+        monkeypatch.setattr(f"eventbus._record.{module}.LONGEST_LINE", 4000)
     Path("bad").write_bytes(content)
     Path("out.csv").write_text("kept")
 

@@ -17,7 +17,7 @@ from support import run_script, state_after, wait_until
 
 import eventbus
 from eventbus import events as ev
-from eventbus._delivery.registry import make_sinks
+from eventbus._bus.registry import make_sinks
 from eventbus.sinks._remote.failures import TryLater
 from eventbus.sinks._remote.outbox import Job
 from eventbus.sinks.discord.courier import DiscordCourier

@@ -11,8 +11,8 @@ from support import FORMAT_1, ROOT
 from trainers import hf_trainer, lightning_trainer, loader
 
 import eventbus
+from eventbus._bus import registry, sink_names
 from eventbus._cli.main import _parser, main
-from eventbus._delivery import registry, sink_names
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -8,7 +8,7 @@ import pytest
 from support import board_scalars, kinds, load_board, of_kind, run_script
 
 import eventbus
-from eventbus._delivery.registry import find_factory
+from eventbus._bus.registry import find_factory
 
 
 @pytest.mark.parametrize("sink", ["jsonl:logs/run.jsonl", "tensorboard:logs"])
@@ -88,7 +88,7 @@ def test_a_name_cannot_lead_out_of_the_runs_folder_nor_can_chdir(tmp_path):
 def test_a_disk_that_stays_full_for_too_long_leaves_a_gap_that_the_file_counts(sink):
     result = run_script(f"""
         import resource, eventbus
-        from eventbus._delivery import backlog
+        from eventbus._bus import backlog
         backlog.CAPACITY_BYTES = 2**22
         with eventbus.track(sinks={sink!r}) as run:
             run.bus.flush()

@@ -10,7 +10,7 @@ from support import of_kind, outline, run_script, torchrun
 from trainers import Net, Stream, examples, hf_trainer, lightning_trainer, loader
 
 import eventbus
-from eventbus._delivery import registry
+from eventbus._bus import registry
 from eventbus.testing import Recorder
 
 pytestmark = pytest.mark.filterwarnings("ignore")

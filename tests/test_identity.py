@@ -13,7 +13,7 @@ from support import FORMAT_1, ROOT, board_scalars, of_kind, run_script, wait_unt
 import eventbus
 from eventbus import events as ev
 from eventbus._cli.main import main
-from eventbus._recording.writing import encode, heartbeat
+from eventbus._record.writing import encode, heartbeat
 
 SINKS = ["jsonl:run.jsonl", "tensorboard:board"]
 

@@ -63,7 +63,7 @@ def test_adapters_agree_with_the_core_on_what_they_cannot_import_from_it():
 
 
 def test_the_file_and_the_state_know_nothing_of_delivery():
-    for path in (*sources("eventbus/_recording"), *sources("eventbus/_state")):
+    for path in (*sources("eventbus/_record"), *sources("eventbus/_state")):
         assert not [name for name in imports(path) if re.match(r"eventbus\._(delivery|run|monitor)\b", name)], path
 
 

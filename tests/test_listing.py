@@ -22,7 +22,7 @@ from eventbus._browse.catalog import Catalog
 from eventbus._browse.digest import Digest
 from eventbus._cli.main import main
 from eventbus._page.saved import saved_page
-from eventbus._recording.writing import encode
+from eventbus._record.writing import encode
 from eventbus._view.shortening import shortened
 
 
@@ -208,7 +208,7 @@ def test_later_listings_read_only_what_has_grown_and_write_nothing_beside_the_ru
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_resume_in_a_shared_file_rereads_only_the_attempt_that_it_repeats(encoding, monkeypatch):
-    monkeypatch.setattr("eventbus._recording.lines._CHUNK", 1000)
+    monkeypatch.setattr("eventbus._record.lines._CHUNK", 1000)
     path = Path("runs/job.jsonl")
     other = Job("job").steps(range(1000)).append(b"a stray print\n" * 200)
     killed = Job("job", id="killed", config={"long": "x" * 3000}).steps([5, 4, 3, -9, 9])

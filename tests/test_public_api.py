@@ -8,9 +8,9 @@ from pathlib import Path
 from pydantic import BaseModel
 from support import ROOT
 
+from eventbus._bus.registry import find_factory
+from eventbus._bus.sink_names import BUILTIN as SINKS
 from eventbus._cli.main import _parser
-from eventbus._delivery.registry import find_factory
-from eventbus._delivery.sink_names import BUILTIN as SINKS
 from eventbus._monitor.options import BUILTIN
 from eventbus._state import history, snapshot
 

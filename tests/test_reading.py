@@ -8,7 +8,7 @@ from support import FORMAT_1, kinds, run_script
 
 import eventbus
 from eventbus import events as ev
-from eventbus._recording import lines, reading, writing
+from eventbus._record import lines, reading, writing
 
 
 def recorded(path=FORMAT_1):

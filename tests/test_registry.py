@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import eventbus
-from eventbus._delivery.registry import make_sinks
+from eventbus._bus.registry import make_sinks
 from eventbus.testing import Recorder
 
 

@@ -11,7 +11,7 @@ from support import board_scalars, of_kind, run_script
 
 import eventbus
 from eventbus import events as ev
-from eventbus._recording.writing import encode
+from eventbus._record.writing import encode
 from eventbus._state.rows import Block, block_of
 from eventbus._state.scores import MOST_NAMES
 from eventbus.extending import Rows

@@ -19,7 +19,7 @@ import eventbus
 from eventbus._cli.main import main
 from eventbus._cli.play import watch
 from eventbus._launch import causes
-from eventbus._recording.stop_requests import StopRequest
+from eventbus._record.stop_requests import StopRequest
 
 FILE = Path("runs/train.jsonl")
 RUN = [sys.executable, "-m", "eventbus", "run"]

@@ -14,9 +14,9 @@ from support import board_scalars
 
 import eventbus
 from eventbus._browse.catalog import Catalog
+from eventbus._bus.playback import Playback
 from eventbus._cli.main import main
-from eventbus._delivery.playback import Playback
-from eventbus._recording.follow import Follower
+from eventbus._record.follow import Follower
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["simulated_job", "eventbus.sinks.tensorboard.run"])

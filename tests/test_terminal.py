@@ -73,7 +73,7 @@ def test_prints_and_log_lines_go_above_the_bar_whole_and_in_order_with_our_rows(
     written = run_in_terminal(
         script("""
             import builtins, logging, sys, eventbus
-            from eventbus._delivery import channel
+            from eventbus._bus import channel
             channel._SECONDS_FOR_DISPLAYS = 60  # however busy this machine is
             logging.basicConfig(format="%(message)s")
             before = [dict(vars(each)) for each in (sys.stdout, sys.stderr)], builtins.input, sys.stdout

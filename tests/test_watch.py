@@ -10,13 +10,13 @@ from support import FORMAT_1, kinds, of_kind, script, wait_until
 
 import eventbus
 from eventbus import events as ev
+from eventbus._bus.playback import Playback
 from eventbus._cli.main import main
-from eventbus._delivery.playback import Playback
-from eventbus._recording.finding import Finder
-from eventbus._recording.follow import Follower, Preview
-from eventbus._recording.follow_many import Followers
-from eventbus._recording.lines import Lines
-from eventbus._recording.writing import encode, heartbeat
+from eventbus._record.finding import Finder
+from eventbus._record.follow import Follower, Preview
+from eventbus._record.follow_many import Followers
+from eventbus._record.lines import Lines
+from eventbus._record.writing import encode, heartbeat
 from eventbus.testing import Recorder
 
 FILE = Path("run.jsonl")

@@ -14,7 +14,7 @@ from eventbus._browse.digest import Digest
 from eventbus._browse.figures import Figures
 from eventbus._browse.source import Source
 from eventbus._browse.summary import Summary
-from eventbus._recording.finding import Finder
+from eventbus._record.finding import Finder
 from eventbus._state.attempts import Attempt, Key
 from eventbus._state.runs import Runs
 from eventbus._support.warn import WarnOnce

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from eventbus import events as ev
 from eventbus._browse.figures import Extremes, Figures
-from eventbus._recording.columns import Columns
+from eventbus._record.columns import Columns
 from eventbus._state.history import Curve
 from eventbus._state.names import bulk_among
 from eventbus._state.pace import Pace

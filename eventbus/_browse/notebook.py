@@ -8,8 +8,8 @@ from pathlib import Path
 from eventbus._browse.catalog import Catalog
 from eventbus._browse.comparing import Comparison
 from eventbus._browse.summary import Summary
-from eventbus._recording.histories import Recording, WholeRun
-from eventbus._recording.liveness import CAUSE_OF_SILENCE, is_alive
+from eventbus._record.histories import Recording, WholeRun
+from eventbus._record.liveness import CAUSE_OF_SILENCE, is_alive
 from eventbus._state.attempts import RunRecord
 from eventbus._state.snapshot import RunState
 from eventbus._support.optional import require

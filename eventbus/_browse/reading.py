@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from eventbus._browse.digest import Digest
 from eventbus._browse.figures import Figures
-from eventbus._recording.columns import Columns, decode_quickly, without_rows_of_others
-from eventbus._recording.outline import Outline
-from eventbus._recording.reading import Heartbeat, Record
-from eventbus._recording.tail import Tail
+from eventbus._record.columns import Columns, decode_quickly, without_rows_of_others
+from eventbus._record.outline import Outline
+from eventbus._record.reading import Heartbeat, Record
+from eventbus._record.tail import Tail
 from eventbus._state.attempts import Attempt, Key
 
 _BYTES_BETWEEN_FOLDS = 4 * 2**20

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from eventbus import events as ev
 from eventbus._browse.figures import Extremes, Figures, Saved
-from eventbus._recording.liveness import CAUSE_OF_SILENCE, is_alive
-from eventbus._recording.timing import SILENCE_SECONDS
+from eventbus._record.liveness import CAUSE_OF_SILENCE, is_alive
+from eventbus._record.timing import SILENCE_SECONDS
 from eventbus._state.attempts import Attempt, RunRecord
 from eventbus._state.criterion import Criterion
 from eventbus._view import ranking

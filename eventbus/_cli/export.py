@@ -7,8 +7,8 @@ from eventbus._browse.catalog import Catalog
 from eventbus._cli import formats
 from eventbus._cli.files import no_events, progress, replacing
 from eventbus._cli.formats import Row
-from eventbus._recording.finding import Finder
-from eventbus._recording.table import MetricTable
+from eventbus._record.finding import Finder
+from eventbus._record.table import MetricTable
 from eventbus._support.optional import require
 
 _FORMATS = (*formats.TEXT_WRITERS, "xlsx")

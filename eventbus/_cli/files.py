@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from time import monotonic
 
-from eventbus._recording.finding import Finder
+from eventbus._record.finding import Finder
 from eventbus._support.screen import Screen
 
 _LAYOUT = "{desc} {percentage:3.0f}%|{bar:30}| [{elapsed}<{remaining}]"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from eventbus._capture.config import plain_number
+from eventbus._support.config import plain_number
 from eventbus._view.format import one_line
 
 Row = dict[str, Any]

@@ -10,8 +10,8 @@ from importlib import import_module
 from pathlib import Path
 
 from eventbus import __version__
-from eventbus._delivery.sink_names import split_names
-from eventbus._recording.timing import HEARTBEAT_SECONDS, SILENCE_SECONDS
+from eventbus._bus.sink_names import split_names
+from eventbus._record.timing import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from eventbus._support.optional import require
 from eventbus._support.secrets import redact
 from eventbus._view.format import one_line
@@ -214,7 +214,7 @@ def _runs(options: argparse.Namespace) -> int:
 
 
 def _demo(options: argparse.Namespace) -> int:
-    from eventbus._delivery.registry import make_sinks
+    from eventbus._bus.registry import make_sinks
 
     require("the demo", "demo", "torch", "sklearn")
     make_sinks(_sinks(options))  # a mistake shows before the seconds that importing torch takes

@@ -8,13 +8,13 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from eventbus._bus.playback import Playback
+from eventbus._bus.registry import Sinks, make_sinks
+from eventbus._bus.sink import Sink
 from eventbus._cli.files import no_events, progress
-from eventbus._delivery.playback import Playback
-from eventbus._delivery.registry import Sinks, make_sinks
-from eventbus._delivery.sink import Sink
-from eventbus._recording.finding import Finder
-from eventbus._recording.follow_many import Followers
-from eventbus._recording.histories import Recording
+from eventbus._record.finding import Finder
+from eventbus._record.follow_many import Followers
+from eventbus._record.histories import Recording
 from eventbus._view.format import one_line
 
 _POLL_SECONDS = 0.5

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic.fields import Field, FieldInfo
 
-from eventbus._delivery.registry import find_factory
-from eventbus._delivery.sink import Sink
-from eventbus._delivery.sink_names import sink_names
+from eventbus._bus.registry import find_factory
+from eventbus._bus.sink import Sink
+from eventbus._bus.sink_names import sink_names
 from eventbus._view.format import error_text, one_line
 
 

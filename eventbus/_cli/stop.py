@@ -4,10 +4,10 @@ import contextlib
 import time
 from pathlib import Path
 
-from eventbus._recording.finding import Finder
-from eventbus._recording.liveness import is_alive
-from eventbus._recording.outline import outline_of
-from eventbus._recording.stop_requests import HEEDED, StopRequest
+from eventbus._record.finding import Finder
+from eventbus._record.liveness import is_alive
+from eventbus._record.outline import outline_of
+from eventbus._record.stop_requests import HEEDED, StopRequest
 from eventbus._state.attempts import Attempt
 from eventbus._view.format import one_line
 

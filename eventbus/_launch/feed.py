@@ -7,11 +7,11 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 
 from eventbus import events as ev
-from eventbus._delivery.playback import Playback
-from eventbus._delivery.registry import make_sinks
-from eventbus._delivery.sink import Sink
-from eventbus._recording.outline import Outline
-from eventbus._recording.tail import Tail
+from eventbus._bus.playback import Playback
+from eventbus._bus.registry import make_sinks
+from eventbus._bus.sink import Sink
+from eventbus._record.outline import Outline
+from eventbus._record.tail import Tail
 from eventbus._state.attempts import Attempt
 from eventbus._state.runs import Runs
 from eventbus._state.snapshot import RunState

@@ -12,9 +12,9 @@ from typing import Any
 from eventbus import events as ev
 from eventbus._launch.job import Job, id_from_environment
 from eventbus._monitor.gpu import GIB, Nvml
-from eventbus._recording.files import AppendFile
-from eventbus._recording.timing import HEARTBEAT_SECONDS
-from eventbus._recording.writing import encode, heartbeat
+from eventbus._record.files import AppendFile
+from eventbus._record.timing import HEARTBEAT_SECONDS
+from eventbus._record.writing import encode, heartbeat
 from eventbus._run.origin import find_origin
 from eventbus._support.optional import is_installed
 

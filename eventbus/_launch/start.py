@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from eventbus._delivery.sink_names import DISPLAYS, check_name, is_known, split_names
+from eventbus._bus.sink_names import DISPLAYS, check_name, is_known, split_names
 from eventbus._launch.causes import memory_kills
 from eventbus._launch.job import VARIABLE, Job, id_from_environment
 from eventbus._launch.relay import SignalRelay

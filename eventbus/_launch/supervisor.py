@@ -11,9 +11,9 @@ from eventbus._launch.causes import Cause, cause_of
 from eventbus._launch.feed import Feed
 from eventbus._launch.job import STACKS, Job
 from eventbus._launch.stand_in import StandIn
-from eventbus._recording.files import AppendFile
-from eventbus._recording.liveness import process_lives
-from eventbus._recording.writing import encode
+from eventbus._record.files import AppendFile
+from eventbus._record.liveness import process_lives
+from eventbus._record.writing import encode
 from eventbus._state.attempts import SECONDS_TO_ANSWER_A_SIGNAL, Attempt
 from eventbus._support.rank import find_ranks
 from eventbus._support.secrets import keep_environment_secret

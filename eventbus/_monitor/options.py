@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from eventbus._delivery.registry import problems_in
+from eventbus._bus.registry import problems_in
 from eventbus._monitor.capacity import Disk, GpuMemory
 from eventbus._monitor.custom import Check, CheckOptions
 from eventbus._monitor.rule import Rule

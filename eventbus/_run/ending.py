@@ -6,10 +6,10 @@ import threading
 from typing import Any, NamedTuple
 
 from eventbus import events as ev
-from eventbus._delivery.channel import Channel
-from eventbus._delivery.inbox import Request
+from eventbus._bus.channel import Channel
+from eventbus._bus.inbox import Request
 from eventbus._launch.job import current_job
-from eventbus._recording.liveness import own_attempts
+from eventbus._record.liveness import own_attempts
 from eventbus._run import exits
 from eventbus._run.sender import Sender
 from eventbus._run.status import Circumstances, describe_error, status_after

@@ -8,8 +8,8 @@ import threading
 from time import monotonic
 from typing import Protocol
 
-from eventbus._delivery.channel import open_channels
-from eventbus._recording.liveness import own_attempts
+from eventbus._bus.channel import open_channels
+from eventbus._record.liveness import own_attempts
 from eventbus._run.signals import SignalGuard
 
 _UNINTERRUPTED_SECONDS = 2.0

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from eventbus._capture.config import plain_config
-from eventbus._delivery.bus import Bus, channels
-from eventbus._delivery.registry import Sinks, make_sinks
+from eventbus._bus.bus import Bus, channels
+from eventbus._bus.registry import Sinks, make_sinks
 from eventbus._launch.job import current_job, id_from_environment
 from eventbus._monitor.options import Alerts, rule_options
 from eventbus._state.names import is_higher_better
+from eventbus._support.config import plain_config
 
 _SYSTEM_SECONDS = 10.0
 _LAYER_STEPS = 100

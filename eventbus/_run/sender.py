@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from eventbus import events as ev
+from eventbus._bus.channel import Channel
+from eventbus._bus.dispatcher import LateRow
 from eventbus._capture.deferred import Captured, merged, reason_for
 from eventbus._capture.devices import Devices
-from eventbus._capture.fields import EVENT_BYTES, bytes_of
 from eventbus._capture.means import WEIGHT, Means, Sums
 from eventbus._capture.pictures import build_matrix, capture_matrix
 from eventbus._capture.values import MATRIX_MARK, MetricReader, plain_types, quick_readers
-from eventbus._delivery.channel import Channel
-from eventbus._delivery.dispatcher import LateRow
 from eventbus._state.rows import Layout, shared_layout
+from eventbus._support.fields import EVENT_BYTES, bytes_of
 from eventbus._support.warn import WarnOnce
 
 _SECONDS_BETWEEN_CHORES = 0.25

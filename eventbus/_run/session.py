@@ -9,16 +9,15 @@ from functools import partial
 from typing import Any, Literal, get_args
 
 from eventbus import events as ev
+from eventbus._bus.bus import Bus, channels
+from eventbus._bus.publisher import Owner
+from eventbus._bus.registry import make_sinks
 from eventbus._capture.compiler import exempt_from_compiler
-from eventbus._capture.config import plain_config
 from eventbus._capture.deferred import reason_for
 from eventbus._capture.histograms import build_histogram, capture_histogram
 from eventbus._capture.layers import Layers
 from eventbus._capture.model import describe_model
 from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
-from eventbus._delivery.bus import Bus, channels
-from eventbus._delivery.publisher import Owner
-from eventbus._delivery.registry import make_sinks
 from eventbus._launch.job import current_job
 from eventbus._monitor.monitor import Monitor
 from eventbus._monitor.options import rule_options
@@ -41,6 +40,7 @@ from eventbus._run.passes import Pass, PassTask
 from eventbus._run.sender import Sender
 from eventbus._run.splits import by_split
 from eventbus._run.stop import Stop
+from eventbus._support.config import plain_config
 from eventbus._support.rank import find_ranks
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.threads import on_own_thread

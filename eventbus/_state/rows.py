@@ -12,7 +12,7 @@ from functools import cache, cached_property, lru_cache
 from itertools import compress
 from typing import Any, TypeAlias
 
-from eventbus._capture.fields import EVENT_BYTES
+from eventbus._support.fields import EVENT_BYTES
 from eventbus._support.text import encodable
 from eventbus.events import Event, Log, Step, Totals
 

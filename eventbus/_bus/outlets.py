@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 
-from eventbus._delivery.context import SinkContext
-from eventbus._delivery.handlers import Handlers
-from eventbus._delivery.inbox import Drain
-from eventbus._delivery.sink import Sink
-from eventbus._delivery.worker import Worker
+from eventbus._bus.context import SinkContext
+from eventbus._bus.handlers import Handlers
+from eventbus._bus.inbox import Drain
+from eventbus._bus.sink import Sink
+from eventbus._bus.worker import Worker
 from eventbus._state.rows import Item
 from eventbus._state.snapshot import RunState
 from eventbus._support.text import error_text

@@ -9,13 +9,13 @@ from time import monotonic
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._delivery.context import SinkContext
-from eventbus._delivery.dispatcher import Command, Dispatcher
-from eventbus._delivery.inbox import Inbox, Request
-from eventbus._delivery.outlets import Outlets, open_sinks
-from eventbus._delivery.publisher import Owner, Publisher
-from eventbus._delivery.sink import Sink
-from eventbus._delivery.worker import Worker
+from eventbus._bus.context import SinkContext
+from eventbus._bus.dispatcher import Command, Dispatcher
+from eventbus._bus.inbox import Inbox, Request
+from eventbus._bus.outlets import Outlets, open_sinks
+from eventbus._bus.publisher import Owner, Publisher
+from eventbus._bus.sink import Sink
+from eventbus._bus.worker import Worker
 from eventbus._support.prints import before_a_line
 from eventbus._support.threads import on_own_thread
 from eventbus._support.warn import say_unsaid

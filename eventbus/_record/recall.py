@@ -7,9 +7,9 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import NamedTuple
 
-from eventbus._recording.histories import Files, WholeRun
-from eventbus._recording.liveness import may_be_going, process_lives
-from eventbus._recording.traces import SECONDS_FOR_A_SIGN, warn_of_guess
+from eventbus._record.histories import Files, WholeRun
+from eventbus._record.liveness import may_be_going, process_lives
+from eventbus._record.traces import SECONDS_FOR_A_SIGN, warn_of_guess
 from eventbus._state.attempts import Attempt
 from eventbus._state.runs import Runs
 from eventbus._state.scores import Scores

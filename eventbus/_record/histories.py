@@ -8,8 +8,8 @@ from itertools import chain
 from pathlib import Path
 
 from eventbus import events as ev
-from eventbus._recording.outline import Outline, without_middles
-from eventbus._recording.reading import Heartbeat, read_chunks
+from eventbus._record.outline import Outline, without_middles
+from eventbus._record.reading import Heartbeat, read_chunks
 from eventbus._state.attempts import Attempt, Key, RunRecord
 from eventbus._state.fold import RunFold
 from eventbus._state.rows import packed

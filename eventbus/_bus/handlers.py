@@ -5,7 +5,7 @@ from typing import Any
 
 from blinker import Signal
 
-from eventbus._delivery.sink import Sink
+from eventbus._bus.sink import Sink
 from eventbus._state.rows import Rows
 from eventbus._state.snapshot import RunState
 from eventbus._support.text import error_text

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
-from eventbus._recording.lines import LONGEST_LINE, Lines
-from eventbus._recording.long_lines import LONG_LINE, is_too_costly
+from eventbus._record.lines import LONGEST_LINE, Lines
+from eventbus._record.long_lines import LONG_LINE, is_too_costly
 from eventbus._support.warn import WarnOnce
 from eventbus.events import AnyEvent, Event, RunStart
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
 
-from eventbus._delivery.channel import Channel
-from eventbus._delivery.handlers import Handler, Handlers
-from eventbus._delivery.registry import Sinks, check_event_types, make_sinks
-from eventbus._delivery.worker import Worker
+from eventbus._bus.channel import Channel
+from eventbus._bus.handlers import Handler, Handlers
+from eventbus._bus.registry import Sinks, check_event_types, make_sinks
+from eventbus._bus.worker import Worker
 from eventbus._run import exits  # noqa: F401  # it closes the buses that are left open
 from eventbus._support.rank import find_ranks
 from eventbus._support.warn import WarnOnce

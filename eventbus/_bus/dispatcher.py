@@ -16,11 +16,11 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from eventbus import events as ev
+from eventbus._bus.arrivals import Arrivals
+from eventbus._bus.inbox import Inbox, Request
+from eventbus._bus.outlets import Outlets
+from eventbus._bus.publisher import Publisher
 from eventbus._capture.deferred import Deferred, LateMetrics
-from eventbus._delivery.arrivals import Arrivals
-from eventbus._delivery.inbox import Inbox, Request
-from eventbus._delivery.outlets import Outlets
-from eventbus._delivery.publisher import Publisher
 from eventbus._state.rows import NAME_BYTES, Block, Layout, block_of, shared_layout
 from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread

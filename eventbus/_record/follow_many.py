@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from eventbus._recording.finding import Finder
-from eventbus._recording.follow import Follower, Known, Player, Preview
-from eventbus._recording.reading import BadFile
+from eventbus._record.finding import Finder
+from eventbus._record.follow import Follower, Known, Player, Preview
+from eventbus._record.reading import BadFile
 from eventbus._state.runs import LONGEST_GAP_IN_A_SWEEP_SECONDS
 
 _SECONDS_BETWEEN_FULL_LOOKS = 5.0

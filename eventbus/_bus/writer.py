@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from eventbus._delivery.sink import Sink
+from eventbus._bus.sink import Sink
 from eventbus._state.rows import Block, Item, count_events, first_of, place_of, unpacked
 from eventbus._state.snapshot import RunState
 from eventbus._support.text import error_text

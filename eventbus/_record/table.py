@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._recording.finding import Finder
-from eventbus._recording.histories import Recording
+from eventbus._record.finding import Finder
+from eventbus._record.histories import Recording
 from eventbus._state.attempts import RunRecord
 from eventbus._view.series import series_of
 

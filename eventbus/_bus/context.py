@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from eventbus._recording.files import locked
-from eventbus._recording.traces import Trace, find_earlier, silent_after_waiting, traces_of
+from eventbus._record.files import locked
+from eventbus._record.traces import Trace, find_earlier, silent_after_waiting, traces_of
 from eventbus._state.attempts import Attempt, Key
 from eventbus._state.snapshot import RunState
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from time import monotonic
 
 from eventbus import events as ev
-from eventbus._delivery.context import SinkContext
-from eventbus._delivery.outlets import Outlets, open_sinks
-from eventbus._delivery.publisher import Publisher
-from eventbus._delivery.sink import Sink
-from eventbus._recording.stop_requests import HEEDED, StopRequest
+from eventbus._bus.context import SinkContext
+from eventbus._bus.outlets import Outlets, open_sinks
+from eventbus._bus.publisher import Publisher
+from eventbus._bus.sink import Sink
+from eventbus._record.stop_requests import HEEDED, StopRequest
 from eventbus._state.attempts import Attempt, Key
 from eventbus._state.rows import Item, packed
 

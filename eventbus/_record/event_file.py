@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from eventbus._recording.files import AppendFile
-from eventbus._recording.outline import outline_of
-from eventbus._recording.stop_requests import StopRequest
-from eventbus._recording.timing import HEARTBEAT_SECONDS
-from eventbus._recording.traces import Trace
-from eventbus._recording.writing import encode, heartbeat
+from eventbus._record.files import AppendFile
+from eventbus._record.outline import outline_of
+from eventbus._record.stop_requests import StopRequest
+from eventbus._record.timing import HEARTBEAT_SECONDS
+from eventbus._record.traces import Trace
+from eventbus._record.writing import encode, heartbeat
 from eventbus._state.rows import Rows
 from eventbus._state.snapshot import RunState
 from eventbus.events import ConfigUpdate, Event

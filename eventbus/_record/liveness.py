@@ -5,7 +5,7 @@ import socket
 from time import time
 
 from eventbus import events as ev
-from eventbus._recording.timing import SILENCE_SECONDS
+from eventbus._record.timing import SILENCE_SECONDS
 from eventbus._state.attempts import Attempt
 from eventbus._support.processes import is_running, pid_namespace
 

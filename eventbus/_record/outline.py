@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from operator import attrgetter
 
 from eventbus import events as ev
-from eventbus._recording.reading import ROW_OPENINGS, Heartbeat, Record, read_chunks
+from eventbus._record.reading import ROW_OPENINGS, Heartbeat, Record, read_chunks
 from eventbus._state.attempts import Attempt
 
 _STEP_OPENINGS = (*ROW_OPENINGS, b'{"kind":"eval_step","run":')

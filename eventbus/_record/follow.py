@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Protocol
 
 from eventbus import events as ev
-from eventbus._recording.liveness import CAUSE_OF_SILENCE, process_lives, silence_limit
-from eventbus._recording.outline import Outline, without_middles
-from eventbus._recording.reading import Record
-from eventbus._recording.tail import Tail
-from eventbus._recording.timing import HEARTBEAT_SECONDS
+from eventbus._record.liveness import CAUSE_OF_SILENCE, process_lives, silence_limit
+from eventbus._record.outline import Outline, without_middles
+from eventbus._record.reading import Record
+from eventbus._record.tail import Tail
+from eventbus._record.timing import HEARTBEAT_SECONDS
 from eventbus._state.attempts import Attempt, RunRecord
 from eventbus._state.runs import Runs, last_sitting
 from eventbus._support.warn import WarnOnce

@@ -9,7 +9,7 @@ from typing import Any, Literal, SupportsIndex
 
 from pydantic import SecretStr
 
-from eventbus._delivery.context import SinkContext
+from eventbus._bus.context import SinkContext
 from eventbus._state.snapshot import RunState
 from eventbus.events import Event, RunStart
 

@@ -7,7 +7,7 @@ from itertools import chain
 
 from pydantic_core import to_json
 
-from eventbus._recording.lines import LONGEST_LINE
+from eventbus._record.lines import LONGEST_LINE
 from eventbus._state.rows import Block, Layout, Rows, place_of
 from eventbus.events import Event, Message, RunStart
 

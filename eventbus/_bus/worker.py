@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
-from eventbus._delivery import backlog
-from eventbus._delivery.backlog import BATCH_BYTES, MOST_UNMERGED, Backlog, Batch
-from eventbus._delivery.inbox import Drain
-from eventbus._delivery.sink import Sink
-from eventbus._delivery.writer import Writer
+from eventbus._bus import backlog
+from eventbus._bus.backlog import BATCH_BYTES, MOST_UNMERGED, Backlog, Batch
+from eventbus._bus.inbox import Drain
+from eventbus._bus.sink import Sink
+from eventbus._bus.writer import Writer
 from eventbus._state.rows import Item, count_events
 from eventbus._state.snapshot import RunState
 from eventbus._support.threads import Latch, start_thread

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NoReturn
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from eventbus._capture.config import plain_config
+from eventbus._support.config import plain_config
 from eventbus._support.secrets import redact
 from eventbus._support.text import encodable
 

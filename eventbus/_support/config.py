@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from eventbus._capture.config_files import load_config
+from eventbus._support.config_files import load_config
 from eventbus._support.secrets import MASK, is_secret, keep_secret, redact, without_secret_arguments
 from eventbus._support.warn import warn
 

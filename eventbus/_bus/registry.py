@@ -11,8 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from pydantic import ValidationError
 
-from eventbus._delivery.sink import Sink
-from eventbus._delivery.sink_names import BUILTIN, GROUP, check_name, registered, split_names
+from eventbus._bus.sink import Sink
+from eventbus._bus.sink_names import BUILTIN, GROUP, check_name, registered, split_names
 from eventbus._launch.job import current_job
 from eventbus._support.screen import Screen
 from eventbus._support.secrets import redact

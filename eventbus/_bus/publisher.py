@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from eventbus import events as ev
-from eventbus._delivery.backlog import BATCH_BYTES
-from eventbus._delivery.handlers import Handlers
-from eventbus._delivery.outlets import Outlets, wants_history
-from eventbus._delivery.pasts import Pasts
-from eventbus._recording.recall import Recall
-from eventbus._recording.traces import warn_of_guess
+from eventbus._bus.backlog import BATCH_BYTES
+from eventbus._bus.handlers import Handlers
+from eventbus._bus.outlets import Outlets, wants_history
+from eventbus._bus.pasts import Pasts
+from eventbus._record.recall import Recall
+from eventbus._record.traces import warn_of_guess
 from eventbus._state.attempts import Attempt
 from eventbus._state.fold import RunFold
 from eventbus._state.rows import Block, Item, first_of

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from eventbus._recording.lines import Lines
-from eventbus._recording.reading import Decoder, Record
+from eventbus._record.lines import Lines
+from eventbus._record.reading import Decoder, Record
 
 _KNOWN_BYTES = 256
 

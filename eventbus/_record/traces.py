@@ -6,8 +6,8 @@ from time import monotonic, sleep, time
 from typing import NamedTuple
 
 from eventbus import events as ev
-from eventbus._recording.liveness import may_be_going, process_lives
-from eventbus._recording.timing import HEARTBEAT_SECONDS
+from eventbus._record.liveness import may_be_going, process_lives
+from eventbus._record.timing import HEARTBEAT_SECONDS
 from eventbus._state.attempts import Attempt, Key
 from eventbus._state.runs import Runs
 from eventbus._support.warn import WarnOnce

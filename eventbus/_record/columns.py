@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from eventbus import events as ev
-from eventbus._recording.long_lines import LONG_LINE
-from eventbus._recording.reading import ROW_OPENINGS, Decoder, Record
+from eventbus._record.long_lines import LONG_LINE
+from eventbus._record.reading import ROW_OPENINGS, Decoder, Record
 from eventbus._state.rows import Column
 
 _FEWEST_WORTH_IT = 4

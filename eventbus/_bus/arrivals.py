@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from eventbus import events as ev
+from eventbus._bus.inbox import Request
 from eventbus._capture.deferred import Deferred, LateMetrics
-from eventbus._delivery.inbox import Request
 from eventbus._support.warn import warn
 from eventbus.events import WENT_WELL
 
