@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from eventbus import Bus
 from eventbus.adapters._arguments import options_among
-from eventbus.extending import Alerts, Sinks
+from eventbus.extending import Alerts, Folder, Sinks
 
 if TYPE_CHECKING:
     from eventbus.adapters._samples import Sampler
@@ -40,6 +40,7 @@ def attach(
     config: object = None,
     layers: bool | int = False,
     peak_tflops: float | None = None,
+    folder: Folder = None,
 ) -> Any:
     """Report all that a Hugging Face or Lightning trainer, or a Keras model, does from now on. Returns its callback.
 

@@ -12,7 +12,7 @@ from eventbus._view.format import error_text
 from eventbus.adapters._arguments import options_among
 from eventbus.adapters._samples import ExamplePicker, Sampler, is_sharded, run_sampler
 from eventbus.adapters.loop import Run
-from eventbus.extending import Alerts, RunOptions, Sinks, WarnOnce
+from eventbus.extending import Alerts, Folder, RunOptions, Sinks, WarnOnce
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -62,6 +62,7 @@ class FrameworkCallback:
         config: object = None,
         layers: bool | int = False,
         peak_tflops: float | None = None,
+        folder: Folder = None,
     ) -> None:
         self._options, self._samples = options_among(locals()), checked_samples(samples)
         self._reset()

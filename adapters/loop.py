@@ -11,7 +11,7 @@ from eventbus import Bus, Session
 from eventbus import events as ev
 from eventbus.adapters._arguments import count_argument, length_of, merged, options_among
 from eventbus.adapters._passes import Evaluation, Prediction
-from eventbus.extending import Alerts, Sinks, WarnOnce, never_compiled
+from eventbus.extending import Alerts, Folder, Sinks, WarnOnce, never_compiled
 
 __all__ = ["Evaluation", "Prediction", "Run", "track"]
 
@@ -39,6 +39,7 @@ def track(
     show: Iterable[str] = (),
     layers: bool | int = False,
     peak_tflops: float | None = None,
+    folder: Folder = None,
 ) -> "Run":
     """Start a run. Use it in a `with` block, or end it with `finish()`.
 
@@ -48,7 +49,8 @@ def track(
                     run.step(loss=train_on(x, y))
 
     To resume a run, pass its `id` and, as `start_step`, the number of steps already done. `monitor` and `mode` say
-    what "best" means, as in `monitor="val/accuracy", mode="max"`. A `bus` passed in stays open.
+    what "best" means, as in `monitor="val/accuracy", mode="max"`. A `bus` passed in stays open. The run is recorded in
+    `folder`, which is EVENTBUS_DIR or `runs` by default; False records nothing.
 
     `group` and `tags` label the run, and `show` names the metrics that views put first. `alerts` tunes or adds
     rules, and `system` is the time between samples of system figures; False turns either off. `layers` is the number

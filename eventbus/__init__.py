@@ -8,7 +8,7 @@ with eventbus.track("digits") as run:
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Bus",
@@ -38,9 +38,9 @@ _HOMES = {
     "Sink": "_bus.sink",
     "SinkContext": "_bus.context",
     "attach": "adapters._attach",
-    "read_events": "_record.reading",
+    "read_events": "_record.decoding",
     "read_metrics": "_record.table",
-    "read_runs": "_browse.catalog",
+    "read_runs": "_browse.listing",
     "register_sink": "_bus.registry",
     "show": "_browse.notebook",
     "track": "adapters.loop",
@@ -48,13 +48,13 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from eventbus import events
-    from eventbus._browse.catalog import read_runs
+    from eventbus._browse.listing import read_runs
     from eventbus._browse.notebook import show
     from eventbus._bus.bus import Bus
     from eventbus._bus.context import SinkContext
     from eventbus._bus.registry import register_sink
     from eventbus._bus.sink import Sink
-    from eventbus._record.reading import read_events
+    from eventbus._record.decoding import read_events
     from eventbus._record.table import read_metrics
     from eventbus._run.log_handler import LogHandler
     from eventbus._run.session import Session

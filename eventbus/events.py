@@ -126,6 +126,7 @@ class Origin(_Record):
     versions: dict[Text, Text] = Field(default_factory=dict)
     job_id: Text | None = None
     pid_namespace: Count | None = None
+    pid_started: Count | None = None
 
 
 class Event(_Record):
@@ -150,6 +151,9 @@ class RunStart(Event):
 
     `id` is shared by all attempts at the run. It equals `run` if nobody gave one, and is None in old event files.
     `continues` names attempts that are known to come before this one, such as the one that saved its checkpoint.
+    `first_attempt` and `number` say which run it is, and where in it. They are None if nobody decided that.
+    `parent` is the id of the run that this one branches from, and `parent_attempt` the attempt that made its steps.
+    With `awaits_step`, the start is provisional: at the first step another follows, with the same `run` and `time`.
     `defaults` has the dotted names of the settings, or groups of them, that are the framework's own choice.
     """
 
@@ -174,6 +178,11 @@ class RunStart(Event):
     show: tuple[Text, ...] = ()
     defaults: tuple[Text, ...] = ()
     origin: Origin | None = None
+    first_attempt: Text | None = None
+    number: Count | None = None
+    parent: Text | None = None
+    parent_attempt: Text | None = None
+    awaits_step: bool = False
 
 
 class ConfigUpdate(Event):

@@ -4,10 +4,8 @@ from eventbus._bus.registry import Sinks
 from eventbus._capture.compiler import never_compiled
 from eventbus._capture.model import describe_model
 from eventbus._monitor.options import Alerts
-from eventbus._record.event_file import EventFile
-from eventbus._record.files import AppendFile, locked
-from eventbus._record.traces import Trace
-from eventbus._run.options import RunOptions, script_name
+from eventbus._record.files import AppendFile
+from eventbus._run.options import Folder, RunOptions, script_name
 from eventbus._run.passes import Pass
 from eventbus._state.rows import Rows, Table
 from eventbus._support.optional import is_installed, require
@@ -19,19 +17,17 @@ from eventbus._support.warn import WarnOnce, warn
 __all__ = [
     "Alerts",
     "AppendFile",
-    "EventFile",
+    "Folder",
     "Pass",
     "Rows",
     "RunOptions",
     "Sinks",
     "Table",
-    "Trace",
     "WarnOnce",
     "describe_model",
     "find_ranks",
     "is_installed",
     "keep_secret",
-    "locked",
     "never_compiled",
     "redact",
     "require",

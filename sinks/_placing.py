@@ -1,29 +1,21 @@
-"""Helps a sink to decide where a run goes."""
+"""Helps a sink to find where a run goes."""
 
 from pathlib import Path
 
 from eventbus import RunState
 from eventbus import events as ev
-from eventbus._view.paths import url_warning
-from eventbus.extending import warn
-
-_SECONDS_TO_SHOW_ITS_KIND = 60.0
+from eventbus._view import paths
+from eventbus._view.paths import local_path as local_path
 
 
-def local_path(target: Path | str) -> Path:
-    """Absolute, because the program may change directory later."""
-    if warning := url_warning(target):
-        warn(warning)
-    return Path(target).expanduser().absolute()
+def default_folder(state: RunState) -> Path:
+    return state.folder or local_path(paths.default_folder())
 
 
-def may_still_change_run(state: RunState) -> bool:
-    """Whether the attempt's run is undecided. Before its first step, a resume may change settings or only evaluate."""
-    start = state.start
-    if start is None or state.end is not None or state.step > start.step:
-        return False
-    goes_on = bool(start.step or start.continues) or start.id not in (None, start.run)
-    return goes_on and not (state.latest and state.elapsed > _SECONDS_TO_SHOW_ITS_KIND)
+def lacks_record(state: RunState) -> bool:
+    """Whether it resumes a run whose earlier attempts it could not find, as in a new container."""
+    start = start_of(state)
+    return state.first_attempt == state.run and start.step > 0 and state.id != state.run and start.parent is None
 
 
 def start_of(state: RunState) -> ev.RunStart:

@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from eventbus._browse.comparing import ABSENT, Comparison, short_id
+from eventbus._browse.comparing import ABSENT, Comparison
+from eventbus._browse.entry import Entry, Score
 from eventbus._browse.families import Family, Spread
-from eventbus._browse.summary import Score, Summary
+from eventbus._record.naming import short_id
 from eventbus._view import format as fmt
 from eventbus._view.shortening import shortened
 
 _NAME_WIDTH, _VALUE_WIDTH, _PATH_WIDTH = 32, 20, 36
+_ID_WIDTH = 250  # an id is never cut, so that it can be given to a command
 
 
 class Column(NamedTuple):
@@ -22,11 +24,11 @@ class Column(NamedTuple):
     """Whether the column is always shown. The others are dropped when there is no room."""
 
 
-def run_columns(comparison: Comparison, runs: Sequence[Summary], metrics: Sequence[str]) -> list[Column]:
+def run_columns(comparison: Comparison, runs: Sequence[Entry], metrics: Sequence[str]) -> list[Column]:
     names = [each.run.name for each in runs]
     columns = [_texts("run", names, _NAME_WIDTH, is_needed=True)]
     if len(set(names)) < len(names):
-        columns.append(_texts("id", list(map(short_id, runs)), _VALUE_WIDTH, is_needed=True))
+        columns.append(_texts("id", [short_id(each.run) for each in runs], _ID_WIDTH, is_needed=True))
     columns.append(_texts("status", [each.status for each in runs], _VALUE_WIDTH, is_needed=True))
     columns.append(Column("step", list(map(_progress, runs)), [each.step for each in runs], True, True))
     if any(each.eta is not None for each in runs):
@@ -83,8 +85,8 @@ def _spread(spread: Spread | None) -> str:
     return f"{fmt.number(spread.mean)}{deviation} (n={spread.size})"
 
 
-def _progress(summary: Summary) -> str:
-    step, total = summary.step, summary.total_steps
+def _progress(entry: Entry) -> str:
+    step, total = entry.step, entry.total_steps
     return f"{step}/{total} {fmt.percent(step / total)}" if total and step < total else str(step)
 
 

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from eventbus._browse.comparing import ABSENT, Comparison, is_bookkeeping
+from eventbus._browse.comparing import ABSENT, Comparison
+from eventbus._browse.entry import Entry, Score
 from eventbus._browse.queries import value_of
-from eventbus._browse.summary import Score, Summary
+from eventbus._state.settings import is_bookkeeping
 
 _SEED = re.compile(r"(^|[._])(seed|random_state|seed_everything)$", re.IGNORECASE)
 
@@ -33,7 +34,7 @@ class Family(NamedTuple):
     name: str
     shared: dict[str, Any]
     """What tells it from the other families."""
-    runs: list[Summary]
+    runs: list[Entry]
     score: Score | None
     """With the mean as its value."""
     spread: Spread | None
@@ -59,40 +60,40 @@ class Family(NamedTuple):
 def families_of(comparison: Comparison, keys: Sequence[str] = ()) -> list[Family]:
     """By the given keys, or else runs that differ only in their seed. The best mean comes first."""
     settings = [name for name in comparison.differing if not (_SEED.search(name) or is_bookkeeping(name))]
-    members: dict[str, tuple[str, dict[str, Any], list[Summary]]] = {}
-    for summary in comparison.runs:
+    members: dict[str, tuple[str, dict[str, Any], list[Entry]]] = {}
+    for entry in comparison.runs:
         shared = {
-            key: value_of(summary, key, ABSENT) if keys else _shared_setting(summary, key) for key in keys or settings
+            key: value_of(entry, key, ABSENT) if keys else _shared_setting(entry, key) for key in keys or settings
         }
-        name = "" if keys else summary.start.group or _without_seed(summary.run.name, summary)
-        members.setdefault(repr((name, shared)), (name, shared, []))[2].append(summary)
+        name = "" if keys else entry.start.group or _without_seed(entry.run.name, entry)
+        members.setdefault(repr((name, shared)), (name, shared, []))[2].append(entry)
     found = [_family(*each, comparison.scores) for each in members.values()]
     return sorted(found, key=lambda family: comparison.rank_of(family.score))
 
 
-def _family(name: str, shared: dict[str, Any], runs: list[Summary], scores: dict[Summary, Score | None]) -> Family:
+def _family(name: str, shared: dict[str, Any], runs: list[Entry], scores: dict[Entry, Score | None]) -> Family:
     first = scores[runs[0]]
     spread = first and Spread.of([value for run in runs if (value := _value_like(first, run, scores[run])) is not None])
     score = first._replace(value=spread.mean) if first and spread else None
     return Family(name or _common_name(each.run.name for each in runs), shared, runs, score, spread)
 
 
-def _value_like(first: Score, run: Summary, own: Score | None) -> float | None:
+def _value_like(first: Score, run: Entry, own: Score | None) -> float | None:
     """A run that logged the metric and never had a finite value counts as NaN."""
     if own is not None and (own.metric, own.is_best) == (first.metric, first.is_best):
         return own.value
     return math.nan if first.metric in run.metrics else None
 
 
-def _shared_setting(summary: Summary, name: str) -> Any:
+def _shared_setting(entry: Entry, name: str) -> Any:
     """A path such as `out/seed3` differs from seed to seed, and is no other experiment."""
-    value = summary.settings.get(name, ABSENT)
-    return _without_seed(value, summary) if isinstance(value, str) and ("/" in value or "seed" in value) else value
+    value = entry.settings.get(name, ABSENT)
+    return _without_seed(value, entry) if isinstance(value, str) and ("/" in value or "seed" in value) else value
 
 
-def _without_seed(text: str, summary: Summary) -> str:
+def _without_seed(text: str, entry: Entry) -> str:
     """`small-seed3`, `small_s3` and `small-3` are all `small`, if 3 is the run's seed."""
-    seeds = [re.escape(str(value)) for name, value in summary.settings.items() if _SEED.search(name)]
+    seeds = [re.escape(str(value)) for name, value in entry.settings.items() if _SEED.search(name)]
     name = re.sub(r"[-_ ,/]*seed[-_= ]?\d+", "", text, flags=re.IGNORECASE)
     if seeds and name == text:
         name = re.sub(rf"[-_ /]s?({'|'.join(seeds)})$", "", name)

@@ -1,14 +1,14 @@
 """`eventbus.show`: a recorded run in a notebook."""
 
+import dataclasses
 import os
+import threading
 import time
 from importlib import import_module
-from pathlib import Path
 
-from eventbus._browse.catalog import Catalog
 from eventbus._browse.comparing import Comparison
-from eventbus._browse.summary import Summary
-from eventbus._record.histories import Recording, WholeRun
+from eventbus._browse.listing import Listing
+from eventbus._record.folds import Folds
 from eventbus._record.liveness import CAUSE_OF_SILENCE, is_alive
 from eventbus._state.attempts import RunRecord
 from eventbus._state.snapshot import RunState
@@ -24,23 +24,24 @@ _SHORTEST_PAUSE_SECONDS = 2.0
 def show(*paths: str | os.PathLike[str]) -> None:
     """Show a recorded run in a notebook, with controls to pick the run, the metric and the smoothing.
 
-        eventbus.show("runs/digits.jsonl")
+        eventbus.show("digits")
 
-    The paths are event files or folders of them, and `runs/` by default. It opens on the run that was active last,
+    Give event files, folders or names of runs; `runs/` by default. It opens on the run that was active last,
     and follows one that is still going.
     """
     require("eventbus.show", "notebook", "ipywidgets", "PIL")
-    _Viewer(Catalog(paths).refresh())
+    _Viewer(Listing(paths))
 
 
 class _Viewer:
-    def __init__(self, summaries: list[Summary]) -> None:
-        if not summaries:
-            raise ValueError("no runs were found; the jsonl sink records them")
+    def __init__(self, listing: Listing) -> None:
+        if not (entries := listing.refresh()):
+            raise ValueError("no runs were found")
+        self._catalog, self._reading = listing.catalog, threading.Lock()
         widgets, display = import_module("ipywidgets"), import_module("IPython.display").display
-        labels = Comparison(summaries).labels
-        options = [(fmt.clip(fmt.one_line(label), 60), summary.run) for summary, label in labels.items()]
-        newest = max(summaries, key=lambda summary: summary.main.time).run
+        labels = Comparison(entries).labels
+        options = [(fmt.clip(fmt.one_line(label), 60), entry.run) for entry, label in labels.items()]
+        newest = max(entries, key=lambda entry: entry.main.time).run
         self._choice = widgets.Dropdown(options=options, value=newest, description="Run")
         self._choice.observe(lambda _: self._load(), "value")
         self._controls = import_module("eventbus._view.controls").Controls(self._draw)
@@ -52,9 +53,9 @@ class _Viewer:
 
     def _load(self) -> None:
         chosen = self._choice.value
-        recording = Recording([Path(str(each.source)) for each in chosen.attempts])
-        run = next(each.run for each in recording.attempts if each.key == chosen.main.key)
-        state = _state_of(run, recording)
+        with self._reading:
+            self._catalog.refresh(fully=True)
+            state = _state_of(chosen.main.run)
         if chosen is self._choice.value:
             self._state = state
             self._draw()
@@ -77,11 +78,12 @@ class _Viewer:
         self._is_followed = False
 
 
-def _state_of(run: RunRecord, recording: Recording) -> RunState:
-    whole = WholeRun(run, run.main)
-    for attempt, events in recording.kept_events():
-        if attempt.run is run and not attempt.only_looked:
-            whole.add(attempt, events)
-    if run.main.status is None and not is_alive(run.main, time.time()):
-        whole.add(run.main, [run.main.end_without_word(CAUSE_OF_SILENCE)])
-    return whole.state(run.name)
+def _state_of(run: RunRecord) -> RunState:
+    folds = Folds()
+    own = fold = folds.whole(run.main).fold
+    if run.chain and run.chain[-1] is not run.main:  # it has made no step yet, and so has replaced none
+        fold = folds.whole(run.chain[-1]).fold
+    fold.progress.end = own.end
+    if own.end is None and not is_alive(run.main, time.time()):
+        fold.apply(run.main.end_without_word(CAUSE_OF_SILENCE))
+    return dataclasses.replace(fold.snapshot(), elapsed=run.seconds, total_elapsed=run.seconds)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from eventbus._browse.summary import Summary
+from eventbus._browse.entry import Entry
 from eventbus._support.text import suggest
 from eventbus._view.ranking import matches
 
@@ -20,9 +20,9 @@ _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-def value_of(summary: Summary, key: str, default: Any = None) -> Any:
+def value_of(entry: Entry, key: str, default: Any = None) -> Any:
     """A setting needs no `config/` in front of it, and a metric alone means its last value."""
-    row = summary.row
+    row = entry.row
     return next((row[each] for each in _spellings(key) if each in row), default)
 
 
@@ -30,9 +30,9 @@ def _spellings(key: str) -> tuple[str, ...]:
     return key, f"config/{key}", f"last/{key}"
 
 
-def check_keys(summaries: Sequence[Summary], keys: Sequence[str]) -> None:
+def check_keys(entries: Sequence[Entry], keys: Sequence[str]) -> None:
     """A misspelt key would otherwise give an empty list, or the usual order, and no hint."""
-    known = {name for summary in summaries for name in summary.row} if keys else set()
+    known = {name for entry in entries for name in entry.row} if keys else set()
     for key in keys:
         if known and known.isdisjoint(_spellings(key)):
             short = sorted(name.removeprefix("config/").removeprefix("last/") for name in known)
@@ -53,8 +53,8 @@ class Condition(NamedTuple):
             raise ValueError(f"{found.relation} needs a number after it, not {found.wanted!r}")
         return found
 
-    def holds_for(self, summary: Summary) -> bool:
-        value = value_of(summary, self.key)
+    def holds_for(self, entry: Entry) -> bool:
+        value = value_of(entry, self.key)
         number, wanted = _number(value), _number(self.wanted)
         if self.relation in _ORDERINGS:
             return number is not None and _ORDERINGS[self.relation](number, wanted)

@@ -10,7 +10,7 @@ from eventbus._bus.channel import Channel
 from eventbus._bus.handlers import Handler, Handlers
 from eventbus._bus.registry import Sinks, check_event_types, make_sinks
 from eventbus._bus.worker import Worker
-from eventbus._run import exits  # noqa: F401  # it closes the buses that are left open
+from eventbus._record.opening import Opened
 from eventbus._support.rank import find_ranks
 from eventbus._support.warn import WarnOnce
 from eventbus.events import Event, Priority, RunStart
@@ -67,7 +67,7 @@ class Bus:
             if not channel.is_forked:
                 self._warn("closed", "the bus is closed, so later events are ignored")
         elif type(event) is RunStart:
-            channel.begin(event)
+            channel.begin(Opened(event))
         else:
             channel.put(Event, event, event.__queued_bytes__())
             channel.has_news |= event.__traits__.priority > Priority.ROUTINE

@@ -1,6 +1,8 @@
 """The way into a bus. `Bus` and every `Session` on it hold one of these, and nothing else of the delivery."""
 
+import atexit
 import math
+import os
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -9,13 +11,17 @@ from time import monotonic
 from typing import Any
 
 from eventbus import events as ev
+from eventbus._bus.companion_line import runs_in_companion
 from eventbus._bus.context import SinkContext
 from eventbus._bus.dispatcher import Command, Dispatcher
 from eventbus._bus.inbox import Inbox, Request
 from eventbus._bus.outlets import Outlets, open_sinks
 from eventbus._bus.publisher import Owner, Publisher
+from eventbus._bus.recording import Recording
 from eventbus._bus.sink import Sink
 from eventbus._bus.worker import Worker
+from eventbus._record.opening import Opened
+from eventbus._state.fold import RunFold
 from eventbus._support.prints import before_a_line
 from eventbus._support.threads import on_own_thread
 from eventbus._support.warn import say_unsaid
@@ -40,7 +46,7 @@ class Channel:
         self.put = self._inbox.put
         self._outlets = Outlets(is_hurried=lambda: any(each.closes for each in self._inbox.open_requests()))
         self._publisher = Publisher(self._outlets, clock)
-        self._unopened = sinks
+        self._recording: Recording | None = None
         self._workers: list[Worker] = []
         self._closing: Request | None = None
         self._dispatcher = Dispatcher(self._inbox, self._publisher, self._outlets, clock, close_seconds)
@@ -50,12 +56,18 @@ class Channel:
     def is_open(self) -> bool:
         return self._inbox.is_open
 
+    @property
+    def has_listening_parent(self) -> bool:
+        """Whether a parent process hears of our attempts, and so will record how this process ends."""
+        return self._recording is not None and self._recording.has_listening_parent
+
     def open_sinks(self) -> None:
-        sinks, self._unopened = self._unopened, []
-        if sinks and self.is_open:
-            displays = sum(sink.replaces_progress_bar for sink in sinks)
-            context = SinkContext(self.close_seconds, displays, self._publisher.request_stop, {})
-            self.add_workers(open_sinks(sinks, context, strict=self.strict))
+        if self._recording is None and self.is_open:
+            local = [sink for sink in self.sinks if not runs_in_companion(sink)]
+            self._recording = Recording(local, list(filter(runs_in_companion, self.sinks)), strict=self.strict)
+            displays = sum(sink.replaces_progress_bar for sink in local)
+            context = SinkContext(self.close_seconds, displays, self._publisher.request_stop)
+            self.add_workers(open_sinks([*self._recording.sinks, *local], context, strict=self.strict))
             if displays:
                 before_a_line.append(self._let_displays_catch_up)
 
@@ -71,11 +83,22 @@ class Channel:
     def output_paths(self, start: ev.RunStart) -> set[Path]:
         return {path for worker in self._workers for path in worker.sink.output_paths(start)}
 
-    def begin(self, start: ev.RunStart, owner: Owner | None = None) -> None:
-        for worker in self._workers if owner is None or owner.is_shown else ():
-            worker.writer.guarded(partial(worker.sink.prepare_run, start.run))
-        self._command(partial(self._publisher.begin, owner=owner), start)
+    def begin(self, opened: Opened, owner: Owner | None = None) -> None:
+        start = opened.start
+        if self._recording is not None and (owner is None or owner.is_shown):
+            self._recording.begin(opened)
+            for worker in self._workers:
+                worker.writer.guarded(partial(worker.sink.prepare_run, start.run))
+        fold = RunFold(start, opened.past)
+        fold.folder = opened.root
+        self._command(self._publisher.begin, fold, owner)
         self.has_news = True
+
+    def revise(self, opened: Opened) -> None:
+        """Replace the start of an attempt that awaited its step."""
+        if self._recording is not None:
+            self._recording.tell_of(opened)
+        self._command(self._publisher.revise, opened.start, opened.past)
 
     def note_signal(self, run: str, name: str) -> None:
         self._command(self._publisher.note_signal, run, name)
@@ -131,6 +154,8 @@ class Channel:
         is_a_worker = any(worker.thread is threading.current_thread() for worker in self._workers)
         if self._closing is not None and not self.is_forked and not is_a_worker:
             self._closing.wait(self._closing.deadline + _GRACE_SECONDS)
+            if self._recording is not None:
+                self._recording.close(self._closing.deadline)
             say_unsaid()
             if self in open_channels:
                 open_channels.remove(self)
@@ -146,3 +171,20 @@ class Channel:
     def abandon(self) -> None:
         """In a forked child, which has none of our threads, ignore everything from now on."""
         self.is_forked, self._inbox.is_open = True, False
+
+
+def close_all() -> None:
+    for channel in tuple(open_channels):  # all at once, so that their deadlines do not add up
+        channel.start_closing()
+    for channel in tuple(open_channels):
+        channel.close()
+
+
+def _in_forked_child() -> None:
+    while open_channels:
+        open_channels.pop().abandon()
+
+
+atexit.register(close_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_forked_child)

@@ -32,12 +32,8 @@ def open_sinks(sinks: Iterable[Sink], context: SinkContext, *, strict: bool, los
                 raise
             warn(f"{type(sink).__name__} could not open, and training goes on without it: {error_text(error)}")
         else:
-            workers.append(Worker(sink, lossless=lossless))
+            workers.append(Worker(sink, lossless=lossless, retries=not (lossless and strict)))
     return workers
-
-
-def wants_history(sink: Sink) -> bool:
-    return sink.overflow == "wait" if sink.wants_history is None else sink.wants_history
 
 
 class Outlets:

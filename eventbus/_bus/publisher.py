@@ -9,20 +9,16 @@ from typing import Protocol
 from eventbus import events as ev
 from eventbus._bus.backlog import BATCH_BYTES
 from eventbus._bus.handlers import Handlers
-from eventbus._bus.outlets import Outlets, wants_history
-from eventbus._bus.pasts import Pasts
-from eventbus._record.recall import Recall
-from eventbus._record.traces import warn_of_guess
-from eventbus._state.attempts import Attempt
-from eventbus._state.fold import RunFold
-from eventbus._state.rows import Block, Item, first_of
-from eventbus._state.runs import Runs
+from eventbus._bus.outlets import Outlets
+from eventbus._state.fold import RunFold, stand_in_start
+from eventbus._state.rows import Block, Item
+from eventbus._state.saved import Past
 from eventbus._state.snapshot import RunState
 from eventbus._support.warn import Guard, WarnOnce
 
 _TICK_SECONDS = 1.0
 _ENDED_KEPT = 16
-_MOST_LIVE = 2048
+_MOST_LIVE = 20_000
 # A sink with `snapshot_seconds` sees the state after a result before any of these changes it.
 _AFTER_RESULT = (ev.EvalEnd, ev.EpochStart)
 
@@ -51,27 +47,19 @@ class Owner:
 @dataclass(eq=False)
 class _Live:
     fold: RunFold
-    attempt: Attempt
     owner: Owner | None
     heard_at: float
     published_at: float
-    is_recorded: bool = False
-    """The attempt comes from a file, and the file's reader keeps it up to date."""
-    recall: Recall | None = None
-    snapshot_time: float = math.inf
+    snapshot_time: float
     """The first event at or after this time ends a batch, for the sinks that have `snapshot_seconds`."""
     heard_this_round: bool = True
-    start_is_untold: bool = False
 
 
 class Publisher:
     """Used on one thread: the dispatcher's, or that of a command that plays a file."""
 
     def __init__(self, outlets: Outlets, clock: Callable[[], float]) -> None:
-        self.is_history = False
-        """While this is set, only the sinks that want history get events. The others later get the resulting state."""
         self._outlets, self._clock = outlets, clock
-        self._runs, self._pasts = Runs(warn_of_guess), Pasts()
         self._live: dict[str, _Live] = {}
         self._ended: dict[str, _Live] = {}
         self._current: _Live | None = None
@@ -80,37 +68,31 @@ class Publisher:
         self._holds_result = False
         self._guard, self._warn = Guard("alerts"), WarnOnce()
 
-    def begin(self, first: Item, *, owner: Owner | None = None, recorded: Attempt | None = None) -> None:
-        """Open an attempt with its first item.
-
-        `recorded` is the attempt as read from a file, already placed in its run.
-        """
+    def begin(self, fold: RunFold, owner: Owner | None = None) -> None:
         self.publish()
-        attempt = Attempt.beginning_with(first) if recorded is None else recorded
-        if recorded is None:
-            self._runs.add(attempt, self._is_going)
-        opening = first_of(first)
-        now = self._clock()
-        live = _Live(RunFold(opening, attempt.run.id), attempt, owner, now, now, is_recorded=recorded is not None)
-        live.snapshot_time = self._outlets.next_snapshot_time(opening.time)
-        self._current = self._live[first.run] = live
-        self._ended.pop(first.run, None)
-        self._add_to(live, first)
-        if not self._pasts.begin(attempt, live.fold) and owner and owner.is_shown and attempt.trains and first.step:
-            live.recall = Recall(
-                attempt, [each.sink.output_paths for each in self._outlets.workers if each.sink.is_durable]
-            )
+        start, now = fold.start, self._clock()
+        live = _Live(fold, owner, now, now, self._outlets.next_snapshot_time(start.time))
+        self._current = self._live[start.run] = live
+        self._ended.pop(start.run, None)
+        if fold.has_start:
+            self._batch.append(start)
         if len(self._live) > _MOST_LIVE:
             self._abandon(next(iter(self._live)))
 
-    def _is_going(self, attempt: Attempt) -> bool:
-        live = self._live.get(attempt.start.run)
-        return live is not None and live.attempt is attempt and live.owner is not None
+    def revise(self, start: ev.RunStart, past: Past | None) -> None:
+        if (live := self._live.get(start.run)) is not None:
+            self.publish()
+            live.fold.revise(start, past)
 
     def add(self, item: Item) -> None:
         live = self._live.get(item.run) or self._ended.get(item.run)
-        if live is None or type(item) is ev.RunStart:
-            self.begin(item)
+        if type(item) is ev.RunStart:
+            self.begin(RunFold(item))
+        elif live is None:
+            fold = RunFold(stand_in_start(item))
+            fold.has_start = False
+            self.begin(fold)
+            self.add(item)
         elif live.owner is not None and live.fold.end is not None:
             if type(item) is not ev.RunEnd:
                 self._warn(item.run, "the run has ended, so later calls on it are ignored")
@@ -134,10 +116,6 @@ class Publisher:
             self._append(live, item)
 
     def _append(self, live: _Live, item: Item) -> None:
-        if type(item) is ev.EvalEnd:  # without the run's past, this result could wrongly be shown as the best
-            self._take_recalled(live, wait=True)
-        if not live.is_recorded:
-            live.attempt.note(item)
         self._batch.append(live.fold.apply(item))
         self._batch_bytes += item.__queued_bytes__()
         is_due, live.snapshot_time = item.time >= live.snapshot_time, self._outlets.next_snapshot_time(item.time)
@@ -149,11 +127,10 @@ class Publisher:
             )
 
     def _end(self, live: _Live, end: ev.RunEnd) -> None:
-        self._take_recalled(live, wait=True)
         if live.owner is not None:
             monitor = live.owner.monitor
-            if end.step > live.attempt.step:  # a signal came between counting a step and queueing it
-                end = end.model_copy(update={"step": live.attempt.step})
+            if end.step > live.fold.progress.step:  # a signal came between counting a step and queueing it
+                end = end.model_copy(update={"step": live.fold.progress.step})
             with self._guard:
                 self._batch += map(live.fold.apply, monitor.observe(self._batch, live.fold.snapshot))
             with self._guard:
@@ -164,18 +141,6 @@ class Publisher:
         self._ended[end.run] = self._live.pop(end.run, live)
         if len(self._ended) > _ENDED_KEPT:
             del self._ended[next(iter(self._ended))]
-        for attempt in self._pasts.trim():
-            if attempt is attempt.run.attempts[-1]:
-                self._runs.forget(attempt.run)
-
-    def _take_recalled(self, live: _Live, *, wait: bool) -> None:
-        if live.recall is not None and wait:
-            live.recall.hurry()
-        if live.recall is not None and live.recall.is_done:
-            past, live.recall = live.recall.past, None
-            if past is not None:
-                live.fold.id = past.id
-                live.fold.follow(past.scores, past.seconds)
 
     def _abandon(self, run: str) -> None:
         if (owner := self._live.pop(run).owner) is not None:
@@ -207,7 +172,6 @@ class Publisher:
         if self._batch and (live := self._current) is not None:
             items, self._batch, self._batch_bytes, self._holds_result = self._batch, [], 0, False
             live.heard_at, live.heard_this_round = self._clock(), True
-            self._take_recalled(live, wait=False)
             self._send(live, items + self._findings(live, items), live.heard_at)
 
     def _findings(self, live: _Live, items: list[Item], silent_until: float | None = None) -> list[Item]:
@@ -223,13 +187,8 @@ class Publisher:
         state = live.fold.snapshot(max(0.0, now - live.heard_at), self._outlets.lost())
         if live.owner is not None and not live.owner.is_shown:
             self._outlets.send(items, state, lambda sink: isinstance(sink, Handlers))
-        elif self.is_history or live.start_is_untold:
-            self._outlets.send(items, state, wants_history)
-            if not self.is_history:
-                self._outlets.send([*filter(None, [state.start]), *items], state, lambda sink: not wants_history(sink))
         else:
             self._outlets.send(items, state, lambda sink: True)
-        live.start_is_untold = self.is_history
 
     def end_round(self, is_caught_up: Callable[[], bool] = lambda: True) -> None:
         """Publish what has gathered, and let time pass for runs that are silent."""
@@ -237,7 +196,6 @@ class Publisher:
         silent_until = now if is_caught_up() else None
         self.publish()
         for live in self._live.values():
-            self._take_recalled(live, wait=False)
             if found := self._findings(live, [], silent_until):
                 live.heard_at = now
                 self._send(live, found, now)

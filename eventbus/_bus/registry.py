@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from eventbus._bus.sink import Sink
 from eventbus._bus.sink_names import BUILTIN, GROUP, check_name, registered, split_names
-from eventbus._launch.job import current_job
+from eventbus._support.inherited import inherited
 from eventbus._support.screen import Screen
 from eventbus._support.secrets import redact
 from eventbus._support.text import suggest
@@ -61,9 +61,8 @@ class BuiltSinks(list[Sink]):
 def make_sinks(sinks: Sinks) -> BuiltSinks:
     """Build the sinks asked for, and those that EVENTBUS_SINKS and `eventbus run` add. Nothing is opened yet."""
     made = BuiltSinks()
-    job = current_job()
-    for_supervisor = [*job.displays, f"jsonl:{job.file}"] if job else []
-    made.from_environment = (*split_names(os.environ.get("EVENTBUS_SINKS", "")), *for_supervisor)
+    parent = inherited()
+    made.from_environment = (*split_names(os.environ.get("EVENTBUS_SINKS", "")), *(parent.sinks if parent else ()))
     present = sinks.from_environment if isinstance(sinks, BuiltSinks) else ()
     added = [name for name in made.from_environment if name not in present]
     asked = [*_entries("auto" if sinks is None else sinks), *_entries(added)]

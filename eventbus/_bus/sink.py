@@ -57,7 +57,10 @@ class Sink(ABC):
     Each bus then gets a copy, two equal ones count as one, and `SecretStr` fields are left out of pickles.
     """
 
-    bus_context: SinkContext = SinkContext(10.0, 1, lambda run: "It cannot be stopped from here.", {})
+    is_remote: bool = False
+    """Set it, with `fields_are_options`, to run in the companion process. There `write` may block and loses nothing."""
+
+    bus_context: SinkContext = SinkContext()
     """What the sink may ask of its bus, which sets it before `open`. Pass it on to any sink that yours wraps."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -72,14 +75,17 @@ class Sink(ABC):
         """Raise a ValueError that says what is lacking, if the sink cannot work here. The commands call this."""
 
     def output_paths(self, start: RunStart) -> Iterable[Path]:
-        """The files or folders that this run goes to. Their disks are watched, and a resume reads its past there."""
+        """The files or folders that this run goes to. Their disks are watched."""
         return ()
 
     def open(self) -> None:  # noqa: B027
         """Get ready. This is called on the thread that makes the bus, and again if another bus takes the sink."""
 
-    def prepare_run(self, run: str) -> None:  # noqa: B027
-        """Called on the thread that starts an attempt, before any of its events. It must be quick."""
+    def prepare_run(self, run: str) -> Any:  # noqa: B027
+        """Called on the thread that starts an attempt, before any of its events. It must be quick.
+
+        A remote sink gets this call in the job, and finds the JSON data that it returns in `bus_context.prepared`.
+        """
 
     @abstractmethod
     def write(self, events: Sequence[Event], state: RunState) -> None:

@@ -13,7 +13,7 @@ BUILTIN = {
     "wandb": "eventbus.sinks.wandb.sink:WandbSink",
     "discord": "eventbus.sinks.discord.sink:DiscordSink",
     "notebook": "eventbus.sinks.notebook.sink:NotebookSink",
-    "jsonl": "eventbus.sinks.jsonl:JsonlSink",
+    "jsonl": "eventbus._bus.files:JsonlSink",
     "tensorboard": "eventbus.sinks.tensorboard.sink:TensorBoardSink",
     "terminal": "eventbus.sinks.terminal.sink:TerminalSink",
     "tqdm": "eventbus.sinks.tqdm:TqdmSink",

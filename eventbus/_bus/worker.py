@@ -22,11 +22,8 @@ _RETRY_SECONDS = 0.5
 class Worker:
     """Only the publisher's thread calls its methods, so training never takes our lock."""
 
-    def __init__(self, sink: Sink, *, lossless: bool = False) -> None:
-        """A `lossless` worker is for replays, which have no training to protect.
-
-        It is waited for however slow it is, and never retries.
-        """
+    def __init__(self, sink: Sink, *, lossless: bool = False, retries: bool = True) -> None:
+        """A `lossless` worker is fed from a record, with no training to protect, so it is always waited for."""
         self.sink, self.writer = sink, Writer(sink)
         self.done = Latch()
         self._patience = math.inf if lossless else PATIENCE_SECONDS if sink.overflow == "wait" else 0.0
@@ -35,7 +32,7 @@ class Worker:
         self._drains: list[tuple[int, Drain]] = []
         self._taken = self._in_flight = self._due_until = 0
         self._busy_since = math.inf
-        self._retries_until = -math.inf if lossless else math.inf
+        self._retries_until = math.inf if retries else -math.inf
         self._is_stopping = self._is_retrying = False
         self._drains_before_try = 0
         self._last_write = -math.inf
@@ -76,6 +73,8 @@ class Worker:
         return self._backlog.size > backlog.CAPACITY_BYTES and batches > 1
 
     def _is_progressing(self) -> bool:
+        if self._patience == math.inf:
+            return True
         return self._patience > 0 and not self._is_retrying and monotonic() - self._busy_since < self._patience
 
     def _shed(self) -> dict[str, int]:

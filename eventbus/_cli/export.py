@@ -1,20 +1,22 @@
 """`eventbus export`: the metrics of one or many runs, one row a step."""
 
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from eventbus._browse.catalog import Catalog
+from eventbus._browse.entry import Entry
 from eventbus._cli import formats
 from eventbus._cli.files import no_events, progress, replacing
 from eventbus._cli.formats import Row
-from eventbus._record.finding import Finder
+from eventbus._record.catalog import Catalog
+from eventbus._record.folds import Folds
 from eventbus._record.table import MetricTable
 from eventbus._support.optional import require
 
 _FORMATS = (*formats.TEXT_WRITERS, "xlsx")
 
 
-def export(paths: Sequence[Path], output: Path | None, form: str | None, *, with_config: bool) -> int:
+def export(paths: Sequence[Path], output: Path | None, form: str | None, *, with_config: bool, superseded: bool) -> int:
     """With no output, it writes to standard output."""
     form = form or (output.suffix.lower().removeprefix(".") if output else "csv")
     if form not in _FORMATS:
@@ -23,17 +25,18 @@ def export(paths: Sequence[Path], output: Path | None, form: str | None, *, with
         raise ValueError("a spreadsheet needs a file; give one with -o")
     if form in ("yaml", "yml", "xlsx"):
         require(f"a .{form} file", "export", "openpyxl" if form == "xlsx" else "yaml")
-    finder = Finder(paths)
     with progress("exporting", paths, passes=2) as on_progress:
-        table = MetricTable(finder, on_progress)
-        if not table.recording.attempts:
+        catalog = Catalog(paths, on_progress)
+        catalog.refresh()
+        if not catalog.runs:
             raise no_events(paths)
+        table = MetricTable(catalog.runs, superseded=superseded)
         columns, rows = _with_config(table) if with_config else (list(table.columns), table)
         if output is None:
             with formats.standard_output() as stream:
                 formats.TEXT_WRITERS[form](columns, rows, stream)
             return 0
-        with replacing(output, finder.files()) as draft:
+        with replacing(output, catalog.files()) as draft:
             if form == "xlsx":
                 formats.write_xlsx(columns, rows, draft)
             else:
@@ -44,10 +47,10 @@ def export(paths: Sequence[Path], output: Path | None, form: str | None, *, with
 
 def _with_config(table: MetricTable) -> tuple[list[str], Iterable[Row]]:
     """Each row also gets its run's id, status and settings. A metric with one of those names keeps it."""
-    summaries = {each.run.attempts[0].key: each.row for each in Catalog(table.recording.paths).refresh()}
     about: dict[str, Row] = {}
-    for run, label in table.recording.runs.labels().items():
-        row = summaries.get(run.attempts[0].key, {})
+    folds = Folds()
+    for run, label in table.labels.items():
+        row = Entry(run, folds, time.time()).row
         about[label] = {name: row[name] for name in row if name in ("id", "status") or name.startswith("config/")}
     columns = list(table.columns | {name: None for row in about.values() for name in row})
     return columns, (

@@ -46,7 +46,7 @@ def progress(
 
 
 def _size_of(paths: Sequence[Path]) -> int:
-    return sum(path.stat().st_size for path in Finder(paths, may_be_absent=True).files() if path.exists())
+    return sum(map(os.path.getsize, filter(os.path.exists, Finder(paths, lambda key, text: None).files())))
 
 
 @contextlib.contextmanager

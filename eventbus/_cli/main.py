@@ -15,7 +15,7 @@ from eventbus._record.timing import HEARTBEAT_SECONDS, SILENCE_SECONDS
 from eventbus._support.optional import require
 from eventbus._support.secrets import redact
 from eventbus._view.format import one_line
-from eventbus._view.paths import DEFAULT_FOLDER
+from eventbus._view.paths import FOLDER_VARIABLE, default_folder
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -57,6 +57,7 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     _add_sinks(parser, "auto")
     parser.add_argument("--name", help="the run's name (default: the script's)")
     parser.add_argument("--id", help="the run's id, by which a requeued job finds its run")
+    parser.add_argument("--folder", help="where the run is recorded (default: EVENTBUS_DIR, or else runs)")
     parser.add_argument("--group", help="a label that related runs share")
     parser.add_argument("--tags", nargs="+", metavar="TAG")
     parser.add_argument("--sync-stop", action="store_true", help="let several processes vote on a stop at each step")
@@ -102,7 +103,12 @@ def _export_flags(parser: argparse.ArgumentParser) -> None:
     formats = ("csv", "json", "jsonl", "yaml", "xlsx")
     parser.add_argument("--format", choices=formats, help="default: the output's extension, or csv")
     parser.add_argument("--config", action="store_true", help="add each run's id, status and settings to its rows")
-    parser.set_defaults(command=lambda o: _command("export.export")(o.file, o.output, o.format, with_config=o.config))
+    parser.add_argument("--superseded", action="store_true", help="include the steps that a resume has repeated")
+    parser.set_defaults(
+        command=lambda o: _command("export.export")(
+            o.file, o.output, o.format, with_config=o.config, superseded=o.superseded
+        )
+    )
 
 
 def _watch_flags(parser: argparse.ArgumentParser) -> None:
@@ -123,7 +129,7 @@ def _replay_flags(parser: argparse.ArgumentParser) -> None:
 
 def _stop_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="its name, its id or its event file")
-    parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="where to look (default: %(default)s)")
+    parser.add_argument("--folder", type=Path, default=default_folder(), help="where to look (default: %(default)s)")
     parser.set_defaults(command=lambda o: _command("stop.stop")(o.run, o.folder))
 
 
@@ -132,14 +138,14 @@ def _sinks_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _demo_flags(parser: argparse.ArgumentParser) -> None:
-    _add_sinks(parser, "auto tensorboard jsonl")
+    _add_sinks(parser, "auto tensorboard")
     parser.add_argument("--epochs", type=_positive, default=12, help="default: %(default)s")
     parser.set_defaults(command=_demo)
 
 
 def _add_paths(parser: argparse.ArgumentParser, name: str = "paths") -> None:
-    purpose = "event files, or folders of them (default: runs)"
-    parser.add_argument(name, type=Path, nargs="*", default=[DEFAULT_FOLDER], metavar="PATH", help=purpose)
+    purpose = "event files, folders, or names or ids of runs (default: EVENTBUS_DIR, or else runs)"
+    parser.add_argument(name, type=Path, nargs="*", default=[default_folder()], metavar="PATH", help=purpose)
 
 
 def _add_sinks(parser: argparse.ArgumentParser, default: str) -> None:
@@ -185,15 +191,17 @@ def _command(name: str) -> Callable[..., int]:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from eventbus._launch.job import ID_VARIABLE
     from eventbus._launch.start import run
+    from eventbus._support.inherited import ID_VARIABLE
 
     if not (words := options.words[options.words[:1] == ["--"] :]):
         raise ValueError("give the command after two dashes, as in: eventbus run -- python train.py")
     if options.id:
         os.environ[ID_VARIABLE] = options.id
-    labels = {name: value for name in ("group", "tags", "sync_stop") if (value := getattr(options, name))}
-    return run(words, _sinks(options), options.name, labels)
+    if options.folder:
+        os.environ[FOLDER_VARIABLE] = options.folder
+    chosen = {name: value for name in ("name", "group", "tags", "sync_stop") if (value := getattr(options, name))}
+    return run(words, _sinks(options), chosen)
 
 
 def _runs(options: argparse.Namespace) -> int:

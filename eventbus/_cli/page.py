@@ -5,7 +5,7 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from eventbus._browse.catalog import Catalog
+from eventbus._browse.listing import Listing
 from eventbus._cli.files import no_events, progress, replacing
 from eventbus._support.optional import require
 
@@ -16,11 +16,11 @@ def report(paths: Sequence[Path], output: Path) -> int:
     require("the report", "export", "bokeh", "jinja2")
     from eventbus._page.saved import saved_page
 
-    catalog = _read(paths)
-    if not catalog.refresh():
+    listing = _read(paths)
+    if not listing.refresh():
         raise no_events(paths)
-    with replacing(output, catalog.finder.files()) as draft:
-        draft.write_text(saved_page(catalog, _title(paths)), encoding="utf-8", newline="")
+    with replacing(output, listing.catalog.files()) as draft:
+        draft.write_text(saved_page(listing, _title(paths)), encoding="utf-8", newline="")
     return 0
 
 
@@ -37,11 +37,11 @@ def serve(paths: Sequence[Path], port: int | None) -> int:
     return 0
 
 
-def _read(paths: Sequence[Path]) -> Catalog:
+def _read(paths: Sequence[Path]) -> Listing:
     with progress("reading", paths) as on_progress:
-        catalog = Catalog(paths, on_progress)
-        catalog.refresh()
-    return catalog
+        listing = Listing(paths, on_progress)
+        listing.refresh()
+    return listing
 
 
 def _title(paths: Sequence[Path]) -> str:

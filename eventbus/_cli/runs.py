@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from eventbus._browse import cells
-from eventbus._browse.catalog import Catalog
 from eventbus._browse.comparing import Comparison
+from eventbus._browse.entry import STATUSES, Entry
 from eventbus._browse.families import Family, Spread, families_of
+from eventbus._browse.listing import Listing
 from eventbus._browse.queries import Condition, check_keys, order_of, value_of
-from eventbus._browse.summary import STATUSES, Summary
 from eventbus._cli import formats
 from eventbus._cli.files import progress
 from eventbus._cli.run_table import table_lines
+from eventbus._record.naming import runs_named
+from eventbus._state.attempts import RunRecord
 from eventbus._support.screen import Screen
 from eventbus._support.text import suggest
 from eventbus._support.warn import WarnOnce
@@ -24,7 +26,7 @@ from eventbus._view.ranking import matches
 
 _LAST_VALUES = 2
 _REFRESH_SECONDS = 1.0
-_Row = TypeVar("_Row", Summary, Family)
+_Row = TypeVar("_Row", Entry, Family)
 _warn_once = WarnOnce()
 
 
@@ -50,26 +52,28 @@ def list_runs(paths: Sequence[Path], query: Query, form: str, *, is_live: bool) 
     if is_live and form != "table":
         raise ValueError("--watch redraws a table, so it cannot be used with JSON or CSV")
     with progress("reading", paths) as on_progress:
-        catalog = Catalog(paths, on_progress)
-        listing = _Listing(catalog.refresh(), query)
+        listing = Listing(paths, on_progress)
+        table = _Table(listing.refresh(), query)
     if is_live:
-        _keep_showing(lambda: _Listing(catalog.refresh(), query))
+        _keep_showing(lambda: _Table(listing.refresh(), query))
     elif form == "table":
-        print(*listing.lines(), sep="\n")
+        print(*table.lines(), sep="\n")
     else:
-        rows = listing.rows()
+        rows = table.rows()
         with formats.standard_output() as stream:
             formats.TEXT_WRITERS[form](list(dict.fromkeys(name for row in rows for name in row)), rows, stream)
     return 0
 
 
-class _Listing:
-    def __init__(self, summaries: list[Summary], query: Query) -> None:
+class _Table:
+    def __init__(self, entries: list[Entry], query: Query) -> None:
         conditions = list(map(Condition.parse, query.conditions))
-        check_keys(summaries, [*(each.key for each in conditions), *query.group_by, *filter(None, [query.sort])])
-        chosen = [each for each in summaries if _is_wanted(each, query, conditions)]
+        check_keys(entries, [*(each.key for each in conditions), *query.group_by, *filter(None, [query.sort])])
+        runs = [each.run for each in entries]
+        named = {run for text in query.names for run in runs_named(text, runs)}
+        chosen = [each for each in entries if _is_wanted(each, query, conditions, named)]
         self._comparison = comparison = Comparison(chosen)
-        self._is_filtered = len(chosen) < len(summaries)
+        self._is_filtered = len(chosen) < len(entries)
         self._runs = _sorted(comparison.runs, value_of, query)
         self._families: list[Family] | None = None
         if query.seeds or query.group_by:
@@ -110,12 +114,12 @@ def _in_ascii(line: str, encoding: str) -> str:
     return line.replace("…", "~").replace("±", "~").encode(encoding, "replace").decode(encoding)
 
 
-def _is_wanted(summary: Summary, query: Query, conditions: Sequence[Condition]) -> bool:
+def _is_wanted(entry: Entry, query: Query, conditions: Sequence[Condition], named: set[RunRecord]) -> bool:
     return (
-        (not query.names or any(matches(summary.run.name, each) or summary.run.id == each for each in query.names))
-        and all(tag in summary.start.tags for tag in query.tags)
-        and (not query.statuses or summary.status in query.statuses)
-        and all(condition.holds_for(summary) for condition in conditions)
+        (not query.names or entry.run in named or any(matches(entry.run.name, each) for each in query.names))
+        and all(tag in entry.start.tags for tag in query.tags)
+        and (not query.statuses or entry.status in query.statuses)
+        and all(condition.holds_for(entry) for condition in conditions)
     )
 
 
@@ -124,7 +128,10 @@ def _row(family: Family) -> dict[str, Any]:
         return {f"mean/{name}": spread and spread.mean, f"sd/{name}": spread and spread.deviation}
 
     row = {"name": family.name, "runs": len(family.runs), "status": family.statuses()}
-    row |= {"ids": ",".join(each.run.id for each in family.runs), "best_metric": family.score and family.score.metric}
+    row |= {
+        "ids": ",".join(each.run.unique_id for each in family.runs),
+        "best_metric": family.score and family.score.metric,
+    }
     row |= figures("best", family.spread)
     for key in family.shared:
         is_column = any(key in each.row for each in family.runs)  # such as `group`, under `--group-by`
@@ -134,7 +141,7 @@ def _row(family: Family) -> dict[str, Any]:
     return row
 
 
-def _keep_showing(look: Callable[[], _Listing]) -> None:
+def _keep_showing(look: Callable[[], _Table]) -> None:
     """On a terminal the table is redrawn in place. Elsewhere it is printed again whenever it has changed."""
     is_terminal, shown = Screen(sys.stdout).is_terminal, list[str]()
     while True:

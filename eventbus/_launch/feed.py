@@ -1,54 +1,125 @@
-"""Follows the job's part of the event file, and feeds it to the sinks that run outside the job."""
+"""Hears where the job records its attempts, adds what the job cannot write itself, and feeds the sinks outside it."""
 
 import contextlib
+import itertools
+import os
 import sys
 import time
 from collections.abc import Container, Sequence
 from pathlib import Path
 
 from eventbus import events as ev
-from eventbus._bus.playback import Playback
+from eventbus._bus.companion_line import CompanionLine, runs_in_companion
+from eventbus._bus.context import SinkContext
+from eventbus._bus.line import Message, about_event, about_file
 from eventbus._bus.registry import make_sinks
 from eventbus._bus.sink import Sink
-from eventbus._record.outline import Outline
-from eventbus._record.tail import Tail
+from eventbus._companion.following import Following, JobsAttempts
+from eventbus._companion.hearing import Heard, messages_in
+from eventbus._companion.playback import CLOSE_SECONDS, Playback
+from eventbus._record.attempt_file import AttemptFile
+from eventbus._record.catalog import file_of
+from eventbus._record.files import AppendFile
+from eventbus._record.folders import attempt_path
+from eventbus._record.folds import Folds
+from eventbus._record.opening import Opening
+from eventbus._record.writing import encode, heartbeat
 from eventbus._state.attempts import Attempt
-from eventbus._state.runs import Runs
 from eventbus._state.snapshot import RunState
 from eventbus._support.text import error_text
-from eventbus._support.warn import warn
+from eventbus._support.threads import start_thread
+from eventbus._support.warn import Guard, warn
+
+_SECONDS_FOR_SERVICES = 10.0
 
 
 class Feed:
-    def __init__(self, file: Path, offset: int, sinks: Sequence[str], *, has_display: bool) -> None:
+    def __init__(self, line: int, sinks: Sequence[str], jobs_sinks: Sequence[str]) -> None:
+        self.heard = Heard()
         self.attempts: list[Attempt] = []
-        """The attempts of this job only. Other jobs may write to the same file."""
         self.ended_by_us: set[str] = set()
-        self._tail, self._outline, self._runs = Tail(file, quiet=True, offset=offset), Outline(str(file)), Runs()
-        usable = [sink for name in sinks for sink in _usable(name, file)]
-        self.playback = Playback(
-            [*usable, *[_LastWords(self.ended_by_us)] * has_display], [file], time.time, strict=False
-        )
+        self._line, self._unfinished = line, b""
+        os.set_blocking(line, False)
+        self._record, self._guard = JobsAttempts(self.heard), Guard("writing the record")
+        targets = [each.partition(":")[2] for each in jobs_sinks if each.startswith("jsonl:")]
+        self._copies = [Path(each) for each in targets if not each.endswith(os.sep)]
+        usable = [sink for name in sinks for sink in _usable(name)]
+        remote = list(filter(runs_in_companion, usable))
+        self._companion = CompanionLine(remote) if remote else None
+        local = [sink for sink in usable if not runs_in_companion(sink)]
+        if len(targets) < len(jobs_sinks):
+            local.append(_LastWords(self.ended_by_us))
+        following = Following(self.heard, Playback(local, SinkContext(), time.time), outlasts_the_job=False)
+        self._cursor = start_thread("cursor", following.run)
 
-    def poll(self, own_attempts: "Container[str]") -> None:
-        for records in self._tail.new_records():
-            own = [each for each in records if each.run in own_attempts]
-            self._outline.take(own)
-            for attempt in self._outline.attempts[len(self.attempts) :]:
-                self.attempts.append(attempt)
-                self._runs.add(attempt)
-            for attempt, events in self._outline.sorted_out(own):
-                self.playback.play(attempt, events)
-        self.playback.end_round()
+    def refresh(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                self._unfinished += os.read(self._line, 2**16)
+        *lines, self._unfinished = self._unfinished.split(b"\n")
+        for message in messages_in(lines):
+            self._pass_on(message)
+        self.attempts = self._record.refresh()
+
+    def _pass_on(self, message: Message) -> None:
+        self.heard.take(message)
+        if self._companion is not None:
+            self._companion.send(message)
+
+    def is_open(self, attempt: Attempt) -> bool:
+        """Its end may have come on the line alone, if the disk is full."""
+        return attempt.status is None and attempt.start.run not in self.heard.ended
+
+    def open(self, start: ev.RunStart, root: Path, *, is_id_given: bool) -> None:
+        """Record an attempt of our own."""
+        opened = Opening(start, [], is_id_given=is_id_given).open(root)
+        self._tell_of(opened.start, opened.file, opened.related, self._copies)
+
+    def open_after(self, last: Attempt, start: ev.RunStart) -> None:
+        """Record one more attempt at the same run."""
+        config = dict(Folds().figures_of(last).config)
+        for number in itertools.count((last.start.number or 0) + 1):
+            with contextlib.suppress(FileExistsError):
+                start = start.model_copy(update={"number": number, "config": config})
+                file = AttemptFile(attempt_path(file_of(last).parent, number), start)
+                break
+        self._tell_of(start, file, [], list(self.heard.copies.get(last.start.run, ())))
+
+    def _tell_of(self, start: ev.RunStart, file: AttemptFile | None, related: list[Path], copies: list[Path]) -> None:
+        if file is not None:
+            self._pass_on(about_file(start.run, file.path, related))
+        self._pass_on(about_event(start))
+        for path in copies:
+            self.heard.take(about_file(start.run, path, is_copy=True))
+            self._write(path, encode([start]))
+
+    def append(self, run: str, events: Sequence[ev.Event]) -> None:
+        """Add to an attempt of our own, or to one whose process has gone. With no events, it leaves a heartbeat."""
+        data = encode(events) or heartbeat(run, time.time())
+        for path in filter(None, (self.heard.files.get(run), *self.heard.copies.get(run, ()))):
+            self._write(path, data)
+        if events and type(events[-1]) is ev.RunEnd:
+            self._pass_on(about_event(events[-1]))
+
+    def _write(self, path: Path, data: bytes) -> None:
+        with self._guard, contextlib.closing(AppendFile(path, whole_lines=True)) as file:
+            file.append(data)
+
+    def close(self) -> None:
+        self.heard.is_over, began = True, time.monotonic()
+        os.close(self._line)
+        if self._companion is not None:
+            self._companion.close(began + _SECONDS_FOR_SERVICES)
+        self._cursor.join(max(0.0, began + CLOSE_SECONDS - time.monotonic()))
 
 
-def _usable(name: str, file: Path) -> list[Sink]:
+def _usable(name: str) -> list[Sink]:
     try:
         sinks = make_sinks(name)
         for sink in sinks:
             sink.check_environment()
     except (ImportError, ValueError) as error:
-        warn(f"a sink is left out, and the job goes on; eventbus replay {file} can feed it later: {error_text(error)}")
+        warn(f"a sink is left out, and the job goes on; `eventbus replay` can feed it later: {error_text(error)}")
         return []
     return sinks
 

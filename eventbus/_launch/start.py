@@ -14,27 +14,32 @@ from typing import Any
 
 from eventbus._bus.sink_names import DISPLAYS, check_name, is_known, split_names
 from eventbus._launch.causes import memory_kills
-from eventbus._launch.job import VARIABLE, Job, id_from_environment
+from eventbus._launch.job import LINE
 from eventbus._launch.relay import SignalRelay
-from eventbus._view.paths import DEFAULT_FOLDER, file_stem, run_stem, url_warning
+from eventbus._support.inherited import VARIABLE, Inherited, id_from_environment
+from eventbus._view.paths import FOLDER_VARIABLE, default_folder, local_path
 
 
-def run(command: Sequence[str], sinks: list[str], name: str | None, labels: dict[str, Any]) -> int:
+def run(command: Sequence[str], sinks: list[str], options: dict[str, Any]) -> int:
+    """`options` are those of the command line, which win over the script's."""
     command = [sys.executable, *command] if command[0].endswith(".py") else list(command)
     for sink in sinks:
         check_name(sink.partition(":")[0])
     from_environment = split_names(os.environ.pop("EVENTBUS_SINKS", ""))
+    os.environ.pop(VARIABLE, None)
     sinks = [*sinks, *(each for each in from_environment if is_known(each.partition(":")[0]))]
-    stand_in, title = os.urandom(6).hex(), name or _name_of(command)
-    file = next((each for each in sinks if each.partition(":")[0] == "jsonl"), "jsonl")
+    copies = _place_the_record([each.partition(":")[2] for each in sinks if each.partition(":")[0] == "jsonl"])
     displays = [each for each in sinks if each in DISPLAYS]
+    others = [each for each in sinks if each.partition(":")[0] != "jsonl" and each not in displays]
+    stand_in = os.urandom(6).hex()
+    follows = {"id": id_from_environment() or stand_in, "attempt": stand_in}
     with tempfile.TemporaryDirectory(prefix="eventbus-") as folder:
-        job = Job(
-            folder, os.getpid(), _event_file(file, title, stand_in), displays, title, bool(name), labels, stand_in
-        )
+        name = options.get("name") or _name_of(command)
+        job = Inherited(os.path.join(folder, LINE), [*displays, *copies], name, options, follows)
+        os.mkfifo(job.line, 0o600)
+        line = os.open(job.line, os.O_RDWR)  # open from before the job starts, and with no end when a process exits
         # A name that we do not know may be one that the script registers.
         environment = _environment(job, [each for each in from_environment if each not in sinks])
-        offset = os.path.getsize(job.file) if os.path.isfile(job.file) else 0
         began, kills = time.time(), memory_kills()
         with SignalRelay() as relay:
             try:
@@ -46,13 +51,21 @@ def run(command: Sequence[str], sinks: list[str], name: str | None, labels: dict
             try:
                 from eventbus._launch.supervisor import Supervisor
 
-                others = [each for each in sinks if each != file and each not in displays]
-                Supervisor(job, process, others, offset, began, kills).run(relay.signals)
+                Supervisor(job, line, process, others, began, kills).run(relay.signals)
             except Exception as error:  # the job goes on, and its exit code is still ours to give
                 print(f"eventbus: the job is no longer supervised: {error!r}", file=sys.stderr)
                 shutil.rmtree(folder, ignore_errors=True)
             code = process.wait()
     return _end_like(code)
+
+
+def _place_the_record(targets: list[str]) -> list[str]:
+    """The first folder among the `jsonl` sinks' targets is the record's. Returns sinks for the others."""
+    folders = [each for each in targets if each.endswith(("/", os.sep)) or os.path.isdir(os.path.expanduser(each))]
+    record = folders[0] if folders else default_folder()
+    os.environ[FOLDER_VARIABLE] = str(local_path(record))  # absolute, since the command may change directory
+    others = [each for each in targets if each and each != record]
+    return [f"jsonl:{local_path(each)}{os.sep if each in folders else ''}" for each in others]
 
 
 def _name_of(command: Sequence[str]) -> str:
@@ -62,16 +75,7 @@ def _name_of(command: Sequence[str]) -> str:
     return script or module or "-".join(words)
 
 
-def _event_file(sink: str, name: str, unique: str) -> str:
-    target = os.path.expanduser(sink.partition(":")[2])
-    if warning := url_warning(target):
-        print(f"eventbus: {warning}", file=sys.stderr)
-    if target.endswith(("/", os.sep)) or os.path.isdir(target):
-        target = os.path.join(target, f"{run_stem(name, id_from_environment() or unique)}.jsonl")
-    return os.path.abspath(target or os.path.join(DEFAULT_FOLDER, f"{file_stem(name)}.jsonl"))
-
-
-def _environment(job: Job, sinks: list[str]) -> dict[str, str]:
+def _environment(job: Inherited, sinks: list[str]) -> dict[str, str]:
     paths = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
     added = {VARIABLE: json.dumps(job._asdict()), "PYTHONPATH": os.pathsep.join(filter(None, paths))}
     return {**os.environ, **added, **({"EVENTBUS_SINKS": ",".join(sinks)} if sinks else {})}

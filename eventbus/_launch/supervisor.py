@@ -1,6 +1,7 @@
 """Watches a running command, and makes sure that each of its runs is recorded with the right ending."""
 
 import contextlib
+import os
 import subprocess
 import time
 from pathlib import Path
@@ -11,10 +12,9 @@ from eventbus._launch.causes import Cause, cause_of
 from eventbus._launch.feed import Feed
 from eventbus._launch.job import STACKS, Job
 from eventbus._launch.stand_in import StandIn
-from eventbus._record.files import AppendFile
 from eventbus._record.liveness import process_lives
-from eventbus._record.writing import encode
 from eventbus._state.attempts import SECONDS_TO_ANSWER_A_SIGNAL, Attempt
+from eventbus._support.inherited import Inherited
 from eventbus._support.rank import find_ranks
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.warn import Guard
@@ -26,19 +26,19 @@ _SECONDS_FOR_A_RUN_TO_START = 5.0
 
 class Supervisor:
     def __init__(
-        self, job: Job, process: "subprocess.Popen[bytes]", sinks: list[str], offset: int, began: float, kills: int
+        self, job: Inherited, line: int, process: "subprocess.Popen[bytes]", sinks: list[str], began: float, kills: int
     ) -> None:
         keep_environment_secret()
-        self._job, self._process, self._began, self._kills_before = job, process, began, kills
-        self._feed = Feed(Path(job.file), offset, sinks, has_display=bool(job.displays))
-        self._stand_in = StandIn(job, process, began)
+        self._process, self._began, self._kills_before = process, began, kills
+        self._job = Job(os.path.dirname(job.line))
+        self._feed = Feed(line, sinks, job.sinks)
+        self._stand_in = StandIn(job, self._feed, process, began)
         self._needs_stand_in = find_ranks().rank == 0
-        self._own = _OwnAttempts(job)
         self._guard = Guard("supervising")
 
     def run(self, signals: list[int]) -> None:
         signalled_at: list[float] = []
-        with self._feed.playback:
+        with contextlib.closing(self._feed):
             while self._process.poll() is None:
                 with self._guard:
                     self._look()
@@ -47,12 +47,11 @@ class Supervisor:
                 signalled_at += [time.monotonic()] * (len(signals) - len(signalled_at))
             ages = (time.monotonic() - each for each in signalled_at)
             self._conclude([number for number in signals if next(ages, 0.0) < SECONDS_TO_ANSWER_A_SIGNAL])
-            self._feed.poll(self._own)
 
     def _look(self) -> None:
-        self._feed.poll(self._own)
+        self._feed.refresh()
         notes, now = self._job.notes(), time.time()
-        if any(note["kind"] == "attempt" for note in notes):
+        if self._feed.heard.runs - {self._stand_in.run}:
             self._needs_stand_in = False
             if self._stand_in.is_open:  # the job's own run takes over from it
                 self._stand_in.end(status="finished")
@@ -65,12 +64,17 @@ class Supervisor:
             self._stand_in.keep_up(now)
         # An earlier attempt's process may have died while the command went on. The command's exit code will not explain
         # that, so end the attempt now.
-        for attempt in self._open_attempts()[:-1]:
-            if process_lives(attempt.start) is False:
-                self._append(attempt.end_without_word("its process ended, and the command went on"))
+        gone = [each for each in self._open_attempts()[:-1] if process_lives(each.start) is False]
+        if gone:
+            self._feed.refresh()  # it may have written its end just before it went
+        for attempt in gone:
+            if attempt.status is None:
+                self._end(attempt.end_without_word("its process ended, and the command went on"))
 
     def _open_attempts(self) -> list[Attempt]:
-        return [each for each in self._feed.attempts if each.status is None and each.start.run != self._job.stand_in]
+        return [
+            each for each in self._feed.attempts if self._feed.is_open(each) and each.start.run != self._stand_in.run
+        ]
 
     def _conclude(self, signals: list[int]) -> None:
         self._look()
@@ -81,50 +85,26 @@ class Supervisor:
         cause = cause_of(self._process.returncode, signals, errors, stacks, self._kills_before)
         fields: dict[str, Any] = {"status": cause.status, "error": cause.error and ev.ErrorInfo(**cause.error)}
         if self._needs_stand_in:
-            self._feed.ended_by_us.add(self._job.stand_in)
+            self._feed.ended_by_us.add(self._stand_in.run)
             if not self._stand_in.is_open:
                 self._stand_in.open()
             self._stand_in.end(**fields)
         elif unfinished := self._open_attempts():
             for attempt in unfinished:
                 if not process_lives(attempt.start):  # a process in the background goes on, and ends its run itself
-                    self._append(ev.RunEnd(run=attempt.start.run, step=attempt.step, epoch=attempt.epoch, **fields))
+                    self._end(ev.RunEnd(run=attempt.start.run, step=attempt.step, epoch=attempt.epoch, **fields))
         elif self._feed.attempts:
             self._add_late_failure(self._feed.attempts[-1].run.main, cause, fields)
 
     def _add_late_failure(self, last: Attempt, cause: Cause, fields: dict[str, Any]) -> None:
         """If the command failed after training went well, as in saving the model, record one more attempt."""
         if cause.status == "failed" and all(each.status in WENT_WELL for each in last.run.attempts[-1:]):
-            run = f"{self._job.stand_in}-end"
-            update = {
-                "run": run,
-                "time": time.time(),
-                "step": last.step,
-                "continues": (last.start.run,),
-                "config": last.settings,
-            }
-            self._own.known.add(run)
-            self._append(last.start.model_copy(update=update), ev.RunEnd(run=run, step=last.step, **fields))
+            run = f"{self._stand_in.run}-end"
+            update = {"run": run, "time": time.time(), "step": last.step, "awaits_step": False}
+            start = last.start.model_copy(update={**update, "continues": (last.start.run,)})
+            self._feed.open_after(last, start)
+            self._end(ev.RunEnd(run=run, step=last.step, **fields))
 
-    def _append(self, *events: ev.Event) -> None:
-        self._feed.ended_by_us.add(events[-1].run)
-        with contextlib.closing(AppendFile(Path(self._job.file), whole_lines=True)) as file:
-            file.append(encode(events))
-
-
-class _OwnAttempts:
-    """The ids of this job's attempts.
-
-    The job leaves a note before it writes a start, so an attempt without a note belongs to another job.
-    """
-
-    def __init__(self, job: Job) -> None:
-        self.known = {job.stand_in}
-        self._job = job
-        self._foreign: set[object] = set()
-
-    def __contains__(self, run: object) -> bool:
-        if run not in self.known and run not in self._foreign:
-            self.known.update(note["run"] for note in self._job.notes() if note["kind"] == "attempt")
-            self._foreign.update({run} - self.known)
-        return run in self.known
+    def _end(self, end: ev.RunEnd) -> None:
+        self._feed.ended_by_us.add(end.run)
+        self._feed.append(end.run, [end])

@@ -1,15 +1,15 @@
 """One run's curves, as the page's scripts take them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from eventbus._browse.digest import FINE_BUCKETS, Digest
-from eventbus._browse.summary import Summary
+from eventbus._browse.entry import Entry
+from eventbus._page.digest import FINE_BUCKETS
+from eventbus._page.digests import RunDigests
 from eventbus._page.heat_maps import heat_maps
 from eventbus._page.packing import packed
-from eventbus._state.attempts import Attempt
 from eventbus._state.history import Bucket, regroup
 from eventbus._state.names import bulk_among
 from eventbus._view import format as fmt
@@ -31,22 +31,23 @@ def curve(buckets: Sequence[Bucket], most: int = FINE_BUCKETS) -> dict[str, Any]
 
 
 class RunCurves:
-    def __init__(self, summary: Summary, digests: Mapping[Attempt, Digest]) -> None:
-        self._summary = summary
+    def __init__(self, entry: Entry, digests: RunDigests) -> None:
+        self._entry = entry
         # A later evaluation stays off the curves, since it may be of other weights.
-        self._digests = {attempt: digest for attempt, digest in digests.items() if not attempt.only_looked}
-        self._names = tuple(dict.fromkeys(name for digest in self._digests.values() for name in digest.curves))
+        self._digests = {attempt: digest for attempt, digest in digests.own.items() if not attempt.only_looked}
+        self._drawn = [*digests.inherited, *self._digests.values()]
+        self._names = tuple(dict.fromkeys(name for digest in self._drawn for name in digest.curves))
         self._bulk = bulk_among(self._names)
 
     def _buckets(self, name: str) -> Sequence[Bucket]:
-        parts = [digest.curves[name].frozen() for digest in self._digests.values() if name in digest.curves]
+        parts = [digest.curves[name].frozen() for digest in self._drawn if name in digest.curves]
         return parts[0] if len(parts) == 1 else sorted(chain(*parts), key=lambda bucket: bucket.step)
 
     def curves(self, most_points: int = FINE_BUCKETS, most_curves: int | None = None) -> dict[str, Any]:
         """From the most important. Metrics that come by the hundred are in `layers`, unless the run favours them."""
-        ranked = dict.fromkeys([*self._summary.ranked_metrics, *self._names])
-        of_steps = {name for digest in self._digests.values() for name in digest.figures.training}
-        ranks = ranking.ranks(self._summary.metrics, self._summary.preference)
+        ranked = dict.fromkeys([*self._entry.ranked_metrics, *self._names])
+        of_steps = self._entry.step_metrics
+        ranks = ranking.ranks(self._entry.metrics, self._entry.preference)
         known, favoured = set(self._names), [name for name in ranks if ranks[name].is_featured][:_MOST_FAVOURED]
         names = [name for name in ranked if name in known and (name not in self._bulk or name in favoured)]
         return {
@@ -56,14 +57,14 @@ class RunCurves:
             ],
             "leftOut": len(names[most_curves:]) if most_curves else 0,
             "seconds": _axis(self._seconds(most_points)),
-            "epochs": _axis(sorted({s: e for each in self._digests.values() for s, e in each.epochs.items()}.items())),
+            "epochs": _axis(sorted({s: e for each in self._drawn for s, e in each.epochs.items()}.items())),
         }
 
     def _seconds(self, most_points: int) -> list[tuple[int, float]]:
         """Of training, without the waits between attempts."""
         points: list[tuple[int, float]] = []
         for attempt, digest in self._digests.items():
-            before, buckets = self._summary.run.seconds(before=attempt), digest.seconds.frozen()
+            before, buckets = attempt.seconds_before, digest.seconds.frozen()
             thinned = [*buckets[: -1 : 1 + 2 * len(buckets) // most_points], *buckets[-1:]]
             points += [] if points else [(attempt.start.step, before)]
             points += ((each.step, before + each.high - attempt.start.time) for each in thinned)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._browse.digest import MOST_NOTES, MOST_SAMPLES, Digest
-from eventbus._browse.summary import Summary
+from eventbus._browse.entry import Entry
 from eventbus._page import templating
 from eventbus._page.curves import curve
+from eventbus._page.digest import MOST_NOTES, MOST_SAMPLES, Digest
 from eventbus._state.attempts import Attempt
 from eventbus._state.history import Bucket
 from eventbus._view import format as fmt
@@ -19,7 +19,7 @@ from eventbus._view.png import png_of
 _MOST_METRICS, _MOST_RESULTS, _MOST_OF_A_RESULT = 60, 30, 12
 
 
-def details(summary: Summary, digests: Mapping[Attempt, Digest], picture_bytes: float = math.inf) -> dict[str, Any]:
+def details(entry: Entry, digests: Mapping[Attempt, Digest], picture_bytes: float = math.inf) -> dict[str, Any]:
     def gathered(part: str) -> list[Any]:
         return [each for digest in digests.values() for each in getattr(digest, part)]
 
@@ -27,20 +27,21 @@ def details(summary: Summary, digests: Mapping[Attempt, Digest], picture_bytes: 
     pictures = list(_pictures(list(events.values()), picture_bytes))
     html = templating.render(
         "details.html",
-        run=summary,
-        metrics=summary.ranked_metrics[:_MOST_METRICS],
-        results=[(each, _leading(each, summary)) for each in gathered("passes")[-_MOST_RESULTS:]],
+        run=entry,
+        ends={attempt: digest.end for attempt, digest in digests.items()},
+        metrics=entry.ranked_metrics[:_MOST_METRICS],
+        results=[(each, _leading(each, entry)) for each in gathered("passes")[-_MOST_RESULTS:]],
         alerts=gathered("alerts")[-MOST_NOTES:],
         messages=gathered("messages")[-MOST_NOTES:],
         samples=[(each, _compared(each)) for each in gathered("samples")[-MOST_SAMPLES:]],
         pictures=pictures,
         pictures_left_out=len(events) - len(pictures),
     )
-    return {"html": html, "system": _system(summary, digests), "histograms": _histograms(digests)}
+    return {"html": html, "system": _system(digests), "histograms": _histograms(digests)}
 
 
-def _leading(result: ev.EvalEnd | ev.PredictEnd, summary: Summary) -> list[tuple[str, float]]:
-    names = ranking.ranks(result.metrics, summary.preference, result.split)
+def _leading(result: ev.EvalEnd | ev.PredictEnd, entry: Entry) -> list[tuple[str, float]]:
+    names = ranking.ranks(result.metrics, entry.preference, result.split)
     return [(name, result.metrics[name]) for name in names][:_MOST_OF_A_RESULT]
 
 
@@ -55,10 +56,10 @@ def _pictures(events: list[ev.Image | ev.Matrix], room: float) -> Iterator[tuple
             yield event, base64.b64encode(png).decode()
 
 
-def _system(summary: Summary, digests: Mapping[Attempt, Digest]) -> list[dict[str, Any]]:
+def _system(digests: Mapping[Attempt, Digest]) -> list[dict[str, Any]]:
     found: dict[str, list[Bucket]] = {}
     for attempt, digest in digests.items():
-        before = round(summary.run.seconds(before=attempt))
+        before = round(attempt.seconds_before)
         for name, each in digest.system.items() if not attempt.only_looked else ():
             found.setdefault(name, []).extend(bucket._replace(step=bucket.step + before) for bucket in each.frozen())
     return [{"name": fmt.one_line(name), **curve(buckets)} for name, buckets in found.items() if len(buckets) > 1]

@@ -7,8 +7,8 @@ from typing import Any
 
 from eventbus._browse import cells
 from eventbus._browse.comparing import Comparison
+from eventbus._browse.entry import Entry
 from eventbus._browse.families import Family, families_of
-from eventbus._browse.summary import Summary
 from eventbus._view import format as fmt
 from eventbus._view.shortening import shortened
 
@@ -16,9 +16,9 @@ _MOST_COLUMNS = 40
 _LABEL_WIDTH = 36
 
 
-def key_of(summary: Summary) -> str:
+def key_of(entry: Entry) -> str:
     """It stays the same when the run is resumed, or other runs come and go."""
-    return _digest(summary.run.attempts[0].key)
+    return _digest(entry.run.attempts[0].key)
 
 
 def overview(comparison: Comparison) -> dict[str, Any]:
@@ -41,14 +41,14 @@ def overview(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _about(summary: Summary, label: str) -> dict[str, Any]:
-    words = [summary.run.name, summary.run.id, summary.status, summary.start.group or "", *summary.start.tags]
+def _about(entry: Entry, label: str) -> dict[str, Any]:
+    words = [entry.run.name, entry.run.unique_id, entry.status, entry.start.group or "", *entry.start.tags]
     return {
         "label": label,
-        "status": summary.status,
+        "status": entry.status,
         "words": " ".join(words),
         # The page asks for a run's curves again when this changes.
-        "version": _digest([summary.status, *((each.time, each.step) for each in summary.run.attempts)]),
+        "version": _digest([entry.status, *((each.time, each.step) for each in entry.run.attempts)]),
     }
 
 
@@ -61,7 +61,7 @@ def _family_labels(families: Sequence[Family]) -> list[str]:
     return [short[label] for label in labels]
 
 
-def _table(columns: list[cells.Column], rows: list[tuple[str, list[Summary]]]) -> dict[str, Any]:
+def _table(columns: list[cells.Column], rows: list[tuple[str, list[Entry]]]) -> dict[str, Any]:
     columns = columns[:_MOST_COLUMNS]
     return {
         "columns": [{"heading": fmt.one_line(each.heading), "isNumeric": each.is_numeric} for each in columns],

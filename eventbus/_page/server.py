@@ -14,11 +14,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from eventbus._browse.catalog import Catalog
 from eventbus._browse.comparing import Comparison
-from eventbus._browse.summary import Summary
+from eventbus._browse.entry import Entry
+from eventbus._browse.listing import Listing
 from eventbus._page.curves import RunCurves
 from eventbus._page.details import details
+from eventbus._page.digests import Digests
 from eventbus._page.overview import key_of, overview
 from eventbus._page.templating import render_page
 
@@ -33,12 +34,13 @@ _HEADERS = {
 class Site:
     """Files are read only when a page asks, so a server with no page open does nothing."""
 
-    def __init__(self, catalog: Catalog, title: str) -> None:
+    def __init__(self, listing: Listing, title: str) -> None:
         self.token = secrets.token_urlsafe(24)
-        self._catalog, self._title = catalog, title
+        self._listing, self._title = listing, title
+        self._digests = Digests()
         self._lock = threading.Lock()
-        self._summaries: list[Summary] | None = None
-        self._by_key: dict[str, Summary] = {}
+        self._entries: list[Entry] | None = None
+        self._by_key: dict[str, Entry] = {}
         self._overview: dict[str, Any] = {}
 
     def app(self) -> Starlette:
@@ -63,9 +65,9 @@ class Site:
         return guarded
 
     def _refresh(self) -> dict[str, Any]:
-        if (summaries := self._catalog.refresh()) is not self._summaries:
-            self._summaries, self._by_key = summaries, {key_of(each): each for each in summaries}
-            self._overview = overview(Comparison(summaries)) | {"version": secrets.token_hex(8)}
+        if (entries := self._listing.refresh()) is not self._entries:
+            self._entries, self._by_key = entries, {key_of(each): each for each in entries}
+            self._overview = overview(Comparison(entries)) | {"version": secrets.token_hex(8)}
         return self._overview
 
     def _page(self, request: Request) -> Response:
@@ -77,13 +79,13 @@ class Site:
         return JSONResponse(self._overview, headers=_HEADERS)
 
     def _part(self, request: Request) -> Response:
-        part, summary = request.path_params["part"], self._by_key.get(request.path_params["key"])
-        if summary is None or part not in ("curves", "layers", "details"):
+        part, entry = request.path_params["part"], self._by_key.get(request.path_params["key"])
+        if entry is None or part not in ("curves", "layers", "details"):
             return PlainTextResponse("There is no such run.", 404, _HEADERS)
-        digests = self._catalog.digests(summary)
+        digests = self._digests.of(entry.run)
         if part == "details":
-            return JSONResponse(details(summary, digests), headers=_HEADERS)
-        curves = RunCurves(summary, digests)
+            return JSONResponse(details(entry, digests.own), headers=_HEADERS)
+        curves = RunCurves(entry, digests)
         return JSONResponse(curves.curves() if part == "curves" else curves.layers(), headers=_HEADERS)
 
 

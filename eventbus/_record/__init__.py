@@ -1,1 +1,1 @@
-"""The event file: UTF-8 JSON Lines, one event a line."""
+"""The record: a folder for each run, with an event file for each attempt. It is written, read and judged here alone."""

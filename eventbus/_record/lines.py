@@ -1,68 +1,71 @@
-"""Reads a file's lines as UTF-8, whichever encoding and line ends an editor has given it."""
+"""Reads a file's whole lines in chunks, from any place where a line begins."""
 
-import codecs
-import contextlib
 import json
 from collections.abc import Iterator
-from typing import BinaryIO
+from itertools import pairwise
+from typing import IO, NamedTuple
 
 LONGEST_LINE = 64 * 2**20
-_CHUNK = 2**18
+_CHUNK_BYTES = 2**17
 
 
-class Lines:
-    """Can be asked again as the file grows."""
+class Place(NamedTuple):
+    """The bytes and the lines that come before a line."""
 
-    def __init__(self) -> None:
-        self._decoder: codecs.IncrementalDecoder | None = None
-        self._head: bytes | None = b""
-        self.unfinished = bytearray()
+    offset: int = 0
+    line: int = 0
 
-    @property
-    def is_utf8(self) -> bool:
-        """Whether a byte of the lines is a byte of the file."""
-        return self._head is None and self._decoder is None
 
-    def chunks(self, file: BinaryIO, until: int | None = None) -> Iterator[list[bytes]]:
-        """Yield the complete lines so far. A line longer than `LONGEST_LINE` is yielded at once, unfinished."""
-        while data := file.read(_CHUNK if until is None else max(0, min(_CHUNK, until - file.tell()))):
-            data = self._as_utf8(data)
-            # A last "\r" may be half of a line end.
-            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
-            if end:
-                whole, self.unfinished = bytes(self.unfinished) + data[:end], bytearray(data[end:])
-                yield whole.splitlines()
-            else:
-                self.unfinished += data
-            if len(self.unfinished) > LONGEST_LINE + 1:
-                yield self.rest()
+BEGINNING = Place()
 
-    def all_chunks(self, file: BinaryIO) -> Iterator[list[bytes]]:
-        """For a file that is read once: its last line counts even if it has no line end."""
-        yield from self.chunks(file)
-        if last := self.rest():
-            yield last
 
-    def rest(self) -> list[bytes]:
-        """What follows the last line end."""
-        rest, self.unfinished = (self._head or b"") + bytes(self.unfinished), bytearray()
-        return rest.splitlines()
+class Chunk(NamedTuple):
+    lines: list[bytes]
+    begin: Place
+    end: Place
 
-    def whole_rest(self) -> list[bytes]:
-        """The same, but only if it is complete without a line end, as an editor may leave a file's last line."""
-        if self.unfinished.rstrip().endswith(b"}"):
-            with contextlib.suppress(ValueError, RecursionError):
-                json.loads(self.unfinished)
-                return self.rest()
-        return []
 
-    def _as_utf8(self, data: bytes) -> bytes:
-        if self._head is not None:
-            data, self._head = self._head + data, None
-            if len(data) < 4:  # too little to tell the encoding
-                self._head = data
-                return b""
-            # A crashed node can leave a block of NULs, which is no sign of a wide encoding.
-            encoding = json.detect_encoding(data) if data[:4].strip(b"\0") else "utf-8"
-            self._decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)("replace")
-        return data if self._decoder is None else self._decoder.decode(data).encode()
+def read_chunks(
+    file: IO[bytes], place: Place = BEGINNING, until: int | None = None, *, is_complete: bool = False
+) -> Iterator[Chunk]:
+    """Each start of an attempt begins a chunk, so that its place is known.
+
+    An unfinished last line is left for later, unless the file `is_complete` or the line is too long already.
+    """
+    if place.offset:
+        file.seek(place.offset)
+    pending = bytearray()
+    while data := file.read(_CHUNK_BYTES if until is None else min(_CHUNK_BYTES, until - place.offset - len(pending))):
+        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1  # a last "\r" may be half of a line end
+        if not end and len(pending) <= LONGEST_LINE:
+            pending += data
+            continue
+        whole, pending = bytes(pending) + data[:end], bytearray(data[end:])
+        for piece in _cut_before_starts(whole):
+            yield (chunk := _chunk(piece, place))
+            place = chunk.end
+    if pending and (is_complete or not pending.lstrip(b"\0 ").startswith(b"{") or _is_whole(pending)):
+        yield _chunk(bytes(pending), place)
+
+
+def _chunk(data: bytes, begin: Place) -> Chunk:
+    lines = data.splitlines()
+    return Chunk(lines, begin, Place(begin.offset + len(data), begin.line + len(lines)))
+
+
+def _cut_before_starts(data: bytes) -> list[bytes]:
+    cuts, at = [0], 0
+    while (found := data.find(b'"run_start"', at)) >= 0:
+        line_start = max(data.rfind(b"\n", at, found), data.rfind(b"\r", at, found)) + 1
+        if line_start:
+            cuts.append(line_start)
+        at = found + 1
+    return [data[begin:end] for begin, end in pairwise([*cuts, len(data)])]
+
+
+def _is_whole(line: bytearray) -> bool:
+    """An editor may leave a file's last line with no line end."""
+    try:
+        return line.rstrip().endswith(b"}") and json.loads(line) is not None
+    except (ValueError, RecursionError):
+        return False

@@ -1,99 +1,110 @@
 """The metrics in event files, as a table with one row a step."""
 
+import heapq
 import os
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from eventbus import events as ev
-from eventbus._record.finding import Finder
-from eventbus._record.histories import Recording
-from eventbus._state.attempts import RunRecord
+from eventbus._record.catalog import Catalog
+from eventbus._record.cursor import Cursor
+from eventbus._state.attempts import Attempt, RunRecord
+from eventbus._state.rows import Block
+from eventbus._state.runs import labels_of
 from eventbus._view.series import series_of
 
 Row = dict[str, Any]
-_PLACE = ("run", "step", "epoch", "time")
 
 
-def read_metrics(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> list[dict[str, Any]]:
+def read_metrics(
+    path: str | os.PathLike[str], *more: str | os.PathLike[str], superseded: bool = False
+) -> list[dict[str, Any]]:
     """One row a step, with `run`, `step`, `epoch`, `time` and the metrics logged at it.
 
-        pandas.DataFrame(eventbus.read_metrics("run.jsonl"))
+        pandas.DataFrame(eventbus.read_metrics("runs"))
 
-    Each path is an event file, or a folder of them.
-    An evaluation's metrics are `split/name`. Steps that a resumed run repeated appear once, with the new values.
+    Each path is an event file, a folder of them, or a run's name or id. An evaluation's metrics are `split/name`.
+    A name that comes again at one step gets another row. Steps that a resumed run repeated appear once, with the new
+    values. `superseded` adds the earlier ones, and the columns `attempt` and `superseded`.
     """
-    return list(MetricTable(Finder([path, *more])))
+    catalog = Catalog([path, *more])
+    catalog.refresh()
+    return list(MetricTable(catalog.runs, superseded=superseded))
+
+
+class _Entry(NamedTuple):
+    step: int
+    epoch: int | None
+    time: float
+    cells: dict[str, float]
 
 
 class MetricTable:
-    def __init__(self, finder: Finder, on_progress: Callable[[int], object] = lambda count: None) -> None:
-        self.columns: Row = dict.fromkeys(_PLACE)
-        self._reached: dict[str, int] = {}
-        self._added_later: dict[tuple[str, int], dict[str, float]] = {}
-        """What `record` added to a step that the run had passed."""
-        self.recording = Recording(finder.files(), on_progress, self._look_ahead, skip=finder.skip)
+    """Reads the runs twice: for the columns and for what was added to earlier steps, and then for the rows."""
 
-    def _look_ahead(self, event: ev.Event) -> None:
-        self.columns.update(cells := _cells(event))
-        if type(event) is ev.RunStart:
-            self._reached[event.run] = event.step
-        elif cells and type(event) is not ev.Step and event.step < self._reached.get(event.run, 0):
-            self._added_later.setdefault((event.run, event.step), {}).update(cells)
-        elif type(event) is ev.Step:
-            self._reached[event.run] = event.step
+    def __init__(self, runs: list[RunRecord], *, superseded: bool = False) -> None:
+        self.labels = labels_of(runs)
+        self._has_superseded = superseded
+        self._place = ["run", "step", "epoch", "time"]
+        if superseded:
+            self._place += ["attempt", "superseded"]
+        self.columns: Row = dict.fromkeys(self._place)
+        self._late: dict[Attempt, list[_Entry]] = {}
+        for attempt in (attempt for run in runs for attempt in run.attempts):
+            for entry, is_late in self._entries(attempt):
+                self.columns.update(entry.cells)
+                if is_late:
+                    self._late.setdefault(attempt, []).append(entry)
 
     def __iter__(self) -> Iterator[Row]:
-        labels = self.recording.runs.labels()
-        unfinished: dict[RunRecord, Row] = {}
-        told: set[tuple[str, int]] = set()
-        for attempt, events in self.recording.kept_events():
-            run, only_looked = attempt.run, attempt.only_looked
-            for event in events:
-                cells, row = _cells(event), unfinished.get(run)
-                if not cells and type(event) is not ev.Step:
-                    continue
-                if (key := (event.run, event.step)) in self._added_later:
-                    if key in told and (row is None or row["step"] != event.step):
-                        continue
-                    cells = {**cells, **self._added_later[key]}
-                    told.add(key)
-                    if row is not None and row["step"] > event.step and type(event) is not ev.Step:
-                        yield {
-                            **dict(zip(_PLACE, (labels[run], event.step, event.epoch, event.time), strict=True)),
-                            **cells,
-                        }
-                        continue
-                if row is None or row["step"] != event.step or _is_another_result(event, cells, row, only_looked):
-                    yield from self._finished(unfinished, run)
-                    place = (labels[run], event.step, event.epoch, event.time)
-                    row = unfinished[run] = dict(zip(_PLACE, place, strict=True))
-                row.update(cells)
-        yield from unfinished.values()
+        for run in self.labels:
+            yield from self.rows_of(run)
 
-    @staticmethod
-    def _finished(unfinished: dict[RunRecord, Row], run: RunRecord) -> Iterator[Row]:
-        """Its row, and those of runs that were over before it began, so that rows keep the file's order."""
-        for other in [each for each in unfinished if each is run or _is_over(each, before=run)]:
-            yield unfinished.pop(other)
+    def rows_of(self, run: RunRecord) -> Iterator[Row]:
+        row: Row | None = None
+        for number, attempt in enumerate(run.attempts, 1):
+            on_time = (entry for entry, is_late in self._entries(attempt) if not is_late)
+            late = sorted(self._late.get(attempt, ()), key=attrgetter("step"))
+            for entry in heapq.merge(on_time, late, key=attrgetter("step")) if late else on_time:
+                is_same_place = row is not None and row["step"] == entry.step
+                if row is not None and is_same_place and self._has_superseded:
+                    is_same_place = row["attempt"] == number
+                if row is None or not is_same_place or not row.keys().isdisjoint(entry.cells):
+                    if row is not None:
+                        yield row
+                    place = self.labels[run], entry.step, entry.epoch, entry.time, number, entry.step > attempt.limit
+                    row = dict(zip(self._place, place, strict=False))
+                row.update(entry.cells)
+        if row is not None:
+            yield row
 
+    def _entries(self, attempt: Attempt) -> Iterator[tuple[_Entry, bool]]:
+        """Each with whether it adds to a step that the attempt had passed."""
+        reached = 0
+        for entry in self._all_entries(attempt):
+            if self._has_superseded or entry.step <= attempt.limit:
+                yield entry, entry.step < reached
+                reached = max(reached, entry.step)
 
-def _is_another_result(event: ev.Event, cells: Row, row: Row, only_looked: bool) -> bool:
-    """A second evaluation at one step may be of other weights, such as the best checkpoint's, and replaces nothing."""
-    repeated = row.keys() & cells.keys()
-    is_result = type(event) is ev.EvalEnd or type(event) is ev.PredictEnd
-    return bool(repeated) and (only_looked or (is_result and any(row[name] != cells[name] for name in repeated)))
+    def _all_entries(self, attempt: Attempt) -> Iterator[_Entry]:
+        for item in Cursor().items(attempt):
+            if type(item) is Block:
+                names = {layout: self._column_names(layout.names) for layout in item.distinct}
+                for layout, data in zip(item.layouts, item.data, strict=True):
+                    time, step, *values = layout.unpack(data)
+                    if values or layout.kind is ev.Step:
+                        yield _Entry(step, layout.epoch, time, dict(zip(names[layout], values, strict=True)))
+            elif (type(item) is ev.EvalEnd or type(item) is ev.PredictEnd) and item.metrics:
+                cells = {f"{series_of(item.split)}/{name}": value for name, value in item.metrics.items()}
+                yield _Entry(item.step, item.epoch, item.time, cells)
 
-
-def _is_over(run: RunRecord, before: RunRecord) -> bool:
-    last, first = run.attempts[-1], before.attempts[0]
-    return last.spoke_at <= first.began_at if last.source == first.source else len(run.attempts) == 1
-
-
-def _cells(event: ev.Event) -> dict[str, float]:
-    if type(event) is ev.Step or type(event) is ev.Log:
-        if event.metrics.keys().isdisjoint(_PLACE):
-            return event.metrics
-        return {f"train/{name}" if name in _PLACE else name: value for name, value in event.metrics.items()}
-    if type(event) is ev.EvalEnd or type(event) is ev.PredictEnd:
-        return {f"{series_of(event.split)}/{name}": value for name, value in event.metrics.items()}
-    return {}
+    def _column_names(self, names: tuple[str, ...]) -> list[str]:
+        """A metric that is named like a column of the place, such as `time`, becomes `train/time`."""
+        columns = []
+        for name in names:
+            column = name
+            while column in self._place or (column != name and column in names):
+                column = f"train/{column}"
+            columns.append(column)
+        return columns

@@ -12,7 +12,10 @@ from eventbus._state.rows import Block, Layout, Rows, place_of
 from eventbus.events import Event, Message, RunStart
 
 # Left out while they are empty: steps stay short, and a file of version 0.1 is copied unchanged.
-_OPTIONAL = ("totals", "id", "continues", "group", "tags", "show", "defaults", "origin")
+_OPTIONAL = (
+    *("totals", "id", "continues", "group", "tags", "show", "defaults", "origin"),
+    *("first_attempt", "number", "parent", "parent_attempt", "awaits_step"),
+)
 _BYTES_AT_ONCE = 2**16  # one call of a builtin holds the GIL, and with it the training
 
 
@@ -27,7 +30,7 @@ def heartbeat(run: str, time: float, signal: str | None = None) -> bytes:
 
 
 def _line(event: Event) -> bytes:
-    empty = {name for name in _OPTIONAL if event.__dict__.get(name, True) in (None, ())}
+    empty = {name for name in _OPTIONAL if event.__dict__.get(name, True) in (None, (), False)}
     line = event.__pydantic_serializer__.to_json(event, exclude=empty or None)
     return line + b"\n" if len(line) <= LONGEST_LINE else _line(_stand_in(event))
 

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 from eventbus import events as ev
 from eventbus._bus.channel import Channel
 from eventbus._bus.inbox import Request
-from eventbus._launch.job import current_job
-from eventbus._record.liveness import own_attempts
 from eventbus._run import exits
 from eventbus._run.sender import Sender
 from eventbus._run.status import Circumstances, describe_error, status_after
@@ -49,7 +47,6 @@ class Ending:
         self._shell: Any = None
 
     def watch(self) -> None:
-        own_attempts.add(self._sender.run)
         exits.watch(self)
         ipython = sys.modules.get("IPython")
         self._shell = (
@@ -106,7 +103,6 @@ class Ending:
             self._is_queued = True
 
     def _let_go(self) -> None:
-        own_attempts.discard(self._sender.run)
         shell, self._shell = self._shell, None
         if shell is not None:
             shell.events.unregister("post_run_cell", self._after_cell)
@@ -158,7 +154,7 @@ class Ending:
             status = "interrupted"  # the signal's handler exited before `finish` could begin
         if error is not None or status == "interrupted":
             self._end_on_own_thread(status, error)
-        elif (job := current_job()) is not None and job.is_supervised:  # the supervisor will see the exit code
+        elif self._channel.has_listening_parent:  # it will see the exit code
             self._sender.devices.wait_for_all(self._patience(went_well=True))
         else:
             self._end_on_own_thread("unknown", None)

@@ -8,8 +8,7 @@ import threading
 from time import monotonic
 from typing import Protocol
 
-from eventbus._bus.channel import open_channels
-from eventbus._record.liveness import own_attempts
+from eventbus._bus.channel import close_all, open_channels
 from eventbus._run.signals import SignalGuard
 
 _UNINTERRUPTED_SECONDS = 2.0
@@ -67,13 +66,6 @@ def uncaught_error() -> BaseException | None:
     return None if interactive else getattr(sys, "last_value", None)
 
 
-def _close_channels() -> None:
-    for channel in tuple(open_channels):  # all at once, so that their deadlines do not add up
-        channel.start_closing()
-    for channel in tuple(open_channels):
-        channel.close()
-
-
 def _at_exit() -> None:
     error = sys.exc_info()[1] or uncaught_error()
     if isinstance(error, SystemExit) and error.code and error.__context__ is not None:
@@ -83,7 +75,7 @@ def _at_exit() -> None:
         try:
             for run in tuple(_runs):
                 run.end_with_process(error)
-            return _close_channels()
+            return close_all()
         except KeyboardInterrupt:  # a launcher passes on the terminal's Ctrl-C, so it comes twice
             if monotonic() - began > _UNINTERRUPTED_SECONDS:
                 raise
@@ -102,14 +94,12 @@ def _flush() -> None:
 def _end_by_signal() -> None:
     for run in tuple(_runs):
         run.end_by_signal()
-    _close_channels()
+    close_all()
 
 
 def _in_forked_child() -> None:
-    for each in (*open_channels, *_runs):
-        each.abandon()  # type: ignore[attr-defined]
-    for known in (open_channels, _runs, own_attempts):
-        known.clear()
+    while _runs:
+        _runs.pop().abandon()
     signals.uninstall(forked=True)
     signals.after_fork()
 

@@ -9,11 +9,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from eventbus._bus.bus import Bus, channels
+from eventbus._bus.files import JsonlSink
 from eventbus._bus.registry import Sinks, make_sinks
-from eventbus._launch.job import current_job, id_from_environment
 from eventbus._monitor.options import Alerts, rule_options
 from eventbus._state.names import is_higher_better
 from eventbus._support.config import plain_config
+from eventbus._support.inherited import id_from_environment, inherited
+from eventbus._view.paths import default_folder, local_path
+
+Folder = str | os.PathLike[str] | Literal[False] | None
 
 _SYSTEM_SECONDS = 10.0
 _LAYER_STEPS = 100
@@ -42,6 +46,7 @@ class RunOptions:
     sync_stop: bool = False
     layers: bool | int = False
     peak_tflops: float | None = None
+    folder: Folder = None
     is_automatic: bool = False
     """Set by `eventbus run`. An adapter should then keep any settings that the script has given it itself."""
 
@@ -62,6 +67,10 @@ class RunOptions:
             isinstance(self.peak_tflops, int | float) and 0 < self.peak_tflops < math.inf
         ):
             raise ValueError(f"peak_tflops must be a number above 0, not {self.peak_tflops!r}")
+        if not (
+            self.folder is None or self.folder is False or (isinstance(self.folder, str | os.PathLike) and self.folder)
+        ):
+            raise ValueError(f"folder must be a path, or False to record nothing, not {self.folder!r:.80}")
         rule_options(self.alerts)
         ready = {
             "tags": _texts("tags", self.tags),
@@ -111,12 +120,21 @@ def mode_of(options: RunOptions) -> Literal["min", "max"]:
     return options.mode or ("max" if is_higher_better(options.monitor or "") else "min")
 
 
-def with_command_line(options: RunOptions) -> RunOptions:
-    """The options, with the name and labels from the command line of `eventbus run` applied."""
-    if (job := current_job()) is None:
+def with_inherited(options: RunOptions) -> RunOptions:
+    """The options, with those of a parent such as `eventbus run` applied."""
+    if (parent := inherited()) is None:
         return options
-    name = options.name if options.name and (not job.is_named or options.name.startswith(f"{job.name}-")) else job.name
-    return dataclasses.replace(options, name=name, sinks=None if options.bus else options.sinks, **job.labels)
+    changes = dict(parent.options)
+    if options.name and options.name.startswith(f"{parent.name}-"):  # one trial of a search
+        changes.pop("name", None)
+    return dataclasses.replace(options, sinks=None if options.bus else options.sinks, **changes)
+
+
+def record_folder(options: RunOptions, sinks: Iterable[object]) -> Path | None:
+    if options.folder is False:
+        return None
+    named = (sink.folder for sink in sinks if isinstance(sink, JsonlSink))
+    return local_path(options.folder or next(filter(None, named), None) or default_folder())
 
 
 def given_id(options: RunOptions) -> str | None:
@@ -125,8 +143,8 @@ def given_id(options: RunOptions) -> str | None:
 
 def script_name() -> str:
     """The name of a run that has not been given one."""
-    if (job := current_job()) is not None:
-        return job.name
+    if (parent := inherited()) is not None:
+        return parent.name
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     if script is None or "ipykernel" in sys.modules:
         return "run"

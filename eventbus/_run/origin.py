@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from time import monotonic
 
-from eventbus._support.processes import pid_namespace
+from eventbus._support.processes import pid_namespace, start_ticks
 from eventbus._support.secrets import without_secret_arguments
 from eventbus.events import Origin
 
@@ -40,6 +40,7 @@ def find_origin(*, with_git: bool, command: list[str] | None = None) -> Origin:
         versions={"python": platform.python_version(), **{name: str(each) for name, each in imported.items() if each}},
         job_id=_job_id(),
         pid_namespace=pid_namespace(),
+        pid_started=start_ticks(os.getpid()),
     )
 
 

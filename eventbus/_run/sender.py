@@ -37,6 +37,8 @@ class Sender:
         self.read = MetricReader(self.devices, self.hold_matrix)
         self.warn = WarnOnce()
         self.clock = channel.clock
+        self.before_first_step: Callable[[int], None] | None = None
+        """Is called with that step's number."""
         self._channel, self._put, self._chores = channel, channel.put, chores
         self._means, self._sums = Means(), Sums()
         self._extras: list[Captured] = []
@@ -70,6 +72,9 @@ class Sender:
         self._advance_in_full(metrics, now)
 
     def _advance_in_full(self, metrics: Mapping[Any, Any], now: float) -> None:
+        if (before := self.before_first_step) is not None:
+            self.before_first_step = None
+            before(self.step + 1)
         if self._left_epoch_at is not None:
             self.end_epoch()
         own = captured = self.read(metrics)

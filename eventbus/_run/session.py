@@ -5,7 +5,7 @@ import os
 import socket
 import uuid
 from collections.abc import Iterable, Mapping
-from functools import partial
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from eventbus import events as ev
@@ -18,11 +18,11 @@ from eventbus._capture.histograms import build_histogram, capture_histogram
 from eventbus._capture.layers import Layers
 from eventbus._capture.model import describe_model
 from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
-from eventbus._launch.job import current_job
 from eventbus._monitor.monitor import Monitor
 from eventbus._monitor.options import rule_options
 from eventbus._monitor.waits import Waits
 from eventbus._monitor.work import Work
+from eventbus._record.opening import Opened, Opening
 from eventbus._run import exits
 from eventbus._run.collectives import require_group
 from eventbus._run.ending import Ending
@@ -31,9 +31,10 @@ from eventbus._run.options import (
     given_id,
     layer_steps,
     mode_of,
+    record_folder,
     script_name,
     system_seconds,
-    with_command_line,
+    with_inherited,
 )
 from eventbus._run.origin import find_origin
 from eventbus._run.passes import Pass, PassTask
@@ -41,9 +42,11 @@ from eventbus._run.sender import Sender
 from eventbus._run.splits import by_split
 from eventbus._run.stop import Stop
 from eventbus._support.config import plain_config
+from eventbus._support.inherited import inherited
 from eventbus._support.rank import find_ranks
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.threads import on_own_thread
+from eventbus._support.warn import Guard
 
 _CHECKPOINT_SECONDS = 0.5
 
@@ -78,17 +81,23 @@ class Session:
         can_stop: bool = True,
     ) -> None:
         keep_environment_secret()
-        options = with_command_line(RunOptions() if options is None else options)
+        options = with_inherited(RunOptions() if options is None else options)
         # The sinks come first, to make their secrets known. None opens yet, so a bad argument leaves nothing behind.
         sinks = make_sinks(options.sinks) if options.bus is None else None
         place = {"task": task, "step": start_step, "total_steps": total_steps}
-        start = _start_of(options, list(follows), plain_config(config), defaults, model, **place)
+        follows = list(follows)
+        start = _start_of(options, follows, plain_config(config), defaults, model, **place)
         layers = Layers(model, layer_steps(options), start.rank) if options.layers and task == "train" else None
         # A trainer that `eventbus run` has attached keeps quiet inside the script's own run.
         self._is_shown = start.rank == 0 and not (options.is_automatic and exits.has_users_run())
         self.bus = Bus(sinks, rank=int(not self._is_shown)) if options.bus is None else options.bus
         self._channel = channel = channels[self.bus]
-        self._start = start = start.model_copy(update={"time": channel.clock()})
+        self._opened = Opened(start.model_copy(update={"time": channel.clock()}))
+        if self._is_shown and channel.is_open and (folder := record_folder(options, channel.sinks)) is not None:
+            ids = [each["id"] for each in (*_inherited_lineage(), *follows)]
+            self._opening = Opening(self.start, ids, is_id_given=given_id(options) is not None)
+            self._opened = self._opening.open(folder)
+        start = self.start
         self._sender = Sender(channel, start, exits.signals.renew)
         self._stop = Stop(start.world_size, sync=options.sync_stop, is_possible=can_stop)
         self._waits = Waits(channel.clock, self._sender.devices)
@@ -103,12 +112,12 @@ class Session:
         self._begin(options)
 
     def _begin(self, options: RunOptions) -> None:
-        start, channel = self._start, self._channel
+        start, channel = self.start, self._channel
         exempt_from_compiler()
         if self._is_shown:
             channel.open_sinks()
-        if (job := current_job()) is not None:
-            job.leave_note("attempt", run=start.run)
+        if start.awaits_step:
+            self._sender.before_first_step = self._settle_start
         if self._layers is not None:
             self._layers.start(
                 lambda: self._sender.step + 1 if self.is_open else None, self._sender.attach_to_next_step
@@ -116,21 +125,29 @@ class Session:
         if channel.is_open:
             monitor = Monitor(start, rule_options(options.alerts), channel.clock, self._stop.request)
             if options.system:
-                paths = partial(channel.output_paths, start) if self._is_shown else set
+                paths = self._output_paths if self._is_shown else set
                 monitor.sample_system(system_seconds(options), self._work, paths)
             exits.signals.install()
-            channel.begin(start, Owner(self._is_shown, monitor, self._stop.request))
+            channel.begin(self._opened, Owner(self._is_shown, monitor, self._stop.request))
             self._ending.watch()
+
+    def _settle_start(self, first_step: int) -> None:
+        with Guard("finding the run that this continues"):
+            self._opened = self._opening.revise(self._opened, first_step)
+            self._channel.revise(self._opened)
+
+    def _output_paths(self) -> set[Path]:
+        return {*self._channel.output_paths(self.start), *filter(None, [self._opened.root])}
 
     @property
     def start(self) -> ev.RunStart:
         """The event that opened it, with its `id`, `name`, `task`, `rank` and `world_size`."""
-        return self._start
+        return self._opened.start
 
     @property
     def lineage(self) -> dict[str, str]:
         """Plain data to keep in a checkpoint, and to pass in `follows` when that is resumed or evaluated."""
-        return {"id": str(self._start.id), "attempt": self._start.run}
+        return {"id": str(self.start.id), "attempt": self.start.run}
 
     @property
     def step(self) -> int:
@@ -222,7 +239,7 @@ class Session:
 
     def begin_pass(self, task: PassTask, split: str, total: int | None = None, *, reduce: bool = False) -> Pass:
         """Begin to evaluate or predict. With `reduce`, its end is a collective that averages over all ranks."""
-        if reduces := reduce and self._start.world_size > 1:
+        if reduces := reduce and self.start.world_size > 1:
             require_group("reduce=True")
         self._waits.end(counts=False)
         return Pass(self._sender, task, split, total, reduces)
@@ -289,6 +306,11 @@ class Session:
         self._ending.finish(status, error)
 
 
+def _inherited_lineage() -> list[Mapping[str, str]]:
+    parent = inherited()
+    return [parent.follows] if parent is not None and not exits.runs_so_far() else []
+
+
 def _start_of(
     options: RunOptions,
     follows: list[Mapping[str, str]],
@@ -298,16 +320,11 @@ def _start_of(
     **fields: Any,
 ) -> ev.RunStart:
     attempt, ranks, given = uuid.uuid4().hex[:12], find_ranks(options.rank), given_id(options)
-    # An id that the user gives comes first: with a new one, a checkpoint starts a run of its own.
-    follows = [each for each in follows if given in (None, each["id"])]
-    own_config, job = plain_config(options.config), current_job()
+    own_config = plain_config(options.config)
     return ev.RunStart(
         run=attempt,
         id=given or (follows[-1]["id"] if follows else attempt),
-        continues=(
-            *([job.stand_in] if job and not exits.runs_so_far() else []),
-            *(each["attempt"] for each in follows),
-        ),
+        continues=tuple(each["attempt"] for each in (*_inherited_lineage(), *follows)),
         name=script_name() if options.name is None else str(options.name),
         group=None if options.group is None else str(options.group),
         tags=tuple(options.tags),

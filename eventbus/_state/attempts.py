@@ -1,120 +1,117 @@
-"""An attempt, and the run that its attempts make up."""
+"""An attempt, and the run that its attempts make up. Which steps supersede which is decided here alone."""
 
+import hashlib
 import math
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from eventbus import events as ev
-from eventbus._state.rows import Block, Item, first_of
-from eventbus._state.snapshot import RunState
+from eventbus._state.rows import Block, Item
 
-_CLOCK_SKEW_SECONDS = 60.0
 SECONDS_TO_ANSWER_A_SIGNAL = 120.0
 
 Key: TypeAlias = tuple[str, float]
 
 
 @dataclass(eq=False)
-class Attempt:
-    """What is known of one start of a job."""
+class Outline:
+    """How far an attempt got, without its values."""
 
     start: ev.RunStart
     step: int
-    """The furthest step that the attempt reached."""
+    """The furthest step that it reached."""
     time: float
-    """The time of the attempt's last sign of life."""
+    """The time of its last line, by its own clock."""
     status: ev.Status | None = None
     """None while it has no end."""
-    has_steps: bool = False
+    first_step: int | None = None
     epoch: int | None = None
     signalled: tuple[str, float] | None = None
     """The last signal that it got, and when."""
-    source: object = None
-    """The file that records the attempt. `began_at` and `spoke_at` are the positions of its first and last lines."""
-    began_at: int = 0
-    spoke_at: int = 0
-    settings: dict[str, Any] = field(init=False)
-    """Its configuration as of its first step."""
-    run: "RunRecord" = field(init=False, repr=False)
 
-    def __post_init__(self) -> None:
-        self.settings = self.start.config
-
-    @classmethod
-    def beginning_with(cls, first: Item, source: object = None, position: int = 0) -> "Attempt":
-        """Make an attempt from its first item. If that is not a `RunStart`, the attempt's id serves as its name."""
-        if type(first) is not ev.RunStart:
-            opening = first_of(first)
-            first = ev.RunStart(run=first.run, name=first.run, time=opening.time, step=max(0, opening.step - 1))
-        return cls(first, first.step, first.time, source=source, began_at=position, spoke_at=position)
-
-    @classmethod
-    def as_of(cls, state: RunState) -> "Attempt":
-        start = state.start or ev.RunStart(run=state.run, name=state.name, time=state.time - state.elapsed)
-        status = state.end.status if state.end else None
-        attempt = cls(start, state.step, state.time, status, has_steps=state.step > start.step)
-        attempt.settings = dict(state.config)
-        return attempt
-
-    def note(self, item: Item, position: int = 0) -> None:
-        if self.status is not None:  # version 0.1 could write a message after the end
+    def note(self, item: Item) -> None:
+        if self.status is not None:  # the first release could write a message after the end
             return
-        self.time, self.spoke_at = max(self.time, item.time), position
-        self.step, self.epoch = max(self.step, item.step), item.epoch
-        if type(item) is ev.Step or (type(item) is Block and item.has_steps):
-            self.has_steps = True
-        elif type(item) is ev.RunEnd:
+        self.time, self.step, self.epoch = max(self.time, item.time), max(self.step, item.step), item.epoch
+        if type(item) is ev.RunEnd:
             self.status = item.status
-        elif type(item) is ev.ConfigUpdate and not self.has_steps:
-            self.settings = {**self.settings, **item.config}
+        elif self.first_step is None and type(item) is Block and item.has_steps:
+            self.first_step = item.updates[1][0]
 
-    def note_heartbeat(self, time: float, signal: str | None, position: int) -> None:
+    def note_heartbeat(self, time: float, signal: str | None) -> None:
         if self.status is None:
-            self.time, self.spoke_at = max(self.time, time), position
-            self.signalled = self.signalled if signal is None else (signal, time)
+            self.time = max(self.time, time)
+            if signal is not None:
+                self.signalled = signal, time
 
     def end_without_word(self, cause: str) -> ev.RunEnd:
         """Make a `RunEnd` for an attempt that could not report its own."""
-        name, time = self.signalled or ("", -math.inf)
-        was_signalled = self.time - time < SECONDS_TO_ANSWER_A_SIGNAL
-        error = ev.ErrorInfo(type="NoRunEnd", message=f"it fell silent after {name}" if was_signalled else cause)
-        status: ev.Status = "interrupted" if was_signalled else "unknown"
+        status: ev.Status = "unknown"
+        if self.signalled is not None and self.time - self.signalled[1] < SECONDS_TO_ANSWER_A_SIGNAL:
+            status, cause = "interrupted", f"it fell silent after {self.signalled[0]}"
+        error = ev.ErrorInfo(type="NoRunEnd", message=cause)
         return ev.RunEnd(
             run=self.start.run, time=self.time, step=self.step, epoch=self.epoch, status=status, error=error
         )
 
     @property
-    def only_looked(self) -> bool:
-        """Whether it evaluated or predicted with a model that other attempts trained."""
-        return self.run.trains and not (
-            self.trains and (self.has_steps or self.status != "finished" or self is self.run.main)
-        )
-
-    @property
     def key(self) -> Key:
-        """Identifies the attempt in every record of it. The id alone will not do, as a program may reuse an id."""
+        """Identifies the attempt in every copy of it. The id alone will not do, as a program may reuse an id."""
         return self.start.run, self.start.time
 
     @property
-    def may_continue(self) -> bool:
-        """False for an attempt that is plainly the first of its run."""
-        return bool(self.start.step or self.start.continues or self.given_id is not None)
+    def has_steps(self) -> bool:
+        return self.first_step is not None
 
     @property
     def trains(self) -> bool:
         return self.start.task == "train"
 
-    @property
-    def given_id(self) -> str | None:
-        """The id of the run that the attempt was told to continue. None if the attempt made up its own id."""
-        return None if self.start.id == self.start.run else self.start.id
 
-    def was_alive_at(self, later: "Attempt") -> bool:
-        """Whether the record shows that this attempt was still running after `later` began."""
-        skew = 0.0 if self.start.host == later.start.host else _CLOCK_SKEW_SECONDS
-        if self.source is not None and self.source == later.source:  # the order of lines needs no clock
-            return self.spoke_at > later.began_at and self.time >= later.start.time - skew
-        return self.time > later.start.time + skew
+@dataclass(eq=False)
+class Attempt(Outline):
+    """One start of a job, and its place in its run. `RunRecord.settle` works that place out."""
+
+    heard_at: float = 0.0
+    """The time of its last sign of life, by our clock."""
+    parts: list[Any] = field(default_factory=list, repr=False)
+    """Where its events are, in order."""
+    run: "RunRecord" = field(init=False, repr=False)
+    main_before: "Attempt | None" = field(default=None, repr=False)
+    """The attempt that stood for the run when this one began."""
+    base: "Attempt | None" = field(default=None, repr=False)
+    """The attempt whose steps lead up to this one's start."""
+    lineage: str = ""
+    """Names all that leads up to its start. A summary that was made on other grounds does not count."""
+    limit: float = math.inf
+    """What it measured after this step is superseded, because a later attempt went back to here."""
+    only_looked: bool = False
+    """Whether it evaluated or predicted with a model that other attempts trained."""
+    seconds_before: float = 0.0
+
+    @property
+    def is_preview(self) -> bool:
+        """It came before any training, as an evaluation does that runs before its checkpoint is loaded."""
+        return not self.has_steps and not self.start.step
+
+    @property
+    def goal(self) -> int:
+        return max(self.step, self.start.total_steps or 0)
+
+
+def kept_part(item: Item, limit: float) -> Item | None:
+    """What is left of an item if the measurements after the step `limit` are superseded."""
+    if type(item) is Block:
+        steps = item.places()[1]
+        return item if max(steps) <= limit else item.only(step <= limit for step in steps)
+    return None if item.__traits__.measures and item.step > limit else item
+
+
+def is_a_look(start: ev.RunStart, status: ev.Status | None, *, has_steps: bool, goal: int) -> bool:
+    """Whether an attempt at a run that has trained only evaluated it. That must not make a dead run look finished."""
+    if start.task != "train":
+        return True
+    return not has_steps and status == "finished" and start.step < max(goal, start.total_steps or 0)
 
 
 @dataclass(eq=False)
@@ -123,37 +120,100 @@ class RunRecord:
 
     id: str
     name: str
+    first_attempt: str
+    unique_id: str
+    """The id, with a suffix if an earlier run of this name has the same."""
+    parent: Attempt | None = field(default=None, repr=False)
+    """The attempt of another run that this one branches from, if that is among those read."""
     attempts: list[Attempt] = field(default_factory=list)
+    main: Attempt = field(init=False, repr=False)
+    """The attempt whose status and settings are the run's: the last that trained, or tried to."""
+    chain: list[Attempt] = field(default_factory=list, repr=False)
+    """The attempts whose steps make up the run's curves."""
+    seconds: float = 0.0
+    """The time of its attempts at training, without the waits between them."""
 
-    @property
-    def main(self) -> Attempt:
-        """The attempt whose status and settings are the run's: the last that trained, or tried to."""
-        main, *later = self.attempts
-        for attempt in later:
-            # An attempt that only evaluated a checkpoint must not make a run that died look finished.
-            goal = max(main.step, attempt.start.total_steps or main.start.total_steps or 0) if main.trains else 0
-            only_looked = not attempt.has_steps and attempt.status == "finished" and attempt.start.step < goal
-            if not main.trains or (attempt.trains and not only_looked):
-                main = attempt
-        return main
+    def add(self, attempt: Attempt) -> None:
+        before = self.main if self.attempts else None
+        attempt.run, attempt.main_before = self, before
+        self.attempts.append(attempt)
+        attempt.only_looked = False
+        if before is not None and before.trains:
+            attempt.only_looked = is_a_look(
+                attempt.start, attempt.status, has_steps=attempt.has_steps, goal=before.goal
+            )
+        if not attempt.only_looked:
+            self.main = attempt
+        attempt.base = self.base_at(attempt.start.step) if attempt.trains else None
+        attempt.lineage = _lineage_of(attempt)
+        if self._is_extended_by(attempt):
+            while self.chain and self.chain[-1].start.step > attempt.start.step:
+                self.chain.pop()
+            self.chain.append(attempt)
 
-    @property
-    def has_steps(self) -> bool:
-        return any(attempt.has_steps for attempt in self.attempts)
+    def remove(self, attempt: Attempt) -> None:
+        others = [each for each in self.attempts if each is not attempt]
+        self.attempts, self.chain = [], []
+        for each in others:
+            self.add(each)
+
+    def _is_extended_by(self, attempt: Attempt) -> bool:
+        """An attempt with no steps supersedes nothing, and counts only if it goes on from the run's last step."""
+        if attempt.has_steps or not self.chain:
+            return attempt.has_steps
+        return not attempt.only_looked and attempt.start.step >= self.chain[-1].step
+
+    def base_at(self, step: int) -> Attempt | None:
+        if not step:
+            return None
+        return next((each for each in reversed(self.chain) if each.start.step <= step), None)
+
+    def settle(self) -> None:
+        """Work out what each attempt's successors, and the time that has passed, mean for it."""
+        limit = math.inf
+        for attempt in reversed(self.attempts):
+            # If a later attempt went back to before its start, nothing of it is on the run's curves.
+            attempt.limit = limit if limit >= attempt.start.step else -1
+            attempt.only_looked |= self.trains and not attempt.trains
+            if attempt.has_steps:
+                limit = min(limit, attempt.start.step)
+        self.seconds = 0.0
+        for attempt in self.attempts:
+            attempt.seconds_before = self.seconds
+            if not attempt.only_looked:
+                self.seconds += attempt.time - attempt.start.time
 
     @property
     def trains(self) -> bool:
-        return any(attempt.trains for attempt in self.attempts)
+        return self.main.trains
 
-    def up_to(self, attempt: Attempt) -> list[Attempt]:
-        return self.attempts[: self.attempts.index(attempt) + 1]
+    @property
+    def step(self) -> int:
+        """An attempt that never learnt its step leaves the run where it was."""
+        return self.chain[-1].step if self.chain and self.main.is_preview else self.main.step
 
-    def seconds(self, before: Attempt | None = None) -> float:
-        """The time of its attempts at training, without the waits between them."""
-        attempts = self.attempts if before is None else self.up_to(before)[:-1]
-        return sum(each.time - each.start.time for each in attempts if not each.only_looked)
+    @property
+    def first_start(self) -> ev.RunStart:
+        """Of its training, which an evaluation may have come before."""
+        return next((each for each in self.attempts if not each.is_preview), self.attempts[0]).start
 
-    def kept_until(self, attempt: Attempt) -> float:
-        """The last step of `attempt` that still counts, because a later attempt repeated the steps after it."""
-        later = self.attempts[self.attempts.index(attempt) + 1 :]
-        return min((each.start.step for each in later if each.has_steps), default=math.inf)
+    def ancestors(self) -> list[tuple[Attempt, int]]:
+        """The attempts that lead up to a branch, from the oldest, each with the last of its steps that counts."""
+        found: list[tuple[Attempt, int]] = []
+        attempt: Attempt | None = self.parent
+        step = self.first_start.step
+        while attempt is not None and len(found) < _MOST_ANCESTORS:
+            found.append((attempt, step))
+            step = attempt.start.step
+            attempt = attempt.base or attempt.run.parent
+        return found[::-1]
+
+
+_MOST_ANCESTORS = 100_000  # files that were edited could name each other as parents
+
+
+def _lineage_of(attempt: Attempt) -> str:
+    if (base := attempt.base) is None:
+        return ""
+    grounds = base.lineage, base.key, min(base.step, attempt.start.step)
+    return hashlib.sha256(repr(grounds).encode()).hexdigest()[:16]

@@ -18,34 +18,27 @@ class Criterion:
     def is_found(self) -> bool:
         return self.distance < math.inf
 
-    def meet_training(self, names: Container[str]) -> bool:
-        """Consider the names of a step's metrics.
-
-        Like `meet_result`, this returns whether the chosen metric changed.
-        """
+    def meet_training(self, names: Container[str]) -> None:
+        """Consider the names of a step's metrics."""
         if self.distance == 0 or self.wanted is None:
-            return False
-        if self.wanted in names:
-            return self._consider(self.wanted, 0)
+            return
         bare = self.wanted.removeprefix("train/")  # as TensorBoard shows it
-        return bare in names and self._consider(bare, 0.5)
+        if self.wanted in names:
+            self._consider(self.wanted, 0)
+        elif bare in names:
+            self._consider(bare, 0.5)
 
-    def meet_result(self, split: str, names: Iterable[str]) -> bool:
+    def meet_result(self, split: str, names: Iterable[str]) -> None:
         if self.distance == 0:
-            return False
-        if self.wanted is None:
-            is_training_data = _TRAINING_DATA.search(split) is not None
-            if "loss" in names:
-                return self._consider(f"{split}/loss", 2 if is_training_data else 0)
-            # Having no best is better than a best on training data.
-            return not is_training_data and self._consider(None, 1)
-        distances = {f"{split}/{name}": self._distance_to(split, name) for name in names}
-        closest = min(distances, key=distances.__getitem__, default=None)
-        return closest is not None and self._consider(closest, distances[closest])
-
-    def meet_earlier(self, earlier: "Criterion") -> bool:
-        """Take over what the attempt before this one had found."""
-        return earlier.wanted == self.wanted and self._consider(earlier.name, earlier.distance, ties=True)
+            return
+        is_training_data = _TRAINING_DATA.search(split) is not None
+        if self.wanted is not None:
+            for name in names:
+                self._consider(f"{split}/{name}", self._distance_to(split, name))
+        elif "loss" in names:
+            self._consider(f"{split}/loss", 2 if is_training_data else 0)
+        elif not is_training_data:  # having no best is better than a best on training data
+            self._consider(None, 1)
 
     def _distance_to(self, split: str, name: str) -> float:
         """How far this metric's name is from the wanted one: 0 if equal, and infinity if unrelated.
@@ -54,14 +47,14 @@ class Criterion:
         """
         stem = split.partition("_")[0]
         spellings = [f"{split}/{name}", f"{split}_{name}", f"{stem}/{name}", f"{stem}_{name}"]
-        spellings += [f"train_eval/{name}"] * (split == "train")
-        spellings += [name] * (_TRAINING_DATA.search(split) is None)
+        if split == "train":
+            spellings.append(f"train_eval/{name}")
+        if _TRAINING_DATA.search(split) is None:
+            spellings.append(name)
         spellings += [f"{each}_epoch" for each in spellings]
         distance = spellings.index(self.wanted) if self.wanted in spellings else math.inf
         return distance + 100 if distance > 1 and _TRAINING_DATA.search(split) else distance
 
-    def _consider(self, name: str | None, distance: float, *, ties: bool = False) -> bool:
-        if distance > self.distance or (distance == self.distance and not ties) or distance == math.inf:
-            return False
-        has_changed, self.name, self.distance = name != self.name, name, distance
-        return has_changed
+    def _consider(self, name: str | None, distance: float) -> None:
+        if distance < self.distance:
+            self.name, self.distance = name, distance

@@ -1,180 +1,218 @@
-"""Builds a run's state from its events. Every view gets its state from here."""
+"""Builds a run's state from its events. Every view gets its figures from here, live or afterwards."""
 
-from collections import deque
+import copy
 from collections.abc import Mapping
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._state.criterion import Criterion
-from eventbus._state.history import Bucket
+from eventbus._state.attempts import is_a_look
 from eventbus._state.pace import Pace
-from eventbus._state.rows import Block, Item, block_of
-from eventbus._state.scores import Scores, Series
+from eventbus._state.rows import Block, Item, block_of, count_reports, first_of
+from eventbus._state.saved import Past, Progress, Recent, Saved
+from eventbus._state.scores import Scores
 from eventbus._state.snapshot import Activity, RunState
+
+_MOST_ALERTS, _MOST_EPOCHS = 20, 10
+
+
+def stand_in_start(first: Item) -> ev.RunStart:
+    """For an attempt that begins with no `RunStart`. Its id serves as its name."""
+    opening = first_of(first)
+    return ev.RunStart(run=first.run, name=first.run, time=opening.time, step=max(0, opening.step - 1))
 
 
 class RunFold:
     """Takes one attempt's events in any order, with any of them missing, and gives snapshots."""
 
-    def __init__(self, first: Item, run_id: str | None = None) -> None:
-        self.run = first.run
-        self.id = run_id or first.run
-        self.start: ev.RunStart | None = None
-        self.end: ev.RunEnd | None = None
-        self.scores = Scores()
+    def __init__(self, start: ev.RunStart, past: Past | None = None, saved: Saved | None = None) -> None:
+        """With `saved`, it goes on from there. That includes the past's figures already."""
+        self.start = start
+        self.past = past = past or _no_past(start)
+        self.folder: Path | None = None
         self.signal: str | None = None
-        self._first_time = self._time = self._epoch_start_time = first.time
-        self._earlier_seconds, self._knows_past = 0.0, False
-        self._config: Mapping[str, Any] = MappingProxyType({})
-        self._step = first.step
-        self._epoch = first.epoch
-        self._totals = ev.Totals()
-        self._steps_before_epoch: int | None = None
-        self._pace = Pace(first.step, first.time)
+        self.has_start = True
+        self.scores = Scores(start)
         self._activity: Activity | None = None
-        self._epoch_seconds: deque[float] = deque(maxlen=10)
-        self._alerts: deque[ev.Alert] = deque(maxlen=20)
         self._sample: ev.Sample | None = None
+        if saved is None:
+            pace, totals = Pace.starting_at(start.step, start.time), ev.Totals(steps=start.total_steps)
+            saved = Saved(
+                "",
+                Progress(start.step, start.time, pace, start.time, start.time, totals=totals),
+                past.figures,
+                past.recent,
+            )
+        recent = saved.recent or Recent()
+        self.progress, self._alerts = _copy_of(saved.progress), recent.alerts
+        self.config: Mapping[str, Any] = MappingProxyType({**start.config, **self.progress.updated_config})
+        self.scores.prepend(saved.figures, recent)
+
+    @property
+    def end(self) -> ev.RunEnd | None:
+        return self.progress.end
+
+    def revise(self, start: ev.RunStart, past: Past | None) -> None:
+        """Take the start of an attempt that has only now learnt its step."""
+        past = past or _no_past(start)
+        self.start, self.past, self.progress.step = start, past, start.step
+        self.progress.pace = Pace.starting_at(start.step, start.time)
+        self.scores.prepend(past.figures, past.recent)
 
     def apply(self, item: Item) -> Item:
         """Update the state with an item, and return the item.
 
         An `EpochEnd` is returned with its means and duration filled in.
         """
-        self._time = max(self._time, item.time)
+        progress = self.progress
+        progress.time = max(progress.time, item.time)
+        if reports := count_reports(item):
+            progress.reports += reports
+            progress.progress_time, progress.is_stalled = item.time, False
         if type(item) is ev.Step or type(item) is ev.Log:
             self._apply_rows(block_of([item]))
         elif isinstance(item, Block):
             self._apply_rows(item)
         else:
+            progress.has_late_values |= item.__traits__.measures and item.step < progress.step
             return self._apply_other(item)
         return item
 
-    def follow(self, earlier: Scores | None, seconds: float) -> None:
-        """Take over the scores and time of the run's earlier attempts.
-
-        This may be called after events have been applied.
-        """
-        self._earlier_seconds = seconds
-        if earlier is not None and self.start is not None:
-            self.scores.prepend(earlier, self.start.step)
-            self._knows_past = True
-
     def _apply_rows(self, block: Block) -> None:
-        self.scores.keeps_means = block.epoch is not None
+        progress = self.progress
         self.scores.add_training(block)
+        if not progress.has_late_values and any(layout.kind is ev.Log for layout in block.distinct):
+            steps = [progress.step, *block.places()[1]]
+            progress.has_late_values = steps != sorted(steps)
         if (layout := block.newest_step_layout()) is not None:
             times, steps = block.updates
-            self._pace.stepped(times, steps)
-            self._step, self._epoch, self._activity = steps[-1], layout.epoch, None
-            self._totals = block.newest_totals() or self._totals
+            progress.pace.stepped(times, steps)
+            progress.step, progress.epoch, progress.has_steps, self._activity = steps[-1], layout.epoch, True, None
+            progress.totals = block.newest_totals() or progress.totals
 
     def _apply_other(self, event: ev.Event) -> ev.Event:
+        progress = self.progress
         match event:
             case ev.EvalStep() | ev.PredictStep() | ev.EvalStart() | ev.PredictStart():
                 self._advance_activity(event)
-            case ev.EvalEnd() | ev.PredictEnd():
+            case ev.EvalEnd():
                 self._activity = None
-                self._pace.paused(event.time, recurs=isinstance(event, ev.EvalEnd))
-                if isinstance(event, ev.EvalEnd):
-                    self.scores.add_result(event)
+                progress.pace.paused(event.time, recurs=True)
+                self.scores.add_result(event)
+            case ev.PredictEnd():
+                self._activity = None
+                progress.pace.paused(event.time, recurs=False)
+                self.scores.add_prediction(event)
             case ev.EpochStart():
                 self._start_epoch(event)
             case ev.EpochEnd():
                 return self._end_epoch(event)
-            case ev.RunStart():
-                self._start_run(event)
             case ev.RunEnd():
-                self.end, self._activity = event, None
-                self._step = max(self._step, event.step)
+                progress.end, progress.step, self._activity = event, max(progress.step, event.step), None
             case ev.Alert():
-                self._alerts.append(event)
+                self._alerts = (*self._alerts, event)[-_MOST_ALERTS:]
+                progress.is_stalled |= event.rule == "stall" and event.level != "info" and not event.rank
             case ev.Sample():
                 self._sample = event
             case ev.Checkpoint():
-                self.scores.records.mark_landmark()
+                self.scores.add_checkpoint(event)
             case ev.ConfigUpdate():
-                self._config = MappingProxyType({**self._config, **event.config})
+                progress.updated_config = {**progress.updated_config, **event.config}
+                self.config = MappingProxyType({**self.config, **event.config})
         return event
 
-    def _start_run(self, event: ev.RunStart) -> None:
-        self.start, self._step = event, event.step
-        self._totals = ev.Totals(steps=event.total_steps)
-        self._pace = Pace(event.step, event.time)
-        self._config = MappingProxyType(event.config)
-        self.scores.criterion, self.scores.shown = Criterion(event.monitor), event.show
-        self.scores.records.sign = 1.0 if event.mode == "min" else -1.0
-
     def _start_epoch(self, event: ev.EpochStart) -> None:
-        self._epoch, self._epoch_start_time, self._steps_before_epoch = event.epoch, event.time, event.step
-        self._totals = event.totals or self._totals.model_copy(update={"steps_before_epoch": None})
+        progress = self.progress
+        progress.epoch, progress.epoch_start_time, progress.steps_before_epoch = event.epoch, event.time, event.step
+        progress.totals = event.totals or progress.totals.model_copy(update={"steps_before_epoch": None})
         self.scores.take_epoch_means()
 
     def _end_epoch(self, event: ev.EpochEnd) -> ev.EpochEnd:
-        means = self.scores.take_epoch_means()
-        seconds = max(0.0, event.time - self._epoch_start_time) if event.seconds is None else event.seconds
-        self._epoch_seconds.append(seconds)
-        self._epoch_start_time = event.time
+        progress, means = self.progress, self.scores.take_epoch_means()
+        seconds = max(0.0, event.time - progress.epoch_start_time) if event.seconds is None else event.seconds
+        progress.epoch_seconds = (*progress.epoch_seconds, seconds)[-_MOST_EPOCHS:]
+        progress.epoch_start_time = event.time
         return ev.EpochEnd(**{**dict(event), "metrics": event.metrics or means, "seconds": seconds})
 
     def _advance_activity(self, event: ev.EvalStart | ev.EvalStep | ev.PredictStart | ev.PredictStep) -> None:
-        starts = self._activity is None or event.kind.endswith("_start")
+        goes_on = self._activity is not None and not event.kind.endswith("_start")
         total = event.total_batches
         self._activity = Activity(
             "evaluation" if event.kind.startswith("eval") else "prediction",
             event.split,
             event.batches,
             None if total is None else max(total, event.batches),
-            event.time if starts or self._activity is None else self._activity.start_time,
+            self._activity.start_time if self._activity and goes_on else event.time,
         )
+
+    def save(self) -> Saved:
+        figures, recent = self.scores.figures.copy(), self.scores.recent(self._alerts)
+        return Saved(self.past.lineage, _copy_of(self.progress), figures, recent)
+
+    def eta(self, now: float) -> float | None:
+        evaluating = self._activity is not None and self._activity.kind == "evaluation"
+        return None if self.end else self.progress.pace.eta(self.progress.totals.steps, now, evaluating=evaluating)
 
     def snapshot(self, idle_seconds: float = 0.0, lost: Mapping[str, int] | None = None) -> RunState:
         """The state `idle_seconds` after the newest event."""
-        totals, scores = self._totals, self.scores
-        now = self._time if self.end else self._time + idle_seconds
-        before = self._steps_before_epoch if totals.steps_before_epoch is None else totals.steps_before_epoch
-        epoch_step = None if before is None or self._epoch is None else max(0, self._step - before)
-        evaluating = self._activity is not None and self._activity.kind == "evaluation"
+        start, past, progress, saved = self.start, self.past, self.progress, self.save()
+        totals, recent = progress.totals, saved.recent or Recent()
+        now = progress.time if self.end else progress.time + idle_seconds
+        before = progress.steps_before_epoch if totals.steps_before_epoch is None else totals.steps_before_epoch
+        epoch_step = None if before is None or progress.epoch is None else max(0, progress.step - before)
+        status = self.end.status if self.end else None
+        only_looks = past.status is not None and is_a_look(start, status, has_steps=progress.has_steps, goal=past.goal)
         return RunState(
-            run=self.run,
-            id=self.id,
-            name=self.start.name if self.start else self.run,
-            config=self._config,
+            run=start.run,
+            id=past.id,
+            first_attempt=past.first_attempt,
+            folder=self.folder,
+            name=start.name,
+            config=self.config,
             signal=self.signal,
-            status=self.end.status if self.end else "running",
-            start=self.start,
+            status=status or "running",
+            run_status=(past.status if only_looks else status) or "running",
+            start=start if self.has_start else None,
             end=self.end,
             time=now,
-            elapsed=now - self._first_time,
-            total_elapsed=self._earlier_seconds + now - self._first_time,
-            knows_past=self._knows_past,
-            step=self._step,
-            total_steps=_at_least(totals.steps, self._step),
-            epoch=self._epoch,
-            total_epochs=_at_least(totals.epochs, self._epoch),
+            elapsed=now - start.time,
+            total_elapsed=past.seconds + now - start.time,
+            knows_past=bool(past.lineage),
+            step=progress.step,
+            total_steps=_at_least(totals.steps, progress.step),
+            epoch=progress.epoch,
+            total_epochs=_at_least(totals.epochs, progress.epoch),
             epoch_step=epoch_step,
             epoch_steps=_at_least(totals.epoch_steps, epoch_step),
-            rate=self._pace.rate,
-            eta=None if self.end else self._pace.eta(totals.steps, now, evaluating=evaluating),
+            rate=progress.pace.rate,
+            eta=self.eta(now),
             activity=self._activity,
-            training=MappingProxyType(dict(scores.training.latest)),
-            evaluated=MappingProxyType(dict(scores.evaluated.latest)),
-            best=scores.records.best,
-            results=tuple(scores.results),
-            training_history=_history(scores.training),
-            evaluated_history=_history(scores.evaluated),
-            epoch_seconds=tuple(self._epoch_seconds),
-            alerts=tuple(self._alerts),
+            training=MappingProxyType(dict(self.scores.training.latest)),
+            evaluated=MappingProxyType(dict(self.scores.evaluated.latest)),
+            best=self.scores.best,
+            results=recent.results,
+            training_history=MappingProxyType(recent.training_curves),
+            evaluated_history=MappingProxyType(recent.evaluated_curves),
+            epoch_seconds=progress.epoch_seconds,
+            alerts=self._alerts,
             sample=self._sample,
             lost=MappingProxyType(dict(lost or {})),
+            _saved=saved,
         )
+
+
+def _no_past(start: ev.RunStart) -> Past:
+    return Past(start.id or start.run, start.first_attempt or start.run)
+
+
+def _copy_of(progress: Progress) -> Progress:
+    """The fold replaces its values and never changes one in place, apart from the pace."""
+    twin = copy.copy(progress)
+    twin.pace = copy.copy(progress.pace)
+    return twin
 
 
 def _at_least(total: int | None, done: int | None) -> int | None:
     """A total that has proved too small grows, so that progress never passes 100%."""
     return None if total is None else max(total, done or 0)
-
-
-def _history(series: Series) -> Mapping[str, tuple[Bucket, ...]]:
-    return MappingProxyType({name: curve.frozen() for name, curve in series.curves.items()})

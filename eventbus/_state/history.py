@@ -94,17 +94,6 @@ class Curve:
         for bucket in narrow:
             self._append(bucket)
 
-    def until(self, step: int) -> "Curve":
-        return Curve(bucket for bucket in self._buckets if bucket.step <= step)
-
-    def followed_by(self, later: "Curve") -> "Curve":
-        joined = Curve()
-        for bucket in (*self.frozen(), *later.frozen()):
-            joined._append(bucket)
-        while len(joined._buckets) > MOST_BUCKETS:
-            joined._widen()
-        return joined
-
     def frozen(self) -> tuple[Bucket, ...]:
         if self._frozen is None:
             self._frozen = tuple(self._buckets)

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from eventbus._support.fields import EVENT_BYTES
 from eventbus._support.text import encodable
-from eventbus.events import Event, Log, Step, Totals
+from eventbus.events import Event, Log, RunStart, Step, Totals
 
 Column: TypeAlias = tuple[list[int], list[float]]
 """The steps at which a metric was logged, and its values."""
@@ -248,6 +248,13 @@ def unpacked(items: Iterable[Item]) -> list[Event]:
 
 def count_events(items: Iterable[Item]) -> int:
     return sum(len(item) if type(item) is Block else 1 for item in items)
+
+
+def count_reports(item: Item) -> int:
+    """How many events it is, not counting a start or a remark."""
+    if type(item) is Block:
+        return len(item)
+    return int(type(item) is not RunStart and not item.__traits__.is_remark)
 
 
 def first_of(item: Item) -> Item:

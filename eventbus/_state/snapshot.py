@@ -1,10 +1,12 @@
 """What sinks know about a run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from eventbus._state.history import Bucket
+from eventbus._state.saved import Result, Saved
 from eventbus.events import Alert, RunEnd, RunStart, Sample, Status
 
 
@@ -15,15 +17,6 @@ class Best(NamedTuple):
     value: float
     step: int
     epoch: int | None
-
-
-class Result(NamedTuple):
-    """All evaluations at one step, by `split/name`, and the mean training loss since the last."""
-
-    step: int
-    epoch: int | None
-    training_loss: float | None
-    metrics: Mapping[str, float]
 
 
 class Activity(NamedTuple):
@@ -44,12 +37,18 @@ class RunState:
     """The id of this attempt, as in its events."""
     id: str
     """The id of the run, which its attempts share."""
+    first_attempt: str
+    """The id of the run's first attempt. It tells apart two runs that were given one id."""
+    folder: Path | None
+    """Where the job records its runs. None if it does not, and for a run that is read from its files."""
     name: str
     config: Mapping[str, Any]
     """The configuration at the start, with any later updates."""
     signal: str | None
     """The name of the last signal that may have asked the process to end."""
     status: Status | Literal["running"]
+    run_status: Status | Literal["running"]
+    """The same, except that an attempt which only evaluates leaves the run's status as it was."""
     start: RunStart | None
     end: RunEnd | None
     time: float
@@ -88,6 +87,7 @@ class RunState:
     sample: Sample | None
     lost: Mapping[str, int]
     """How many events each sink has missed, if any."""
+    _saved: Saved = field(repr=False, compare=False)
 
     @property
     def latest(self) -> Mapping[str, float]:

@@ -10,6 +10,8 @@ from eventbus._support.secrets import redact
 from eventbus._support.text import encodable
 
 EVENT_BYTES = 1000
+ALREADY_SAFE = object()
+"""The validation context for settings that we have masked before. Masking takes most of a listing's time."""
 _LONGEST_TEXT = 1_000_000
 
 
@@ -40,6 +42,8 @@ def _safe_text(text: str) -> str:
 
 
 def _safe_config(config: object, info: ValidationInfo) -> object:
+    if info.context is ALREADY_SAFE:
+        return config
     # In an event file, only a JSON object is a valid config. A string there must never be opened as a path.
     return config if info.mode == "json" and not isinstance(config, dict) else plain_config(config)
 

@@ -16,6 +16,13 @@ def is_running(pid: int) -> bool:
     return True
 
 
+def start_ticks(pid: int) -> int | None:
+    """When the process began, on Linux. A later process that gets the same id has another number."""
+    with contextlib.suppress(OSError):
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
+    return None
+
+
 def pid_namespace() -> int | None:
     """A container can have its host's name and process ids of its own. On Linux this number tells them apart."""
     with contextlib.suppress(OSError):

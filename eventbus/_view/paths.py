@@ -1,13 +1,20 @@
 """How a run's name is written as the name of a file or folder."""
 
-import hashlib
 import os
 import re
 from pathlib import Path
 
-DEFAULT_FOLDER = Path("runs")
+from eventbus._support.warn import WarnOnce
+
+FOLDER_VARIABLE = "EVENTBUS_DIR"
 _LONGEST_BYTES = 120
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]")  # `Path` keeps only one of the two slashes
+_warn_once = WarnOnce()
+
+
+def default_folder() -> Path:
+    """Where runs are recorded and looked for, unless something says otherwise."""
+    return Path(os.environ.get(FOLDER_VARIABLE) or "runs").expanduser()
 
 
 def file_stem(name: str) -> str:
@@ -18,14 +25,8 @@ def file_stem(name: str) -> str:
     return os.fsdecode(stem.encode())
 
 
-def file_stems(name: str) -> tuple[str, str]:
-    """The plain stem, and one that is this name's alone, for when another name has taken the plain one."""
-    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:10]
-    return file_stem(name), f"{file_stem(name)}-{digest}"
-
-
 def run_stem(name: str, id: str) -> str:
-    """For a folder in which each run has a file of its own."""
+    """For a run's own folder or file."""
     return f"{file_stem(name)}-{file_stem(id)[:60]}"
 
 
@@ -36,8 +37,9 @@ def target_path(target: object) -> Path | str | None:
     return target if target is None or (isinstance(target, str) and target.endswith(("/", os.sep))) else Path(target)
 
 
-def url_warning(target: Path | str) -> str | None:
-    """What to tell a user who gave a URL where a path belongs."""
-    if (match := _URL.match(os.fspath(target))) is None:
-        return None
-    return f"{match[1]}:// is a URL, but only local files can be written; they are at {Path(target).absolute()}"
+def local_path(target: str | os.PathLike[str]) -> Path:
+    """Absolute, because the program may change directory later."""
+    path = Path(target).expanduser().absolute()
+    if (match := _URL.match(os.fspath(target))) is not None:
+        _warn_once(path, f"{match[1]}:// is a URL, but only local files can be written; they are at {path}")
+    return path

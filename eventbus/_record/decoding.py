@@ -1,27 +1,28 @@
 """Turns lines into events."""
 
-import codecs
 import contextlib
+import gzip
 import json
 import os
-import sys
+import zlib
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from itertools import groupby
+from typing import IO, Any, NamedTuple, TypeAlias, cast
 
 from pydantic import TypeAdapter, ValidationError
 
-from eventbus._record.lines import LONGEST_LINE, Lines
+from eventbus._record.lines import LONGEST_LINE, read_chunks
 from eventbus._record.long_lines import LONG_LINE, is_too_costly
+from eventbus._record.row_lines import blocks_of, is_plain_row
+from eventbus._state.rows import Item, block_of, unpacked
 from eventbus._support.warn import WarnOnce
-from eventbus.events import AnyEvent, Event, RunStart
+from eventbus.events import AnyEvent, Event, Log, RunStart, Step
 
 FORMAT = 1
 _LINES_TO_TELL = 5
 _MOST_PROBLEMS = 1000
 _OPENING = b'{"kind":'
-ROW_OPENINGS = (b'{"kind":"step","run":', b'{"kind":"log","run":')
-"""How our writer begins the lines of steps and logs, by which readers take short cuts."""
 
 
 class Heartbeat(NamedTuple):
@@ -36,7 +37,7 @@ class BadFile(ValueError):
     """The file is no event file, or not one that this version can read."""
 
 
-Record: TypeAlias = Event | Heartbeat
+Record: TypeAlias = Item | Heartbeat
 
 
 def read_events(path: str | os.PathLike[str]) -> Iterator[Event]:
@@ -45,28 +46,25 @@ def read_events(path: str | os.PathLike[str]) -> Iterator[Event]:
     A torn line, and a kind or field that this version does not know, is skipped with a warning.
     A file that is no event file, a newer format, or a line over 64 MiB raises a ValueError.
     """
-    for records in read_chunks(path):
-        yield from (each for each in records if not isinstance(each, Heartbeat))
-
-
-def read_chunks(
-    path: str | os.PathLike[str],
-    on_progress: Callable[[int], object] = lambda count: None,
-    *,
-    quiet: bool = False,
-    thin: Callable[[list[bytes]], list[bytes]] = list,
-    most_lines: int = sys.maxsize,
-) -> Iterator[list[Record]]:
-    """`on_progress` is told how many more bytes of lines have been read. `thin` picks the lines to decode."""
-    decoder = Decoder(os.fspath(path), quiet=quiet)
-    with open(path, "rb") as file:
-        for chunk in Lines().all_chunks(file):
-            chunk, most_lines = chunk[:most_lines], most_lines - len(chunk)
-            on_progress(sum(map(len, chunk)) + len(chunk))
-            yield decoder.decode(thin(chunk), len(chunk))
-            if most_lines <= 0:
-                break
+    decoder = Decoder(os.fspath(path), WarnOnce())
+    with open_event_file(path) as file:
+        for chunk in read_chunks(file, is_complete=True):
+            records = decoder.decode(chunk.lines, chunk.begin.line)
+            yield from unpacked(each for each in records if not isinstance(each, Heartbeat))
     decoder.check_recognised()
+
+
+def is_compressed(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).endswith(".gz")
+
+
+@contextlib.contextmanager
+def open_event_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    try:
+        with gzip.open(path) if is_compressed(path) else open(path, "rb") as file:
+            yield cast(IO[bytes], file)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BadFile(f"{os.fspath(path)} cannot be unpacked: {error}") from None
 
 
 @cache
@@ -77,44 +75,41 @@ def _adapter() -> TypeAdapter[Event]:
 class Decoder:
     """For the lines of one file, in order."""
 
-    def __init__(self, name: str, *, quiet: bool = False, is_recognised: bool = False) -> None:
-        self._name, self._quiet = name, quiet
+    def __init__(self, name: str, warn: Callable[[object, str], None], *, is_recognised: bool = False) -> None:
+        self._name, self._warn = name, warn
         self._line_number = 0
-        self._warn = WarnOnce()
         self._doubts: list[tuple[object, str]] | None = None if is_recognised else []
         """Warnings held back until a line shows that this is an event file."""
-
-    @property
-    def is_recognised(self) -> bool:
-        """Whether a line has shown that this is an event file."""
-        return self._doubts is None
 
     @property
     def _validate(self) -> Callable[[bytes | str], Any]:
         return _adapter().validator.validate_json
 
-    def decode(self, lines: list[bytes], stand_for: int | None = None) -> list[Record]:
-        """`stand_for` is the number of lines in the file, if some have been left out."""
-        line_number = self._line_number + (len(lines) if stand_for is None else stand_for)
-        records = self._decode_all(lines)
-        self._line_number = line_number
+    def decode(self, lines: list[bytes], lines_before: int) -> list[Record]:
+        """Steps and logs come as blocks. A line that the caller does not want can be left blank."""
+        records: list[Record] = []
+        wanted = [at for at, line in enumerate(lines) if line]
+        for is_row, group in groupby(wanted, lambda at: is_plain_row(lines[at])):
+            places = list(group)
+            if is_row and (blocks := blocks_of([lines[at] for at in places], self._validate)):
+                self._recognise()
+                records += blocks
+                continue
+            for at in places:
+                self._line_number = lines_before + at + 1
+                record = self._decode_one(lines[at])
+                if type(record) is Step or type(record) is Log:
+                    records.append(block_of([record]))
+                elif record is not None:
+                    records.append(record)
         return records
 
-    def _decode_all(self, lines: list[bytes]) -> list[Record]:
-        if self._doubts is None and lines and len(lines[0]) <= LONG_LINE:  # only a first line spans chunks
-            with contextlib.suppress(ValidationError):
-                events: list[Record] = list(map(self._validate, lines))
-                if RunStart not in set(map(type, events)):
-                    return events
-        return [record for line in lines if (record := self._decode_one(line)) is not None]
-
-    def check_recognised(self, unfinished: bytes = b"") -> None:
-        """Raise if the lines so far, or the start of the next, show that this is no event file."""
-        if self._doubts or (self._doubts is not None and unfinished.lstrip()[:1] not in (b"", b"{")):
-            raise BadFile(f"{self._name} is not an event file: it does not begin with events in JSON Lines")
+    def check_recognised(self) -> None:
+        """Raise if the lines so far show that this is no event file."""
+        if self._doubts:
+            raise BadFile(f"{self._name} is not an event file: it does not begin with events in UTF-8 JSON Lines")
 
     def _decode_one(self, line: bytes) -> Record | None:
-        self._line_number += 1
         if len(line) > LONGEST_LINE:
             kind = "" if self._doubts is None else ", so this may not be an event file"
             raise BadFile(f"{self._name}, line {self._line_number}: it is over {LONGEST_LINE >> 20} MiB long{kind}")
@@ -131,7 +126,15 @@ class Decoder:
         return event
 
     def _salvage(self, line: bytes) -> Record | None:
-        record = _parsed(line)
+        try:
+            record = json.loads(line.decode("utf-8-sig"))
+        except UnicodeDecodeError:
+            if line.endswith(b"}"):  # otherwise it was torn in the middle of a character
+                self._skip(self._line_number, "a line that is not in UTF-8; save the file as UTF-8")
+                return None
+            record = None
+        except (ValueError, RecursionError):
+            record = None
         if not isinstance(record, dict) or "kind" not in record:
             if record is None and line.startswith(_OPENING[: len(line)]) and len(line) > 2:
                 self._recognise()
@@ -180,7 +183,7 @@ class Decoder:
 
     def _recognise(self) -> None:
         doubts, self._doubts = self._doubts or [], None
-        for doubt in () if self._quiet else doubts:
+        for doubt in doubts:
             self._warn(*doubt)
 
     def _skip(self, key: object, what: str) -> None:
@@ -189,16 +192,8 @@ class Decoder:
             self._doubts.append((key, text))
             if len(self._doubts) >= _LINES_TO_TELL:
                 self.check_recognised()
-        elif not self._quiet:
+        else:
             self._warn(key, text)
-
-
-def _parsed(line: bytes) -> Any:
-    """Parse a line as JSON, also if it is in Windows-1252 or starts with a byte order mark."""
-    for encoding in ("utf-8", "cp1252"):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(line.removeprefix(codecs.BOM_UTF8).decode(encoding))
-    return None
 
 
 def _remove(record: Any, path: tuple[int | str, ...]) -> None:

@@ -1,0 +1,62 @@
+"""The runs of a catalog, each summed up."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eventbus._browse.comparing import Comparison
+from eventbus._browse.entry import Entry, version_of
+from eventbus._record.catalog import Catalog, file_of
+from eventbus._record.folds import Folds
+from eventbus._view.paths import default_folder
+
+
+def read_runs(*paths: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """One flat dict for each run in these event files and folders, with the best run first.
+
+        pandas.DataFrame(eventbus.read_runs("runs"))
+
+    With no paths it reads EVENTBUS_DIR, or else `runs/`. Each dict has `id`, `name`, `status`, `step`, `seconds`,
+    `best`, `best_step` and `best_checkpoint`, the settings as `config/<key>`, and `last/`, `min/` and `max/<metric>`.
+    A file that cannot be read is skipped with a warning, unless it is the only one asked for.
+    """
+    return [entry.row for entry in Comparison(Listing(paths).refresh()).runs]
+
+
+class Listing:
+    """Not safe on several threads at once."""
+
+    def __init__(
+        self,
+        paths: Sequence[str | os.PathLike[str]],
+        on_progress: Callable[[int], object] = lambda count: None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.catalog = Catalog(paths or [default_folder()], on_progress, clock)
+        self._folds = Folds()
+        self._entries: list[Entry] = []
+
+    def refresh(self) -> list[Entry]:
+        """In the order of their starts. It is the same list as last time if nothing has changed."""
+        has_changed, now = self.catalog.refresh(), self.catalog.clock()
+        if has_changed or not all(each.is_still_true(now) for each in self._entries if each.main.status is None):
+            self._sum_up()
+            # One that has only just ended looks dead, if its file was read before that.
+            if any(each.status == "dead" for each in self._entries) and self.catalog.refresh():
+                self._sum_up()
+        return self._entries
+
+    def _sum_up(self) -> None:
+        now, before = self.catalog.clock(), {each.version: each for each in self._entries}
+        self._entries = []
+        for run in self.catalog.runs:
+            try:
+                entry = before.get(version_of(run))
+                if entry is None or not entry.is_still_true(now):
+                    entry = Entry(run, self._folds, now)
+                entry.run = run
+                self._entries.append(entry)
+            except (OSError, ValueError) as error:
+                self.catalog.finder.skip(file_of(run.main), error)
+        self._folds.keep_in_cache()

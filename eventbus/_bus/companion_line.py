@@ -1,0 +1,142 @@
+"""Starts a companion for the remote sinks, and starts it again if it dies."""
+
+import base64
+import contextlib
+import dataclasses
+import json
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from eventbus._bus.line import FAREWELL, Line, Message
+from eventbus._bus.sink import Sink
+from eventbus._support.threads import Latch, start_thread
+from eventbus._support.warn import Guard, WarnOnce, warn
+
+LINGERING_MINUTES = 10
+_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from eventbus._companion.process import main; main()"
+_SECONDS_BETWEEN_CHECKS = 1.0
+_LONGEST_PAUSE_SECONDS = 60.0
+_MOST_ENDED = 1000
+
+
+def runs_in_companion(sink: Sink) -> bool:
+    """The companion has to be able to import its class, and to make it from its options."""
+    kind = type(sink)
+    is_importable = kind.__module__ != "__main__" and "<locals>" not in kind.__qualname__
+    return sink.is_remote and sink.fields_are_options and is_importable
+
+
+class CompanionLine(Line):
+    def __init__(self, sinks: Sequence[Sink], folder: Path | None = None) -> None:
+        """The companion takes `folder` over, and removes it when it is done."""
+        self._sinks = sinks
+        folder = folder or Path(tempfile.mkdtemp(prefix="eventbus-"))
+        options = [(type(sink), _options_of(sink)) for sink in sinks]
+        self._greeting = {"folder": str(folder), "sinks": base64.b64encode(pickle.dumps(options)).decode()}
+        self._said: dict[str, list[Message]] = {}
+        """By attempt, to tell a new companion."""
+        self._ended: deque[str] = deque()
+        self._restarts, self._restart_at = 0, 0.0
+        self._cwd = os.getcwd()
+        # Without these variables, or the hooks of `eventbus run` would take the companion for a job.
+        self._environment = {name: value for name, value in os.environ.items() if not name.startswith("EVENTBUS_")}
+        self._guard, self._warn = Guard("starting the companion"), WarnOnce()
+        self._start()
+        super().__init__(self._descriptor, folder)
+        self.send(self._greeting)
+
+    def _start(self) -> None:
+        self._process = process = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, *map(os.fspath, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            cwd=self._cwd if os.path.isdir(self._cwd) else None,
+            env=self._environment,
+            start_new_session=True,
+        )
+        assert process.stdin is not None
+        assert process.stdout is not None
+        self._descriptor, self._is_done = process.stdin.fileno(), False
+        self._is_silent = Latch()
+        start_thread("companion", partial(self._listen, process.stdout, self._is_silent))
+
+    def _listen(self, pipe: IO[bytes], is_silent: Latch) -> None:
+        """The companion sends its warnings, and a last word when it is done. A program may reap its exit code."""
+        with open(pipe.fileno(), "rb", closefd=False) as lines, contextlib.suppress(OSError, ValueError):
+            for message in map(json.loads, lines):
+                if message == FAREWELL:
+                    self._is_done = True
+                    break
+                warn(message["warning"])
+        pipe.close()
+        is_silent.open()
+
+    def prepare_run(self, run: str) -> None:
+        with Guard("preparing a remote sink"):
+            self.send({"kind": "prepared", "run": run, "data": [sink.prepare_run(run) for sink in self._sinks]})
+
+    def _next(self) -> Message | Latch:
+        while True:
+            self._keep_alive()
+            with contextlib.suppress(queue.Empty):
+                return self._queue.get(timeout=_SECONDS_BETWEEN_CHECKS)
+
+    def _deliver(self, message: Message) -> None:
+        if "run" in message:
+            self._said.setdefault(message["run"], []).append(message)
+        if message.get("is_end"):
+            self._ended.append(message["run"])
+            if len(self._ended) > _MOST_ENDED:
+                self._said.pop(self._ended.popleft(), None)
+        if not self._is_silent.is_open:
+            super()._deliver(message)
+
+    def _keep_alive(self) -> None:
+        if not self._is_silent.is_open or self._is_done or time.monotonic() < self._restart_at:
+            return
+        self._warn("died", f"the companion process ended with the code {self._let_go()}, and is started again")
+        self._restarts += 1
+        self._restart_at = time.monotonic() + min(2.0 ** min(self._restarts - 1, 10), _LONGEST_PAUSE_SECONDS)
+        with self._guard:
+            self._start()
+            for message in (self._greeting, *(each for said in self._said.values() for each in said)):
+                Line._deliver(self, message)  # noqa: SLF001
+
+    def _let_go(self) -> int:
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+        return self._process.wait()
+
+    def _hang_up(self) -> None:
+        while not self._is_done:
+            self._keep_alive()
+            self._deliver(FAREWELL)
+            if self._is_silent.wait() and not self._is_done:
+                time.sleep(max(0.0, self._restart_at - time.monotonic()))
+        self._let_go()
+
+    def close(self, deadline: float) -> None:
+        super().close(deadline)
+        if not self._is_over.is_open:
+            self._warn(
+                "lingers",
+                f"a service has not got everything yet. A background process goes on sending for up to "
+                f"{LINGERING_MINUTES} minutes, if the scheduler lets it, and `eventbus replay` can send the rest",
+            )
+
+
+def _options_of(sink: Any) -> dict[str, Any]:
+    """With its secrets, which a pickle of the sink itself leaves out."""
+    return {field.name: getattr(sink, field.name) for field in dataclasses.fields(sink)}

@@ -1,0 +1,123 @@
+"""The sinks that write event files: the record itself, and copies of it."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, Field, field_validator
+from pydantic.dataclasses import dataclass
+
+from eventbus._bus.sink import Sink
+from eventbus._record.attempt_file import AttemptFile
+from eventbus._record.event_file import EventFile
+from eventbus._state.snapshot import RunState
+from eventbus._view.paths import default_folder, local_path, target_path
+from eventbus.events import RunStart
+
+
+class FileSink(Sink):
+    overflow = "wait"
+    min_interval = 0.5
+    is_durable = takes_rows = True
+
+    on_file: Callable[[str, Path], None] | None = None
+    """Is told each attempt's file, and again if that moves."""
+
+    def open(self) -> None:
+        self._files: dict[str, EventFile] = {}
+        self._told: dict[str, Path] = {}
+
+    @abstractmethod
+    def _file_for(self, state: RunState) -> EventFile | None: ...
+
+    def write(self, events: Sequence[Any], state: RunState) -> None:
+        file = self._files.get(state.run)
+        if events and type(events[0]) is RunStart and file and (not file.start or file.start.time != events[0].time):
+            self._close(state.run)  # a new attempt with an old one's id
+            file = None
+        if file is None and (not events or (file := self._file_for(state)) is None):
+            return
+        self._files[state.run] = file
+        file.write(events, state, self.bus_context.request_stop)
+        if self.on_file is not None and self._told.get(state.run) != file.path:
+            self._told[state.run] = file.path
+            self.on_file(state.run, file.path)
+        if state.end is not None:
+            self._close(state.run)
+
+    def _close(self, run: str) -> None:
+        self._told.pop(run, None)
+        self._files.pop(run).close()
+
+    def close(self) -> None:
+        for run in list(self._files):
+            self._close(run)
+
+
+def _placed_in(root: Path, state: RunState) -> AttemptFile:
+    start = state.start or RunStart(run=state.run, name=state.name, time=state.time - state.elapsed)
+    return AttemptFile.placed_in(root, start, state)
+
+
+class RecordSink(FileSink):
+    """Writes each attempt to the file that its session has opened. Without one, it uses `temporary` if that is set."""
+
+    def __init__(self, temporary: Path | None) -> None:
+        self.opened: dict[str, AttemptFile] = {}
+        self._temporary = temporary
+
+    def _file_for(self, state: RunState) -> EventFile | None:
+        if state.run in self.opened:
+            return self.opened.pop(state.run)
+        return _placed_in(self._temporary, state) if self._temporary and not state.folder else None
+
+
+@dataclass(config=ConfigDict(extra="forbid"), eq=False)
+class JsonlSink(FileSink):
+    """Event files, with one JSON object a line: the folder for the record, or one file for a copy of it."""
+
+    path: Path | str | None = Field(None, description="a folder/ for the record, or a file for a copy")
+
+    fields_are_options = True
+
+    @field_validator("path", mode="plain")
+    @classmethod
+    def _keep_slash(cls, target: Any) -> Path | str | None:
+        return target_path(target)
+
+    @property
+    def folder(self) -> Path | None:
+        """The one that the target names, if it does."""
+        if self.path is not None and (isinstance(self.path, str) or self.path.expanduser().is_dir()):
+            return Path(self.path)
+        return None
+
+    def __eq__(self, other: object) -> bool:
+        """Two that wrote to one file would mix their lines, as when a script and `eventbus run` both name it."""
+        if not isinstance(other, JsonlSink) or self.path is None or other.path is None:
+            return isinstance(other, JsonlSink) and self.path == other.path
+        return _real(self.path) == _real(other.path)
+
+    def open(self) -> None:
+        super().open()
+        self._is_one_file = self.path is not None and self.folder is None
+        self._target = local_path(self.path or default_folder())
+        if self._is_one_file:
+            import_module("filelock")  # now, since a fork during an import on another thread can hang the child
+
+    def output_paths(self, start: RunStart) -> list[Path]:
+        return [self._target]
+
+    def _file_for(self, state: RunState) -> EventFile | None:
+        if self._is_one_file:
+            return EventFile(self._target, state.start, is_shared=True)
+        if state.folder is not None and (self.path is None or _real(self._target) == _real(state.folder)):
+            return None  # this is the record, which its session has opened
+        return _placed_in(self._target, state)
+
+
+def _real(path: Path | str) -> str:
+    return os.path.realpath(os.path.expanduser(path))

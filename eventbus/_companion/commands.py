@@ -1,0 +1,88 @@
+"""`eventbus replay` and `eventbus watch`: the companion's cursors, in the command's own process."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from eventbus._bus.context import SinkContext
+from eventbus._bus.sink import Sink
+from eventbus._companion.playback import Playback, in_groups
+from eventbus._companion.watching import Watching
+from eventbus._record.catalog import Catalog
+from eventbus._support.threads import start_thread
+from eventbus._support.warn import WarnOnce
+
+_POLL_SECONDS = 0.5
+_REPLAY_PATIENCE_SECONDS = 20.0
+_NO_END = "the file has no end for this run: it died, or is still going"
+
+
+def replay(catalog: Catalog, sinks: Sequence[Sink]) -> None:
+    chosen = set(catalog.runs)
+
+    def play_all(playback: Playback) -> bool:
+        for attempt in (each for each in catalog.known.attempts if each.run in chosen):
+            while playback.is_behind(attempt):
+                playback.play(attempt)
+                playback.end_round()
+            if attempt.key in playback.open:
+                playback.end_without_word(attempt, _NO_END)
+        return True
+
+    # The clock stands still, so that sinks see the recorded times alone.
+    _side_by_side(_playbacks(sinks, catalog.files(), lambda: 0.0, _REPLAY_PATIENCE_SECONDS), play_all)
+
+
+def watch(paths: Sequence[Path], sinks: Sequence[Sink], timeout: float, *, forever: bool) -> bool:
+    """Returns whether the latest runs all ended well."""
+    warn, has_failed = WarnOnce(), threading.Event()
+
+    def follow(playback: Playback) -> bool:
+        watching = Watching(Catalog(paths, may_be_absent=True, warn=warn), playback, timeout)
+        while not has_failed.is_set():
+            if not watching.poll():
+                if not forever and (went_well := watching.outcome()) is not None:
+                    return went_well
+                time.sleep(_POLL_SECONDS)
+        return False
+
+    return _side_by_side(_playbacks(sinks, paths, time.time, float("inf")), follow, has_failed.set)
+
+
+def _playbacks(
+    sinks: Sequence[Sink], sources: Sequence[Path], clock: Callable[[], float], patience: float
+) -> list[Playback]:
+    return [
+        Playback(group, SinkContext(is_replay=True, patience_seconds=patience), clock, sources)
+        for group in in_groups(sinks)
+    ]
+
+
+def _side_by_side(
+    playbacks: list[Playback], work: Callable[[Playback], bool], on_error: Callable[[], None] = lambda: None
+) -> bool:
+    """The first works on this thread, so that Ctrl-C closes it. One's error is raised once the others are done."""
+    results: list[bool | Exception] = []
+
+    def finish(playback: Playback) -> None:
+        is_hurried = True
+        try:
+            try:
+                results.append(work(playback))
+                is_hurried = False
+            finally:
+                playback.close(is_hurried=is_hurried)
+        except Exception as error:
+            results.append(error)
+            on_error()
+
+    others = [start_thread("cursor", partial(finish, playback)) for playback in playbacks[1:]]
+    finish(playbacks[0])
+    for thread in others:
+        thread.join()
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return all(results)

@@ -1,0 +1,118 @@
+"""The companion's program: it runs a job's remote sinks, each as a cursor on the job's record.
+
+Their libraries take seconds to import, print, draw from `random` when they retry, and wait at exit for a server that
+may be down. Here none of that reaches the training, and the services are told if the job is killed.
+"""
+
+import base64
+import contextlib
+import json
+import logging
+import math
+import os
+import pickle
+import shutil
+import signal
+import threading
+import time
+from collections import UserDict
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from eventbus._bus.companion_line import LINGERING_MINUTES
+from eventbus._bus.context import SinkContext
+from eventbus._bus.line import FAREWELL, Message
+from eventbus._bus.sink import Sink
+from eventbus._companion.following import Following, JobsAttempts
+from eventbus._companion.hearing import Heard, messages_in
+from eventbus._companion.playback import Playback
+from eventbus._record.files import replace_file
+from eventbus._record.liveness import is_alive
+from eventbus._support.secrets import keep_environment_secret
+from eventbus._support.threads import start_thread
+from eventbus._support.warn import Guard, logger
+
+# A scheduler sends these to every process of a job, and the companion must outlive the trainer to report its end.
+_IGNORED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+def main() -> None:
+    for name in _IGNORED:
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    parent, messages, to_job = os.getppid(), messages_in(os.fdopen(os.dup(0), "rb")), _ToJob(os.dup(1))
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1):  # the libraries print, and may ask for a password
+        os.dup2(nowhere, descriptor)
+    logger.addHandler(to_job)
+    logger.propagate = False
+    keep_environment_secret()
+
+    greeting = next(iter(messages))
+    folder, heard = Path(greeting["folder"]), Heard()
+    sinks = pickle.loads(base64.b64decode(greeting["sinks"]))
+    contexts = [SinkContext(memory=_Memory(folder / f"memory-{at}.json")) for at in range(len(sinks))]
+    start_thread("line", lambda: _listen(messages, heard, contexts))
+    cursors = [
+        start_thread("cursor", partial(_follow, kind(**options), context, heard))
+        for (kind, options), context in zip(sinks, contexts, strict=True)
+    ]
+    _wait_for(cursors, heard, parent)
+    shutil.rmtree(folder, ignore_errors=True)
+    to_job.say(FAREWELL)
+    os._exit(0)  # the libraries' own exit handlers would wait for their servers
+
+
+def _listen(messages: Iterable[Message], heard: Heard, contexts: list[SinkContext]) -> None:
+    for message in messages:
+        if message == FAREWELL:
+            break
+        if message["kind"] == "prepared":
+            for context, data in zip(contexts, message["data"], strict=True):
+                context.prepared[message["run"]] = data
+        heard.take(message)
+    heard.is_over = True
+
+
+def _follow(sink: Sink, context: SinkContext, heard: Heard) -> None:
+    with Guard(type(sink).__name__):
+        Following(heard, Playback([sink], context, time.time)).run()
+
+
+def _wait_for(cursors: list[threading.Thread], heard: Heard, parent: int) -> None:
+    record, deadline = JobsAttempts(heard), math.inf
+    while (going := [each for each in cursors if each.is_alive()]) and time.monotonic() < deadline:
+        going[0].join(0.5)
+        heard.is_over |= os.getppid() != parent  # a worker that the job forked may still hold the line open
+        if heard.is_over and deadline == math.inf and not any(is_alive(each, time.time()) for each in record.refresh()):
+            deadline = time.monotonic() + 60 * LINGERING_MINUTES
+
+
+class _ToJob(logging.Handler):
+    def __init__(self, descriptor: int) -> None:
+        super().__init__()
+        self._descriptor = descriptor
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.say({"warning": record.getMessage().removeprefix("eventbus: ")})
+
+    def say(self, message: Message) -> None:
+        with contextlib.suppress(OSError):  # the job has gone
+            os.write(self._descriptor, f"{json.dumps(message)}\n".encode())
+
+
+class _Memory(UserDict[str, Any]):
+    """Kept in a file, for the companion that takes over if this one dies."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        with contextlib.suppress(OSError, ValueError):
+            self.data = json.loads(path.read_bytes())
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.data[key] = value
+        with contextlib.suppress(OSError):
+            replace_file(self._path, json.dumps(self.data).encode())

@@ -1,0 +1,168 @@
+"""The runs in some files and folders, as they start, grow, move and die. Every reader begins here."""
+
+import errno
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from eventbus._record.finding import Finder
+from eventbus._record.naming import runs_named
+from eventbus._record.source import Source
+from eventbus._record.summaries import Part
+from eventbus._state.attempts import Attempt, Key, RunRecord
+from eventbus._state.runs import Runs
+from eventbus._support.warn import WarnOnce
+from eventbus._view.paths import default_folder
+
+_SECONDS_BETWEEN_FULL_LOOKS = 3.0
+
+
+class Catalog:
+    """Not safe on several threads at once. An attempt stays the same object for as long as a file has it."""
+
+    def __init__(
+        self,
+        places: Iterable[str | os.PathLike[str]],
+        on_progress: Callable[[int], object] = lambda count: None,
+        clock: Callable[[], float] = time.time,
+        *,
+        may_be_absent: bool = False,
+        warn: Callable[[object, str], None] | None = None,
+    ) -> None:
+        """A place is a file, a folder, or the name or id of a run in the default folder."""
+        self.paths = list(map(Path, places))
+        self.clock = clock
+        self.known = Runs(())
+        """All that the files hold, which can be more than was asked for."""
+        self.runs: list[RunRecord] = []
+        self._names = [str(path) for path in self.paths if len(path.parts) == 1 and not os.path.lexists(path)]
+        if not default_folder().is_dir():
+            self._names = []
+        self._warn, self._on_progress, self._may_be_absent = warn or WarnOnce(), on_progress, may_be_absent
+        searched = [path for path in self.paths if may_be_absent or str(path) not in self._names]
+        self.finder = Finder([*searched, default_folder()] if self._names else searched, self._warn)
+        self._sources: dict[str, Source] = {}
+        self._attempts: dict[Key, Attempt] = {}
+        self._shape: list[object] = []
+        self._looked_at = -math.inf
+        if not may_be_absent and not any(map(os.path.lexists, self.finder.paths)):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.paths[0]))
+
+    def add(self, paths: Sequence[Path]) -> None:
+        if paths:
+            self.finder.paths = list(dict.fromkeys([*self.finder.paths, *paths]))
+            self._looked_at = -math.inf
+
+    def refresh(self, *, fully: bool = False) -> bool:
+        """Returns whether anything has changed. A thousand runs that have ended are too many to look at each time."""
+        now = self.clock()
+        fully = fully or not 0 <= now - self._looked_at < _SECONDS_BETWEEN_FULL_LOOKS or self.finder.may_have_changed()
+        has_changed = False
+        if fully:
+            self._looked_at, before = now, self._sources
+            files = self.finder.files()
+            self._sources = {path: before.get(path) or Source(path, self._warn, self._on_progress) for path in files}
+            has_changed = before.keys() != self._sources.keys()
+        for source in list(self._sources.values()):
+            if fully or source.is_open:
+                has_changed |= self._read(source, now)
+        if has_changed:
+            self._join_parts()
+        if self._names:
+            self._choose()
+        return has_changed
+
+    def _read(self, source: Source, now: float) -> bool:
+        try:
+            return source.refresh(now)
+        except FileNotFoundError as error:
+            if not source.parts and (not self._may_be_absent or os.path.islink(source.path)):
+                self.finder.skip(source.path, error)
+            del self._sources[source.path]
+            self._looked_at = -math.inf if source.parts else self._looked_at  # it may have been moved
+        except OSError as error:
+            if not (self._may_be_absent and source.parts):
+                self.finder.skip(source.path, error)
+                return False
+            # A network file system may come back, and its silence is not the run's.
+            self._warn(source.path, f"{source.path} cannot be read just now: {error.strerror}")
+            source.grew_at = dict.fromkeys(source.parts, now)
+        except ValueError as error:
+            self.finder.skip(source.path, error)
+        return True
+
+    def _join_parts(self) -> None:
+        found = [(source, part) for source in self._sources.values() for part in source.parts]
+        by_key: dict[Key, list[tuple[Source, Part]]] = {}
+        newest: dict[str, Key] = {}
+        for source, part in sorted(found, key=lambda each: (each[1].start.time, not each[1].has_start)):
+            if part.has_start or part.start.run not in newest:
+                newest[part.start.run] = part.key
+            # A part with no start was cut off from the attempt of its id that began before it.
+            by_key.setdefault(newest[part.start.run], []).append((source, part))
+        self._attempts = {key: _joined(self._attempts.get(key), parts) for key, parts in by_key.items()}
+        shape = [(each, id(each.start), each.has_steps, each.status) for each in self._attempts.values()]
+        if shape != self._shape:
+            self._shape, self.known = list(shape), Runs(self._attempts.values())
+            self.runs = self.known.all
+        else:
+            for run in self.known.all:
+                run.settle()
+
+    def _choose(self) -> None:
+        chosen: set[RunRecord] = set()
+        for name in self._names:
+            if not (named := runs_named(name, self.known.all)) and not self._may_be_absent:
+                raise ValueError(f"{name}: No such file or directory, and no run in {default_folder()} is called that")
+            chosen.update(named)
+        self.runs = [run for run in self.known.all if run in chosen or _lies_in(run, self.paths)]
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a place that was asked for is not there yet."""
+        missing = [str(path) for path in self.paths if not path.exists()]
+        return any(each not in self._names or not runs_named(each, self.known.all) for each in missing)
+
+    def files(self) -> list[Path]:
+        return list(map(Path, self._sources))
+
+
+def _joined(attempt: Attempt | None, parts: list[tuple[Source, Part]]) -> Attempt:
+    starts = [part.start for _, part in parts if part.has_start] or [parts[0][1].start]
+    start = next((each for each in starts if not each.awaits_step), starts[0])
+    attempt = attempt or Attempt(start, start.step, start.time)
+    # Another host's clock may be ahead, and a copy's time is the copying's, so a sign of life needs both.
+    attempt.heard_at = max(
+        max(min(part.time, source.written_at), source.grew_at.get(part, 0)) for source, part in parts
+    )
+    outlines = sorted((part for _, part in parts), key=lambda part: (part.status is not None, part.time))
+    last = outlines[-1]
+    attempt.start, attempt.time, attempt.status, attempt.epoch = start, last.time, last.status, last.epoch
+    attempt.step = max(start.step, *(part.step for part in outlines))
+    attempt.first_step = min((part.first_step for part in outlines if part.first_step is not None), default=None)
+    attempt.signalled = next((part.signalled for part in reversed(outlines) if part.signalled), None)
+    attempt.parts = parts if len(parts) == 1 else _without_copies(parts)
+    return attempt
+
+
+def _without_copies(parts: list[tuple[Source, Part]]) -> list[tuple[Source, Part]]:
+    """In order, and without those that another has all of. Of two that are the same, the one with a summary stays."""
+    ordered = sorted(parts, key=lambda each: (each[1].last or (), each[1].fold is not None), reverse=True)
+    ordered.sort(key=lambda each: each[1].first or ())
+    kept = ordered[:1]
+    for source, part in ordered[1:]:
+        if (part.last or ()) > (kept[-1][1].last or ()):
+            kept.append((source, part))
+    return kept
+
+
+def _lies_in(run: RunRecord, paths: Sequence[Path]) -> bool:
+    files = (Path(source.path) for attempt in run.attempts for source, _ in attempt.parts)
+    return any(file.is_relative_to(path) for file in files for path in paths)
+
+
+def file_of(attempt: Attempt) -> Path:
+    """The one that it writes to, or wrote to last."""
+    return Path(attempt.parts[-1][0].path)

@@ -1,0 +1,73 @@
+"""The names in a record: `<name>-<id>/attempt-<number>.jsonl`."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from eventbus import events as ev
+from eventbus._state.runs import suffixed
+from eventbus._state.settings import fingerprint
+from eventbus._view.paths import file_stem, run_stem
+
+_SETTINGS = ".settings-"
+
+
+def attempt_path(folder: Path, number: int) -> Path:
+    return folder / f"attempt-{number}.jsonl"
+
+
+def folder_of_run(root: Path, name: str, id: str, first_attempt: str) -> Path:
+    """Find or make it. Making a folder is atomic on every file system, so two runs never get the same."""
+    owner = f".run-{hashlib.sha256(first_attempt.encode()).hexdigest()[:16]}"
+    second = suffixed(run_stem(name, id), file_stem(first_attempt))
+    root.mkdir(parents=True, exist_ok=True)
+    for stem in itertools.chain([run_stem(name, id), second], (f"{second}-{n}" for n in itertools.count(2))):
+        with contextlib.suppress(FileExistsError):
+            (root / stem).mkdir()
+            (root / stem / owner).touch()
+        if (root / stem / owner).exists():
+            return root / stem
+    raise AssertionError
+
+
+def mark_settings(folder: Path, start: ev.RunStart) -> None:
+    """An empty file, by which a resume with no id passes over a thousand other runs without reading them."""
+    with contextlib.suppress(OSError):
+        (folder / f"{_SETTINGS}{fingerprint(start)}").touch()
+
+
+def folders_with_ids(root: Path, ids: Iterable[str]) -> list[Path]:
+    """Those that may hold a run with one of these ids, under any name."""
+    endings = "|".join(re.escape(run_stem("", id).partition("-")[2]) for id in ids)
+    pattern = re.compile(rf".*-({endings})(-\w{{6}}(-\d+)?)?", re.DOTALL)
+    return [root / name for name in _folder_names(root) if endings and pattern.fullmatch(name)]
+
+
+def folders_with_settings(root: Path, start: ev.RunStart) -> list[Path]:
+    """Those that may hold a run with this name and these settings."""
+    own, found = f"{_SETTINGS}{fingerprint(start)}", []
+    for name in _folder_names(root):
+        if name.startswith(f"{file_stem(start.name)}-"):
+            with contextlib.suppress(OSError):
+                marks = [each for each in os.listdir(root / name) if each.startswith(_SETTINGS)]
+                if own in marks or not marks:
+                    found.append(root / name)
+    return found
+
+
+def _folder_names(root: Path) -> list[str]:
+    with contextlib.suppress(FileNotFoundError), os.scandir(root) as entries:
+        return sorted(entry.name for entry in entries if os.path.isdir(entry) if not entry.name.startswith("."))
+    return []
+
+
+def spare_folder(root: Path) -> Path:
+    """For when `root` cannot be written. Each root has its own, so that two projects' runs stay apart."""
+    digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:8]
+    return user_data_path("eventbus") / f"{file_stem(root.parent.name)}-{digest}"

@@ -1,0 +1,145 @@
+"""Opens an attempt's record: decides which run it belongs to, takes its file, and reads what it goes on from."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from eventbus import events as ev
+from eventbus._record.attempt_file import AttemptFile
+from eventbus._record.catalog import Catalog, file_of
+from eventbus._record.folders import (
+    attempt_path,
+    folder_of_run,
+    folders_with_ids,
+    folders_with_settings,
+    spare_folder,
+)
+from eventbus._record.folds import Folds
+from eventbus._record.liveness import is_alive, process_lives
+from eventbus._record.timing import HEARTBEAT_SECONDS
+from eventbus._state.attempts import Attempt, RunRecord
+from eventbus._state.identity import Decision, decide, decided, has_id
+from eventbus._state.runs import Runs
+from eventbus._state.saved import Past
+from eventbus._support.warn import warn
+
+_SECONDS_FOR_A_SIGN = HEARTBEAT_SECONDS + 3
+_TRIES_FOR_A_NUMBER, _SECONDS_BETWEEN_TRIES = 20, 0.05
+
+
+@dataclass
+class Opened:
+    start: ev.RunStart
+    """With the decision in it."""
+    past: Past | None = None
+    root: Path | None = None
+    file: AttemptFile | None = None
+    related: list[Path] = field(default_factory=list)
+    """The folders of the attempts that lead up to this one."""
+
+
+class Opening:
+    def __init__(self, start: ev.RunStart, ids: Sequence[str], *, is_id_given: bool) -> None:
+        """`ids` has those of the runs that the start's `continues` are of."""
+        self._asked, self._ids, self._is_id_given = start, ids, is_id_given
+
+    def open(self, root: Path) -> Opened:
+        """If no place can be written, the attempt stays undecided, for a reader of some copy to place."""
+        try:
+            return self._open_in(root)
+        except OSError as error:
+            cause = f"{root} cannot be written ({error.strerror})"
+        try:
+            opened = self._open_in(spare_folder(root))
+        except (OSError, RuntimeError):  # the second if the user has no home
+            warn(f"{cause}, nor can your data folder, so this run is not recorded")
+            return Opened(self._asked)
+        warn(f"{cause}, so this run is recorded in {opened.root}")
+        return opened
+
+    def _open_in(self, root: Path) -> Opened:
+        for tries in itertools.count():
+            self._look_in(root, self._asked)
+            start, is_untold = self._asked, self._asked.task == "train" and not self._asked.step
+            if is_untold and self._is_id_given and any(run.chain for run in self._namesakes()):
+                start = start.model_copy(update={"awaits_step": True})
+            decision = self._decide(start)
+            start = decided(start, decision)
+            folder = self._folder_for(root, start, decision)
+            taken = [each.start.number or 0 for each in self._catalog.known.attempts if file_of(each).parent == folder]
+            number = max(taken, default=0) + 1 + max(0, tries - _TRIES_FOR_A_NUMBER)
+            start = start.model_copy(update={"number": number})
+            with contextlib.suppress(FileExistsError):
+                file = AttemptFile(attempt_path(folder, number), start)
+                break
+            time.sleep(_SECONDS_BETWEEN_TRIES)  # another job has just taken the run, and is about to say so
+        self._tell(decision, start)
+        return self._opened(root, start, file)
+
+    def revise(self, opened: Opened, first_step: int) -> Opened:
+        """Decide for an attempt that awaited its step. It begins afresh if it would repeat the run's every step."""
+        assert opened.root is not None
+        self._look_in(opened.root, self._asked)
+        run = next((run for run in reversed(self._namesakes()) if run.chain), None)
+        began_at = None if run is None else next((each.first_step for each in run.chain if each.has_steps), None)
+        step = first_step - 1 if began_at is not None and first_step > began_at else 0
+        start = self._asked.model_copy(update={"step": step})
+        start = decided(start, decision := self._decide(start))
+        number = opened.start.number if start.first_attempt == opened.start.first_attempt else 1
+        self._tell(decision, start)
+        return self._opened(opened.root, start.model_copy(update={"number": number}), opened.file)
+
+    def _look_in(self, root: Path, start: ev.RunStart) -> None:
+        folders = folders_with_ids(root, [*self._ids, str(start.id)] if has_id(start) else self._ids)
+        if start.step and not self._is_id_given and (not has_id(start) or start.id in start.continues):
+            folders += folders_with_settings(root, start)
+        # What is wrong with other runs' files is for their readers to hear.
+        self._catalog = Catalog(folders, may_be_absent=True, warn=lambda key, text: None)
+        self._catalog.refresh()
+        self._others = [each for each in self._catalog.known.attempts if each.start.run != start.run]
+        self._known = Runs(self._others)
+
+    def _namesakes(self) -> list[RunRecord]:
+        return [run for run in self._known.with_id(str(self._asked.id)) if run.name == self._asked.name]
+
+    def _decide(self, start: ev.RunStart) -> Decision:
+        return decide(start, self._known, self._is_still_alive, is_id_given=self._is_id_given)
+
+    def _is_still_alive(self, attempt: Attempt) -> bool:
+        """A resume cannot sit out the two minutes that readers give a silent job, so it waits for one heartbeat."""
+        if attempt.status is not None or process_lives(attempt.start) is not None:
+            return is_alive(attempt, time.time())
+        last_line = attempt.time
+        deadline = min(time.time(), max(last_line, os.path.getmtime(file_of(attempt)))) + _SECONDS_FOR_A_SIGN
+        while attempt.time == last_line and attempt.status is None and time.time() < deadline:
+            time.sleep(0.1)
+            self._catalog.refresh()
+        return attempt.time != last_line and is_alive(attempt, time.time())
+
+    def _folder_for(self, root: Path, start: ev.RunStart, decision: Decision) -> Path:
+        if decision.run is not None:
+            return file_of(decision.run.attempts[-1]).parent
+        return folder_of_run(root, start.name, str(start.id), start.run)
+
+    def _opened(self, root: Path, start: ev.RunStart, file: AttemptFile | None) -> Opened:
+        own = Attempt(start, start.step, start.time)
+        Runs([*self._others, own])
+        related = [*own.run.attempts[:-1], *(attempt for attempt, _ in own.run.ancestors())]
+        folders = list(dict.fromkeys(file_of(each).parent for each in related if each is not own))
+        past = None
+        with contextlib.suppress(OSError, ValueError):  # views then say that their best is since the resume
+            past = Folds().past_of(own)
+        return Opened(start, past, root, file, folders)
+
+    @staticmethod
+    def _tell(decision: Decision, start: ev.RunStart) -> None:
+        if decision.rivals is not None and start.task == "train":
+            found = f"{decision.rivals} runs have" if decision.rivals else "no unfinished run has"
+            warn(
+                f"{start.name} starts from step {start.step} as a new run, because {found} its name and settings; "
+                "to continue a run, pass its id as id= or EVENTBUS_ID (`eventbus runs` lists them)"
+            )

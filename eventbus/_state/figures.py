@@ -1,0 +1,114 @@
+"""The exact figures of a run's metrics: little enough to load for a thousand runs at once."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+MOST_NAMES = 20_000
+"""This keeps the state from growing for ever when a name holds the step's number. The events keep every metric."""
+_MOST_CHECKPOINTS = 500
+
+
+class Extremes(NamedTuple):
+    """A metric's last value, and its lowest and highest finite ones, each with its place."""
+
+    last: float
+    last_step: int
+    low: float
+    low_step: int
+    low_epoch: int | None
+    high: float
+    high_step: int
+    high_epoch: int | None
+
+    @classmethod
+    def of(cls, steps: Sequence[int], values: Sequence[float], epoch: int | None, last: int) -> "Extremes":
+        """`last` is the index of the value with the highest step. `record` can add to an earlier one."""
+        finite = values if math.isfinite(sum(values)) else list(filter(math.isfinite, values))
+        if not finite:
+            return cls(values[last], steps[last], math.inf, 0, None, -math.inf, 0, None)
+        low, high = min(finite), max(finite)
+        low_step, high_step = steps[values.index(low)], steps[values.index(high)]
+        return cls(values[last], steps[last], low, low_step, epoch, high, high_step, epoch)
+
+    def followed_by(self, later: "Extremes") -> "Extremes":
+        last = later if later.last_step >= self.last_step else self
+        low = later if later.low < self.low else self
+        high = later if later.high > self.high else self
+        return Extremes._make(last[:2] + low[2:5] + high[5:])
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether any of the values was."""
+        return self.low <= self.high
+
+
+class SavedAt(NamedTuple):
+    """A checkpoint's step, and the monitored metric's name and value there."""
+
+    step: int
+    metric: str | None = None
+    value: float | None = None
+
+
+@dataclass
+class Figures:
+    training: dict[str, Extremes] = field(default_factory=dict)
+    results: dict[str, dict[str, Extremes]] = field(default_factory=dict)
+    """Of evaluations, by split and then by name."""
+    predictions: dict[str, dict[str, Extremes]] = field(default_factory=dict)
+    checkpoints: dict[str, SavedAt] = field(default_factory=dict)
+    """By path. A file that is written again holds only its newest step."""
+
+    def copy(self) -> "Figures":
+        return Figures().followed_by(self)
+
+    def followed_by(self, later: "Figures") -> "Figures":
+        return Figures(
+            _joined(self.training, later.training),
+            _joined_by_split(self.results, later.results),
+            _joined_by_split(self.predictions, later.predictions),
+            {**self.checkpoints, **later.checkpoints},
+        )
+
+    def of(self, name: str) -> Extremes | None:
+        """For a metric of the steps, or one of evaluations as `split/name`."""
+        found = self.training.get(name)
+        for split, metrics in self.results.items():
+            if name.startswith(f"{split}/") and (result := metrics.get(name[len(split) + 1 :])) is not None:
+                found = result if found is None else found.followed_by(result)
+        return found
+
+    def note_checkpoint(self, path: str, step: int) -> None:
+        self.checkpoints.pop(path, None)
+        self.checkpoints[path] = SavedAt(step)
+        if len(self.checkpoints) > _MOST_CHECKPOINTS:  # the oldest is the likeliest to have been deleted
+            del self.checkpoints[next(iter(self.checkpoints))]
+
+    def judge_checkpoints(self, metric: str) -> None:
+        """Give the newest checkpoints the metric's value at their step. Trainers save before or after they evaluate."""
+        if self.checkpoints and (found := self.of(metric)) is not None:
+            for path, saved in reversed(self.checkpoints.items()):
+                if saved.step < found.last_step:
+                    break
+                if saved.step == found.last_step:
+                    self.checkpoints[path] = SavedAt(saved.step, metric, found.last)
+
+
+def note(metrics: dict[str, Extremes], name: str, found: Extremes, *, is_monitored: bool) -> None:
+    if name in metrics:
+        metrics[name] = metrics[name].followed_by(found)
+    elif is_monitored or len(metrics) < MOST_NAMES:
+        metrics[name] = found
+
+
+def _joined(earlier: dict[str, Extremes], later: dict[str, Extremes]) -> dict[str, Extremes]:
+    both = {name: earlier[name].followed_by(later[name]) for name in earlier.keys() & later.keys()}
+    return {**earlier, **later, **both}
+
+
+def _joined_by_split(
+    earlier: dict[str, dict[str, Extremes]], later: dict[str, dict[str, Extremes]]
+) -> dict[str, dict[str, Extremes]]:
+    return {split: _joined(earlier.get(split, {}), later.get(split, {})) for split in earlier | later}

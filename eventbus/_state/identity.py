@@ -1,0 +1,132 @@
+"""Decides which run an attempt belongs to.
+
+A session asks once, and writes the answer into its `RunStart`. Readers ask only for an attempt that has no answer.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from eventbus import events as ev
+from eventbus._state.attempts import Attempt, RunRecord
+
+
+class Known(Protocol):
+    """The runs that began before the attempt. Lists go from the oldest."""
+
+    def attempt(self, run: str) -> Attempt | None: ...
+    def with_id(self, id: str) -> list[RunRecord]: ...
+    def with_settings(self, start: ev.RunStart) -> list[RunRecord]: ...
+
+
+class Decision(NamedTuple):
+    """With neither a run nor a parent, the attempt begins a new run."""
+
+    run: RunRecord | None = None
+    parent: Attempt | None = None
+    rivals: int | None = None
+    """Set if the attempt resumes something and nothing says what: how many runs it could be."""
+
+
+def has_id(start: ev.RunStart) -> bool:
+    """Whether the user or a checkpoint gave it. Otherwise the attempt's own id stands in."""
+    return start.id not in (None, start.run)
+
+
+def lacks_record(start: ev.RunStart) -> bool:
+    """Whether it resumes a run whose earlier attempts it could not find, as in a new container."""
+    return start.first_attempt == start.run and start.step > 0 and has_id(start) and start.parent is None
+
+
+def previews_of(start: ev.RunStart, known: Known) -> list[Attempt]:
+    """The attempts that led up to this one without knowing their run, and so belong to whichever it does."""
+    return [each for each in map(known.attempt, start.continues) if each is not None and each.is_preview]
+
+
+def decide(
+    start: ev.RunStart, known: Known, is_alive: Callable[[Attempt], bool], *, is_id_given: bool = False
+) -> Decision:
+    """`is_id_given` says that the id comes from the user, and not from a checkpoint."""
+    previews = previews_of(start, known)
+    saver = next((each for each in map(known.attempt, start.continues) if each and not each.is_preview), None)
+    # An id that a preview made up says nothing about the checkpoint that was loaded since.
+    id = start.id if has_id(start) and all(each.start.run != start.id for each in previews) else None
+    with_id = [] if id is None else known.with_id(id)
+    namesakes = [run for run in with_id if run.name == start.name]
+    unused = [each.run for each in previews if not each.run.chain and each.run.name == start.name]
+    new_run = Decision(unused[-1] if unused else None)
+
+    if not start.step and start.task == "train" and not start.awaits_step:
+        return new_run
+    if saver is not None and saver.run in namesakes and is_id_given:
+        return _unless_alive(start, saver.run, is_alive)
+    if saver is not None and (saver.run in namesakes or not namesakes):
+        return _from_checkpoint(start, saver, is_alive)
+    if trained := [run for run in namesakes if run.chain] or namesakes:
+        return _unless_alive(start, trained[-1], is_alive)
+    if not start.step:
+        return new_run
+    if id is None:
+        return _from_settings(start, known, is_alive)
+    return Decision(parent=with_id[-1].base_at(start.step)) if with_id else new_run
+
+
+def decided(start: ev.RunStart, decision: Decision) -> ev.RunStart:
+    """The start, with the decision written into it."""
+    run, parent = decision.run, decision.parent
+    if run is not None:
+        first = run.first_start
+        branch = {"parent": first.parent, "parent_attempt": first.parent_attempt}
+        return start.model_copy(update={"id": run.id, "first_attempt": run.first_attempt, **branch})
+    fields = {"id": start.id or start.run, "first_attempt": start.run, "parent": None, "parent_attempt": None}
+    if parent is not None:
+        fields |= {"parent": parent.run.unique_id, "parent_attempt": parent.start.run}
+    is_parents_id = parent is not None and (parent.run.name, parent.run.id) == (start.name, start.id)
+    if is_parents_id or decision.rivals is not None:
+        fields["id"] = start.run
+    return start.model_copy(update=fields)
+
+
+def _from_checkpoint(start: ev.RunStart, saver: Attempt, is_alive: Callable[[Attempt], bool]) -> Decision:
+    run = saver.run
+    if run.name != start.name or start.id not in (run.id, run.unique_id):
+        return Decision(parent=saver)
+    if start.task == "train":
+        is_finished_beyond = run.main.status == "finished" and run.step > start.step
+        if is_finished_beyond or _is_superseded(saver, start.step):
+            return Decision(parent=saver)
+    return _unless_alive(start, run, is_alive)
+
+
+def _is_superseded(saver: Attempt, step: int) -> bool:
+    """Whether the run has since gone back to before the checkpoint, so that its curves no longer lead there."""
+    later = saver.run.attempts[saver.run.attempts.index(saver) + 1 :]
+    return any(each.has_steps and each.start.step < step for each in later)
+
+
+def _from_settings(start: ev.RunStart, known: Known, is_alive: Callable[[Attempt], bool]) -> Decision:
+    runs = [run for run in known.with_settings(start) if _could_go_on_from(run, start.step)]
+    for trait in (_job_of, _command_of):
+        if trait(start):
+            runs = [run for run in runs if trait(run.main.start) == trait(start)] or runs
+    if len(runs) != 1:
+        return Decision(rivals=len(runs))
+    return _unless_alive(start, runs[0], is_alive)
+
+
+def _could_go_on_from(run: RunRecord, step: int) -> bool:
+    return run.base_at(step) is not None and (run.main.status != "finished" or run.step == step)
+
+
+def _job_of(start: ev.RunStart) -> object:
+    return start.origin and start.origin.job_id
+
+
+def _command_of(start: ev.RunStart) -> object:
+    return start.origin and start.origin.command
+
+
+def _unless_alive(start: ev.RunStart, run: RunRecord, is_alive: Callable[[Attempt], bool]) -> Decision:
+    is_led_up_to = run.main.start.run in start.continues and run.main.is_preview
+    if start.task == "train" and run.trains and not is_led_up_to and is_alive(run.main):
+        return Decision(parent=run.base_at(start.step))
+    return Decision(run)

@@ -1,0 +1,31 @@
+"""Which settings make two jobs the same experiment."""
+
+import hashlib
+import json
+import re
+
+from eventbus import events as ev
+from eventbus._support.text import flatten
+
+_BOOKKEEPING = re.compile(r"(^|[._])(run_name|run_id|(output|logging|log|save|work)_dir|local_rank)$")
+_NAMES_THE_CHECKPOINT = re.compile(
+    r"(^|[._-])(resume\w*|restore\w*|(?<!model_)(ckpt|checkpoint)([._-](path|dir|file|name))?$"
+    r"|(init|load)[_-](from|path|dir)$|load$|(start|initial)[_-](step|epoch|iter\w*)$)",
+    re.IGNORECASE,
+)
+
+
+def is_bookkeeping(setting: str) -> bool:
+    """Whether it differs between any two runs, and says nothing about either."""
+    return _BOOKKEEPING.search(setting) is not None
+
+
+def fingerprint(start: ev.RunStart) -> str:
+    """The same for a job and its resume, which differ in the settings that name the checkpoint."""
+    settings = {
+        name: value
+        for name, value in flatten(start.config).items()
+        # Hugging Face makes up a folder for its logs, with the time in its name.
+        if name != "logging_dir" and not _NAMES_THE_CHECKPOINT.search(name)
+    }
+    return hashlib.sha256(json.dumps([start.name, settings], sort_keys=True).encode()).hexdigest()[:16]

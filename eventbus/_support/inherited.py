@@ -1,0 +1,31 @@
+"""What a process inherits from a parent that watches it, such as `eventbus run`."""
+
+import contextlib
+import json
+import os
+from typing import Any, NamedTuple
+
+VARIABLE, ID_VARIABLE = "EVENTBUS_INHERITED", "EVENTBUS_ID"
+
+
+class Inherited(NamedTuple):
+    line: str
+    """A named pipe, on which the parent wants to hear of each attempt. A temporary record can go beside it."""
+    sinks: list[str]
+    """Sinks to add to the program's own."""
+    name: str
+    """For a run that the program does not name."""
+    options: dict[str, Any]
+    """Options that win over the program's own."""
+    follows: dict[str, str]
+    """The lineage of an attempt that the parent may have recorded for the job, before that had one of its own."""
+
+
+def inherited() -> Inherited | None:
+    with contextlib.suppress(KeyError, ValueError, TypeError):
+        return Inherited(**json.loads(os.environ[VARIABLE]))
+    return None
+
+
+def id_from_environment() -> str | None:
+    return os.environ.get(ID_VARIABLE, "").strip() or None
