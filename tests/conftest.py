@@ -3,7 +3,7 @@ import os
 
 import pytest
 from fake_discord import FakeDiscord
-from support import ROOT, Clock
+from support import Clock
 
 import eventbus
 from eventbus._capture import devices
@@ -27,7 +27,12 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     MLFLOW_DISABLE_TELEMETRY="true",
 )
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+
+
+def pytest_configure(config):
+    """The scripts that tests start import the same helpers as the tests."""
+    folders = [*map(str, config.getini("pythonpath")), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 
 
 @pytest.fixture(autouse=True)

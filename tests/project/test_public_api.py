@@ -3,7 +3,6 @@
 import inspect
 import re
 from importlib import import_module
-from pathlib import Path
 
 from pydantic import BaseModel
 from support import ROOT
@@ -67,7 +66,7 @@ def surface():
 
 
 def test_the_public_surface_is_the_pinned_one():
-    assert list(surface()) == Path(__file__).with_name("public_api.txt").read_text().splitlines()
+    assert list(surface()) == (ROOT / "tests/public_api.txt").read_text().splitlines()
 
 
 def test_all_that_the_first_release_offered_is_still_there():
