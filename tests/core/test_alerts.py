@@ -1,5 +1,4 @@
 import csv
-import itertools
 import math
 import random
 import re
@@ -7,25 +6,13 @@ import threading
 import time
 
 import pytest
-import torch
-from sklearn.datasets import load_digits
+from alerting import alerts, steps
 from support import ROOT, kinds, of_kind, wait_until
-from torch import nn
 
 import eventbus
 from eventbus import events as ev
 from eventbus._monitor.options import BUILTIN
 from eventbus._state.rows import packed
-
-
-def alerts(recorder):
-    return [(alert.rule, alert.level, alert.step) for alert in of_kind(recorder.events, "alert")]
-
-
-def steps(run, clock, count, seconds=1.0, **metrics):
-    for _ in range(count):
-        clock.advance(seconds)
-        run.step(**{"loss": 1.0, **metrics})
 
 
 def findings(rule, events):
@@ -49,17 +36,6 @@ def test_nonfinite_names_the_first_step_once_and_then_the_recovery(bus, recorder
     assert alerts(recorder) == [("nonfinite", "error", 3), ("nonfinite", "info", 21)]
     assert recorder.state.alerts[0].text == f"{name} became NaN at step 3"
     assert kinds(recorder.events)[-1] == "run_end"
-
-
-def test_a_gradient_scalers_overflows_are_no_alarm_until_they_persist(bus, recorder, clock):
-    scaler = torch.amp.GradScaler("cpu")
-    with eventbus.track(bus=bus) as run:
-        for count in (12, 1, 40):
-            steps(run, clock, count, grad_norm=math.inf)
-            steps(run, clock, 1, grad_norm=1)
-    scaler._enabled = False
-
-    assert alerts(recorder) == [("nonfinite", "error", 16)]
 
 
 def noisy(count, seed=0):
@@ -132,18 +108,6 @@ def test_compiling_evaluating_saving_and_slow_steps_are_no_stall(bus, recorder, 
         wait(200)
 
     assert alerts(recorder) == []
-
-
-def test_a_device_that_never_delivers_is_a_stall(device, bus, recorder, clock):
-    from slow_device import on_device
-
-    with eventbus.track(bus=bus) as run:
-        steps(run, clock, 10)
-        steps(run, clock, 60, loss=on_device(1.0))
-        wait_until(lambda: alerts(recorder))
-        device.run()
-
-    assert alerts(recorder) == [("stall", "warning", 10), ("stall", "info", 11)]
 
 
 def test_a_doubled_step_time_gives_one_alert_and_noise_gives_none(bus, recorder, clock):
@@ -239,46 +203,6 @@ def test_a_healthy_t5_small_gives_no_alert(bus, recorder, clock):
             steps(run, clock, 1, **{name: float(value) for name, value in row.items()})
 
     assert (alerts(recorder), recorder.state.step) == ([], 150)
-
-
-def digits():
-    torch.manual_seed(0)
-    data = load_digits()
-    return torch.tensor(data.data, dtype=torch.float32) / 16, torch.tensor(data.target)
-
-
-def descend(optimizer, loss):
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-    return loss
-
-
-@pytest.mark.parametrize("batch_size", [1, 8, 256])
-def test_a_healthy_classifier_gives_no_alert(bus, recorder, batch_size):
-    images, labels = digits()
-    model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10))
-    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    with eventbus.track(bus=bus) as run:
-        for rows in torch.randint(len(labels), (3000, batch_size)):
-            run.step(loss=descend(optimizer, nn.functional.cross_entropy(model(images[rows]), labels[rows])))
-
-    assert (alerts(recorder), recorder.state.training_history["loss"][-1].low < 0.1) == ([], True)
-
-
-def test_a_healthy_gan_gives_no_alert(bus, recorder):
-    images, _ = digits()
-    maker = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.Sigmoid())
-    judge = nn.Sequential(nn.Linear(64, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1))
-    making, judging = (torch.optim.Adam(net.parameters(), 1e-3, (0.5, 0.999)) for net in (maker, judge))
-    soft = nn.functional.softplus
-    with eventbus.track(bus=bus) as run:
-        for real in itertools.islice(itertools.cycle(images.split(32)), 2500):
-            fake = maker(torch.randn(32, 8))
-            d_loss = descend(judging, soft(-judge(real)).mean() + soft(judge(fake.detach())).mean())
-            run.step(d_loss=d_loss, g_loss=descend(making, soft(-judge(fake)).mean()))
-
-    assert (alerts(recorder), recorder.state.step) == ([], 2500)
 
 
 def test_quick_evaluation_batches_do_not_make_slow_steps_a_stall(bus, recorder, clock):

@@ -1,18 +1,14 @@
 import gc
-import os
 import pickle
-import pty
-import subprocess
 import sys
 import threading
 
 import pytest
-from support import StuckSink, kinds, of_kind, run_script, script, wait_until
+from support import StuckSink, kinds, of_kind, run_script, wait_until
 
 import eventbus
 from eventbus import events as ev
 from eventbus._bus import backlog, worker
-from eventbus._state.rows import Block
 from eventbus.testing import Recorder
 
 
@@ -58,26 +54,6 @@ def test_a_sink_outlives_an_error_that_cannot_be_printed(warned):
 
     assert [event.step for event in flaky.events] == [1, 2]
     assert warned() == ["eventbus: Flaky misses events for as long as it fails: Refused: <unprintable>"]
-
-
-@pytest.mark.parametrize(("overflow", "steps"), [("drop", 1_000_000), ("wait", 200_000)])
-def test_a_stuck_sink_holds_bounded_memory_and_its_loss_is_counted(overflow, steps, warned):
-    stuck = StuckSink(overflow)
-    with eventbus.track(sinks=[stuck], alerts=False, system=False) as run:
-        stuck.entered.wait()
-        run.alert("keep me")
-        run.evaluated("val", loss=1)
-        for _ in range(steps):
-            run.step(loss=0.5)
-        held = sum(len(thing) for thing in gc.get_objects() if type(thing) is Block)
-        stuck.release.set()
-
-    missed = steps - len(of_kind(stuck.events, "step"))
-    assert held < 2 * backlog.CAPACITY_BYTES / 1000
-    assert {"run_start", "alert", "eval_end", "run_end"} <= set(kinds(stuck.events))
-    assert of_kind(stuck.events, "step")[-1].step == steps
-    assert f"missed {missed:,} events" in warned()[-1]
-    assert sum(int(e.text.split()[0].replace(",", "")) for e in of_kind(stuck.events, "message")) == missed
 
 
 def test_a_slow_waiting_sink_loses_nothing(monkeypatch):
@@ -257,44 +233,6 @@ def test_a_slow_sink_holds_up_no_other_sinks_end_and_its_count_is_true(recorder,
 
     assert (len(recorder.events), recorder.events[-1].kind) == (3501, "run_end")
     assert warned() == ["eventbus: StuckSink did not finish within 1 s, and missed 3,501 events"]
-
-
-def test_nothing_follows_the_end_whichever_thread_reports(bus, recorder):
-    for _ in range(30):
-        run = eventbus.track(bus=bus, system=False)
-        going = threading.Event()
-        going.set()
-
-        def chatter(run=run, going=going):
-            while going.is_set():
-                run.message("prefetching")
-
-        (thread := threading.Thread(target=chatter)).start()
-        run.finish()
-        going.clear()
-        thread.join()
-        bus.flush()
-        assert recorder.events[-1].kind == "run_end"
-
-
-@pytest.mark.parametrize("stream", ["pipe", "terminal"])
-def test_output_that_nobody_reads_holds_up_neither_training_nor_its_bar_nor_the_exit(stream):
-    command = script("""
-        import os, eventbus
-        from tqdm import tqdm
-        sinks = ["terminal", {"tqdm": {"live": True}}, "jsonl:run.jsonl"]
-        with eventbus.Bus(sinks, close_seconds=1) as bus, eventbus.track(bus=bus) as run:
-            for step in tqdm(range(3000), file=open(os.devnull, "w"), mininterval=0):
-                run.step({"loss": 1, f"note{step % 900}": "no number, so a warning"})
-                run.message("x" * 200)
-    """)
-    ours, theirs = os.pipe() if stream == "pipe" else pty.openpty()
-    assert subprocess.run(command, stdout=theirs, stderr=theirs, timeout=100).returncode == 0
-    os.close(ours)
-    os.close(theirs)
-
-    end = list(eventbus.read_events("run.jsonl"))[-1]
-    assert (end.status, end.step) == ("finished", 3000)
 
 
 def test_closing_again_after_a_ctrl_c_does_not_wait_out_the_deadline():

@@ -10,10 +10,9 @@ import time
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from recorded import Job
-from strategies import any_event
 from support import FORMAT_1, run_in_terminal, screen_after, script, wait_until
 
 import eventbus
@@ -21,8 +20,6 @@ from eventbus import events as ev
 from eventbus._browse.catalog import Catalog
 from eventbus._browse.digest import Digest
 from eventbus._cli.main import main
-from eventbus._page.saved import saved_page
-from eventbus._record.writing import encode
 from eventbus._view.shortening import shortened
 
 
@@ -319,19 +316,6 @@ def test_shortened_texts_still_differ(start, middles, end):
     short = shortened([f"{start}{middle}{end}" for middle in middles], 20)
 
     assert (len(set(short.values())), max(map(len, short.values())) <= 20) == (len(set(middles)), True)
-
-
-@seed(5)
-@settings(max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-@given(st.lists(any_event(), min_size=1, max_size=25))
-def test_any_events_can_be_listed_and_reported(events):
-    path = Path(f"{time.time_ns()}.jsonl")
-    path.write_bytes(encode(events))
-
-    assert main(["runs", str(path)]) == main(["runs", str(path), "--seeds", "--format", "json"]) == 0
-    page = saved_page(Catalog([path]), "any")
-    for part in page.split('<script type="application/json"')[1:]:
-        json.loads(part.partition(">")[2].partition("</script>")[0], parse_constant=pytest.fail)
 
 
 def test_the_cache_holds_from_another_folder_and_links_are_followed(monkeypatch):

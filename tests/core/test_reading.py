@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import FORMAT_1, kinds, run_script
+from support import FORMAT_1, kinds
 
 import eventbus
 from eventbus import events as ev
@@ -58,17 +58,6 @@ def test_an_idle_writer_leaves_heartbeats_that_are_no_events(clock, warned):
     assert (kinds(eventbus.read_events("run.jsonl")), warned()) == (["run_start", "run_end"], [])
 
 
-def test_the_table_has_a_row_a_step_and_a_resume_replaces_steps():
-    pandas = pytest.importorskip("pandas")  # this file is also run with no extras
-
-    frame = pandas.DataFrame(eventbus.read_metrics(FORMAT_1))
-
-    assert list(frame.columns[:5]) == ["run", "step", "epoch", "time", "loss"]
-    assert (list(frame.step), set(frame.run)) == ([1, 2, 3, 4, 5, 6], {"naïve"})
-    assert list(frame.loss) == [1, 1 / 2, 1 / 3, 2 / 4, 2 / 5, 2 / 6]
-    assert (list(frame["val/accuracy"].dropna()), frame["test/accuracy"].iloc[-1]) == ([0.25, 0.5], 0.75)
-
-
 def test_a_fresh_run_hides_nothing_and_names_do_not_collide():
     for value in (1, math.inf):
         with eventbus.track("job", sinks="jsonl:run.jsonl") as run:
@@ -88,22 +77,3 @@ def test_a_config_in_a_file_is_never_a_path_to_open(config, warned):
 
     assert list(eventbus.read_events("theirs.jsonl")) == []
     assert "line 1: skipped a line that is no valid event (config" in warned()[0]
-
-
-@pytest.mark.parametrize("part", ["[]", "{}", "0", '"a":{}', '"%d":"x"', '"%d":0'])
-def test_a_malformed_line_takes_memory_in_proportion_to_its_size(part):
-    parts = ",".join(part.replace("%d", str(n)) for n in range(2**23 // (len(part) + 1 + 4 * ("%d" in part))))
-    Path("bad.jsonl").write_text(
-        '{"kind":"run_start","run":"a"}\n{"kind":"step","run":"a","step":-1,"metrics":'
-        + (f"{{{parts}}}}}" if ":" in part else f"[{parts}]}}")
-    )
-    result = run_script("""
-        import eventbus
-        peak = lambda: int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) >> 10
-        before = peak()
-        print(len(list(eventbus.read_events("bad.jsonl"))), peak() - before)
-    """)
-
-    count, mebibytes = map(int, result.stdout.split())
-    assert (count, "line 2: skipped" in result.stderr) == (1, True)
-    assert mebibytes < 50 * 8

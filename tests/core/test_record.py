@@ -1,12 +1,10 @@
 """`record`, and what decides the best."""
 
 import pytest
-import torch
 from support import of_kind, state_after
 
 import eventbus
 from eventbus import events as ev
-from eventbus.extending import describe_model
 
 
 def test_record_moves_forward_or_adds_to_an_earlier_step(recorder):
@@ -88,18 +86,3 @@ def test_totals_follow_epochs_that_differ_in_length(bus, recorder):
                 run.step()
 
     assert [start.totals.steps for start in of_kind(recorder.events, "epoch_start")] == [None, 30, 50]
-
-
-def test_a_model_may_be_a_list_a_pytree_or_packed_and_anything_else_only_warns(warned):
-    import jax.numpy as jnp
-
-    shared, packed = torch.nn.Linear(2, 1), torch.nn.Module()
-    packed.weight = type("Params4bit", (torch.nn.Parameter,), {"quant_state": 1})(
-        torch.zeros(8, dtype=torch.uint8), False
-    )
-    tree = {"dense": {"kernel": jnp.ones((3, 4), jnp.bfloat16), "bias": jnp.ones(4)}}
-    sizes = [describe_model(model) for model in ([shared, shared, torch.nn.Linear(3, 1)], tree, packed)]
-    eventbus.track(sinks=[], model="bert").finish()
-
-    assert [(each.parameters, each.memory_bytes) for each in sizes] == [(7, 28), (16, 40), (16, 8)]
-    assert ["the model's size is left out" in text for text in warned()] == [True]

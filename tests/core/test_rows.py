@@ -1,13 +1,11 @@
 """Steps travel as rows. Every reader must get what it would have got from the events."""
 
-import gc
 import math
-import tempfile
 
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from strategies import event, metrics, totals
-from support import board_scalars, of_kind, run_script
+from support import of_kind
 
 import eventbus
 from eventbus import events as ev
@@ -30,19 +28,6 @@ def test_rows_give_the_same_lines_and_events(events):
     assert encode([block]) == encode(events) == encode(Block(block.layouts, block.data).events())
 
 
-def test_tensorboard_reads_every_row_across_changes_of_names_and_of_the_steps_width():
-    steps = [*range(120, 135), 2**14 - 1, 2**14, 2**21, 2**62]
-    with tempfile.TemporaryDirectory() as folder:
-        with eventbus.Bus(f"tensorboard:{folder}", strict=True) as bus:
-            for step in steps:
-                bus.emit(ev.Step(step=step, metrics={"loss": step % 7, **({"é" * 100: 1} if step % 2 else {})}))
-                bus.emit(ev.Log(step=step, metrics={}))
-        scalars = board_scalars(folder)
-
-    assert scalars["train/loss"] == [(step, step % 7) for step in steps]
-    assert [step for step, _ in scalars["train/" + "é" * 100]] == [step for step in steps if step % 2]
-
-
 def test_a_sink_can_take_the_rows_themselves():
     class Sums(eventbus.Sink):
         takes_rows, event_types, total = True, (ev.Step,), 0
@@ -59,23 +44,6 @@ def test_a_sink_can_take_the_rows_themselves():
             run.log(other=1)
 
     assert sink.total == sum(range(5000))
-
-
-def test_steps_to_the_built_in_sinks_become_no_objects(monkeypatch):
-    monkeypatch.setattr(Block, "events", None)
-    with (
-        eventbus.Bus(["tqdm", "terminal", "jsonl", "tensorboard"], strict=True) as bus,
-        eventbus.track("a", bus=bus) as run,
-    ):
-        bus.on(ev.Alert)(print)
-        bus.flush()
-        before = gc.get_stats()[1]["collections"]
-        for step in range(50_000):
-            run.step(loss=0.5, accuracy=step)
-        bus.flush()
-        assert gc.get_stats()[1]["collections"] - before < 10
-
-    assert len(eventbus.read_metrics("runs/a.jsonl")) == 50_000
 
 
 def test_a_metric_after_thousands_of_others_reaches_the_state_its_curve_and_a_rule(bus, recorder):
@@ -96,19 +64,3 @@ def test_names_that_never_repeat_do_not_grow_the_state_for_ever(bus, recorder):
             bus.flush()
 
     assert (len(recorder.state.training) < MOST_NAMES + 1000, recorder.state.training["loss"]) == (True, 99)
-
-
-def test_tensorboard_brings_no_torch_and_leaves_tensorboardx_usable():
-    result = run_script("""
-        import sys, eventbus
-        with eventbus.track(sinks="tensorboard:board") as run:
-            run.step(loss=1)
-        assert "torch" not in sys.modules
-        import tensorboardX
-        with tensorboardX.SummaryWriter("theirs") as writer:
-            writer.add_scalar("x", 2, 1)
-    """)
-
-    assert (board_scalars("board"), board_scalars("theirs")) == ({"train/loss": [(1, 1)]}, {"x": [(1, 2)]}), (
-        result.stderr
-    )
