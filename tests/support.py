@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import pty
+import shutil
 import socket
 import struct
 import subprocess
@@ -46,6 +47,18 @@ class StuckSink(eventbus.Sink):
         self.entered.set()
         self.release.wait(60)
         self.events += events
+
+
+def copy_of_released(name):
+    """Copy a file or folder that ee16364 wrote to the current folder. Its age must not depend on the checkout's."""
+    source = ROOT / "tests/data/ee16364" / name
+    if source.is_dir():
+        shutil.copytree(source, name)
+    else:
+        shutil.copy(source, name)
+    for path in (Path(name), *Path(name).rglob("*")):
+        os.utime(path, (1_750_100_000, 1_750_100_000))
+    return name
 
 
 def kinds(events):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from attempts import SINKS, in_board, in_file, released, train
-from support import ROOT, of_kind, run_script
+from support import ROOT, copy_of_released, of_kind, run_script
 
 import eventbus
 from eventbus._cli.main import main
@@ -90,6 +90,16 @@ def test_a_folder_of_the_first_release_is_continued():
     train(3, 2, 4, config={"lr": 0.1}, sinks="tensorboard:board")
 
     assert in_board() == [[1, 1, 3, 3], [2] * 3]
+
+
+def test_each_run_in_a_folder_that_ee16364_wrote_is_continued():
+    copy_of_released("board")
+    for loss, run in ((7, "a"), (8, "b")):
+        train(loss, 6, 7, "digits", sinks="tensorboard:board", id=run)
+
+    first, second = in_board()
+    assert first == pytest.approx([1 + 1 / 1, 1 + 1 / 2, *(3 + 1 / step for step in range(3, 7)), 7])
+    assert second == pytest.approx([*(2 + 1 / step for step in range(1, 7)), 8])
 
 
 NAMES = ["a b", "a_b", "a/b", "x" * 300, "x" * 300 + "y", "模型一", "模型二", "😀", "🙂", "a_b.jsonl"]
