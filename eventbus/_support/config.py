@@ -16,7 +16,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from eventbus._support.config_files import load_config
-from eventbus._support.secrets import MASK, is_secret, keep_secret, redact, without_secret_arguments
+from eventbus._support.secret_names import Secrecy, is_secret, secrecy_of
+from eventbus._support.secrets import MASK, keep_secret, redact, without_secret_arguments
 from eventbus._support.warn import warn
 
 _DEEPEST = 12
@@ -38,7 +39,7 @@ def plain_config(config: object) -> dict[str, Any]:
         )
     if not fields and not isinstance(config, Mapping | str | os.PathLike | argparse.Namespace):
         warn(f"no settings were found in the config, a {type(config).__name__}; pass a dict of them instead")
-    return _Copier().mapping(fields, (id(config),), secret=False)
+    return _Copier().mapping(fields, (id(config),), Secrecy.NONE)
 
 
 def _fields_of(value: Any) -> Mapping[Any, Any] | None:
@@ -89,40 +90,39 @@ class _Copier:
     def __init__(self) -> None:
         self._values_left = _MOST_VALUES
 
-    def mapping(self, fields: Mapping[Any, Any], parents: tuple[int, ...], secret: bool) -> dict[str, Any]:
+    def mapping(self, fields: Mapping[Any, Any], parents: tuple[int, ...], secrecy: Secrecy) -> dict[str, Any]:
         copied = {}
         for key in islice(fields, _MOST_ITEMS):
             name = redact(str(key))
             try:
-                value = fields[key]
-                copied[name] = self._value(value, parents, secret or is_secret(name, value))
+                copied[name] = self._value(fields[key], parents, max(secrecy, secrecy_of(name)))
             except Exception as error:  # such as an OmegaConf value that is still missing
                 copied[name] = f"<unreadable: {type(error).__name__}>"
         if len(fields) > _MOST_ITEMS:
             copied["..."] = "more left out"
         return copied
 
-    def _value(self, value: Any, parents: tuple[int, ...], secret: bool) -> Any:
+    def _value(self, value: Any, parents: tuple[int, ...], secrecy: Secrecy) -> Any:
         self._values_left -= 1
         if isinstance(value, enum.Enum):
             value = value.value if isinstance(value.value, str) else value.name
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, str | bytes | os.PathLike):
-            return _text(os.fsdecode(value), secret)
+            return _text(os.fsdecode(value), secrecy)
         if isinstance(value, numbers.Real):
-            return MASK if secret and isinstance(value, numbers.Integral) else plain_number(value)
+            return MASK if secrecy is Secrecy.ALL and isinstance(value, numbers.Integral) else plain_number(value)
         if isinstance(value, _NOT_SETTINGS):
             return getattr(value, "__qualname__", value.__name__)
         if id(value) in parents or len(parents) >= _DEEPEST or self._values_left < 0:
             return f"<{type(value).__name__}>"
-        return self._container(value, (*parents, id(value)), secret)
+        return self._container(value, (*parents, id(value)), secrecy)
 
-    def _container(self, value: Any, parents: tuple[int, ...], secret: bool) -> Any:
+    def _container(self, value: Any, parents: tuple[int, ...], secrecy: Secrecy) -> Any:
         if hasattr(value, "shape") and hasattr(value, "tolist"):
             on_host = str(getattr(value, "device", "cpu")) == "cpu"
             if on_host and math.prod(value.shape) <= _MOST_ITEMS:
-                return self._value(value.tolist(), parents, secret)
+                return self._value(value.tolist(), parents, secrecy)
             return f"<{type(value).__name__} of shape {tuple(value.shape)}>"
         if hasattr(value, "get_secret_value"):
             return MASK
@@ -130,24 +130,24 @@ class _Copier:
             return f"<{type(value).__name__}>"
         fields = _fields_of(value)
         if fields is None and isinstance(value, Sequence | Set):
-            return self._items(sorted(value, key=str) if isinstance(value, Set) else value, parents, secret)
+            return self._items(sorted(value, key=str) if isinstance(value, Set) else value, parents, secrecy)
         has_repr = any("__repr__" in vars(base) for base in type(value).__mro__[:-1])
         has_own_attributes = any(not name.startswith("_") for name in getattr(value, "__dict__", ()))
         is_record = has_own_attributes or dataclasses.is_dataclass(value) or isinstance(value, Mapping | tuple)
         is_record = is_record or hasattr(type(value), "to_dict") or hasattr(type(value), "items")
         if fields is not None and ((is_record and (fields or isinstance(value, Mapping))) or (fields and not has_repr)):
-            return self.mapping(fields, parents, secret)
+            return self.mapping(fields, parents, secrecy)
         if not has_repr:  # the default repr holds an address, which differs from run to run
             return f"<{type(value).__name__}>"
-        return _text(str(value), secret)
+        return _text(str(value), secrecy)
 
-    def _items(self, items: Sequence[Any], parents: tuple[int, ...], secret: bool) -> list[Any]:
-        copied = [self._value(item, parents, secret) for item in without_secret_arguments(islice(items, _MOST_ITEMS))]
+    def _items(self, items: Sequence[Any], parents: tuple[int, ...], secrecy: Secrecy) -> list[Any]:
+        copied = [self._value(item, parents, secrecy) for item in without_secret_arguments(islice(items, _MOST_ITEMS))]
         return [*copied, "..."] if len(items) > _MOST_ITEMS else copied
 
 
-def _text(text: str, secret: bool) -> str:
-    if secret and text:
+def _text(text: str, secrecy: Secrecy) -> str:
+    if text and is_secret(secrecy, text):
         keep_secret(text)
         return MASK
     text = redact(text)

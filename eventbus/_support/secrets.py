@@ -4,63 +4,46 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+from eventbus._support.secret_names import MAY_NAME_A_SECRET, Secrecy, is_secret, secrecy_of
 from eventbus._support.text import encodable
 
 MASK = "***"
 
-_SECRET_WORDS = {"secret", "password", "passwd", "passphrase", "apikey", "credential", "credentials"}
-_SECRET_LAST_WORDS = {"webhook", "authorization", "auth", "cookie", "dsn", "pwd"}
-_PASS_KINDS = {"db", "sql", "mysql", "pg", "redis", "smtp", "mail", "proxy", "user", "admin", "ftp"}
-_KEY_KINDS = {"api", "access", "private", "auth", "license", "ssh", "account", "signing", "encryption"}
-_KEY_KINDS |= {"wandb", "openai", "comet", "anthropic", "hf", "aws", "azure", "gemini", "neptune"}
-# A tokenizer's special tokens are settings.
-_VOCABULARY = {"pad", "eos", "bos", "unk", "sep", "cls", "mask", "start", "end", "stop", "image", "special"}
-_VOCABULARY |= {"per", "next", "last", "first", "target"}
-
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_RANDOM_LOOKING = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{16})[A-Za-z0-9+=-]{24,}")
 # In each alternative, the one group is the part to keep.
 _LOOKS = re.compile(
     r"(/webhooks/\d+/)[\w-]+"
     r"|(apprise:\w+://)\S+"
     r"|(hooks\.slack\.com/)[\w/]+"
-    r"|(://[^\s/:@]{0,256}:)[^\s/@]{1,512}(?=@)"
-    r"|((?i:[?&](?:[\w-]{0,40}(?:token|signature|credential|password)|api_?key|key|sig|AWSAccessKeyId)=))[^\s&\"']+"
-    r"|\b((?i:bearer)\s{1,4})(?=[a-z]{0,40}[0-9A-Z._-]\S|[a-z]{20})[\w.~+/=-]{8,}"
-    r"|\b((?i:authorization['\"]?\s?[:=,]\s?['\"]?(?:basic|bot|token)\s{1,4}))[\w.~+/=-]{6,}"
-    r"|\b(hf_|ghp_|gho_|ghs_|github_pat_)[A-Za-z0-9_]{30,}"
-    r"|\b(sk-|xox[abp]-|glpat-)[\w-]{20,}"
+    r"|([?&](?i:[\w-]{0,40}(?:token|signature|credential|password)|api_?key|key|sig|AWSAccessKeyId)=)[^\s&\"']+"
+    r"|(PRIVATE KEY-----)(?:[\w\s+/=\\:,]|-(?!-))+"
+    r"|\b(?:((?i:bearer)\s{1,4})(?=[a-z]{0,40}[0-9A-Z._-]\S|[a-z]{20})[\w.~+/=-]{8,}"
+    r"|((?i:authorization['\"]?\s?[:=,]\s?['\"]?(?:basic|bot|token)\s{1,4}))[\w.~+/=-]{6,}"
+    r"|(hf_|api_org_|gh[pousr]_|gsk_|npm_|r8_|xai-|dapi)[A-Za-z0-9]{30,}[\w-]*"
+    r"|(sk-|[sr]k_live_|xox[abeprs]-|xapp-|glpat-|github_pat_|wandb_v1_|nvapi-|pypi-Ag|AIza)[\w-]{20,}"
+    r"|(AKIA|ASIA)[A-Z0-9]{16}\b"
+    r"|(ya29\.|eyJ(?=[\w-]{8,200}\.eyJ))[\w.-]{20,}"  # Google's, and a JSON Web Token
+    r"|([MNO][\w-]{22,27}\.)[\w-]{6}\.[\w-]{27,}"  # a Discord bot's
+    r"|((?:bot)?\d{8,10}:)AA[\w-]{33})"  # a Telegram bot's
 )
-_MAY_NAME_A_SECRET = re.compile(r"secret|pass|key|credential|webhook|auth|cookie|dsn|pwd|token", re.IGNORECASE)
+_ADDRESS = re.compile(r"(?<=://)(?:(?!://)[^\s\"]){1,1024}")
+_HOST_AND_PORT = re.compile(r"(?P<host>[\w.-]+|\[[\w:]+\]):\d{1,5}")
+_AT_A_HOST = re.compile(r"@[\w.-]+(?:\.[A-Za-z]{2,}|:\d{1,5})(?![^/?]*@)")
+_AZURE_STORAGE = ("abfs://", "abfss://", "wasb://", "wasbs://")  # these have a container in the user's place
 # `NAME=`, `"name": `, `--name ` and `'--name', `, each with the value after it. The value is only looked at,
 # since it can hold the next name, as in `--env=TOKEN=...`.
 _NAMED_VALUE = re.compile(
     r"(?<![\w.-])(?P<flag>--?)?(?P<name>[A-Za-z_][\w.-]{0,80})"
     r"(?P<link>['\"]?\s?[=:]\s?|(?(flag)(?:['\"],)? |(?!)))"
-    r"(?=(?P<value>'[^'\n]{1,4096}'|\"[^\"\n]{1,4096}\"|[^\s'\",;&()\[\]{}]{1,4096}))"
+    r"(?=(?P<value>'[^'\n]{1,4096}'|\"[^\"\n]{1,4096}\"|[^\s'\",;&()\[\]{}]{1,4096}"
+    r"|\[(?=\s*['\"{])[^\[\]]{1,4096}\]|\{(?=\s*['\"])(?:[^{}]|\{[^{}]*\}){1,4096}\}))"
 )
+_YAML_SECTION = re.compile(r"(?m)^(( *)[\w-]{0,40}(?:secrets|passwords|credentials|api_keys):)(?:\r?\n\2[ -].*)+")
 _NO_SECRET = re.compile(
     r"None|True|False|null|true|false|(Bearer|Basic|Bot)( \*\*\*)?|\*\*\*|--.*|=.*|[-+]?\d{1,5}(\.\d+)?(e[-+]?\d+)?"
 )
 _SHORTEST_REMEMBERED = 12  # a shorter value could be an ordinary word of some other text
 _MOST_REMEMBERED = 1000
 _remembered: set[str] = set()
-
-
-def is_secret(name: str, value: object = "") -> bool:
-    """Whether a value stored under this name is a secret. Under a name such as `acme_key`, its look decides."""
-    words = [word.lower() for word in _WORDS.findall(name)]
-    before, last = ["", "", *words][-2:]
-    return (
-        not _SECRET_WORDS.isdisjoint(words)
-        or last in _SECRET_LAST_WORDS
-        or (last == "pass" and before in _PASS_KINDS)
-        or last.endswith("password")
-        or (last == "token" and before not in _VOCABULARY)
-        or (before in _KEY_KINDS and last in ("key", "keys"))
-        or (before, last) == ("webhook", "url")
-        or (last == "key" and isinstance(value, str) and _RANDOM_LOOKING.fullmatch(value[:200]) is not None)
-    )
 
 
 def keep_secret(secret: str) -> None:
@@ -75,7 +58,7 @@ def keep_environment_secret() -> None:
     A value that is an existing path, as in PWD, is skipped.
     """
     for name, value in tuple(os.environ.items()):
-        if _MAY_NAME_A_SECRET.search(name) and is_secret(name, value) and not os.path.exists(value):
+        if is_secret(secrecy_of(name), value) and not os.path.exists(value):
             keep_secret(value)
 
 
@@ -85,28 +68,60 @@ def without_secret_arguments(items: Iterable[object]) -> Iterator[object]:
     for item in items:
         text = item if isinstance(item, str) else ""
         name, equals, value = text.partition("=")
-        if flag and text and not text.startswith("--") and is_secret(flag, text):
+        if flag and text and not text.startswith("--") and is_secret(secrecy_of(flag), text):
             keep_secret(text)
             item = MASK
-        elif value and " " not in name and "/" not in name and is_secret(name, value) and not _is_setting(value):
+        elif value and " " not in name and "/" not in name and _is_secret_argument(name, value):
             keep_secret(value)
             item = f"{name}={MASK}"
         flag = text if (text.startswith("-") and not equals) or text.lower() == "authorization" else ""
         yield item
 
 
+def _is_secret_argument(name: str, value: str) -> bool:
+    return is_secret(secrecy_of(name), value) and not _is_setting(value)
+
+
 def redact(text: str) -> str:
     """The text with every secret that can be recognised replaced by `***`."""
     for secret in tuple(_remembered):
         text = text.replace(secret, MASK)
-    text = _LOOKS.sub(lambda match: match[match.lastindex or 0] + MASK, encodable(text))
-    return _without_named_values(text) if _MAY_NAME_A_SECRET.search(text) else text
+    text = encodable(text)
+    if "@" in text:
+        text = _ADDRESS.sub(_without_user, text)
+    text = _LOOKS.sub(lambda match: match[match.lastindex or 0] + MASK, text)
+    if not MAY_NAME_A_SECRET.search(text):
+        return text
+    return _without_named_values(_YAML_SECTION.sub(rf"\1 {MASK}", text))
+
+
+def _without_user(match: re.Match[str]) -> str:
+    """Mask the user and password of what follows `://`. A token is often given as the user."""
+    address = match[0]
+    end = _end_of_user(address)
+    is_public = address[:end] == "git" or address.startswith("@sha256:", end)
+    if end <= 0 or is_public or match.string.endswith(_AZURE_STORAGE, 0, match.start()):
+        return address
+    return MASK + address[end:]
+
+
+def _end_of_user(address: str) -> int:
+    """Where the `@` before the host is, or -1. A password may hold `/` and `@`, and a path may hold `@` too."""
+    authority = re.split("[/?#]", address, maxsplit=1)[0]
+    if ":" not in authority:
+        return authority.rfind("@")
+    with_port = _HOST_AND_PORT.fullmatch(authority)
+    if with_port and (with_port["host"] == "localhost" or not with_port["host"].isidentifier()):
+        return -1
+    if host := _AT_A_HOST.search(address):
+        return host.start()
+    return -1 if with_port else address.rfind("@")
 
 
 def _without_named_values(text: str) -> str:
     parts, done = [], 0
     for match in _NAMED_VALUE.finditer(text):
-        quoted = match["value"][0] in "'\""
+        quoted = match["value"][0] in "'\"[{"
         start, end = match.start("value") + quoted, match.end("value") - quoted
         if start >= done and _names_a_secret(match, text[start:end], quoted):
             if not quoted and "pass" in match["name"].lower() and text[end : end + 1] in ("&", ";", "("):
@@ -118,8 +133,11 @@ def _without_named_values(text: str) -> str:
 
 
 def _names_a_secret(match: re.Match[str], value: str, quoted: bool) -> bool:
-    if _is_setting(value) or not is_secret(match["name"], value):
+    secrecy = secrecy_of(match["name"])
+    if not is_secret(secrecy, value) or _is_setting(value):
         return False
+    if match["value"][0] in "[{":
+        return secrecy is Secrecy.ALL
     # Prose has colons too, as in "next token: cat", so there a bare word is left alone.
     is_prose = ":" in match["link"] and not quoted and "pass" not in match["name"].lower()
     return not is_prose or (len(value) >= 8 and not value.isalpha())
