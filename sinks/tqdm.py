@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
-from rich.cells import cell_len
 from tqdm.std import tqdm
 
 from eventbus import RunState, Sink
 from eventbus._view import format as fmt
 from eventbus._view import phrases, ranking
+from eventbus._view.ansi import cell_len, cropped
 from eventbus._view.console import Screen, bar_lock, cursor, print_above_bars, prints, screens_with_bars
 from eventbus._view.phrases import Activity
 from eventbus.events import Alert, Event
@@ -187,10 +187,7 @@ class TqdmSink(Sink):
         room = max(_NARROWEST_BAR, min(_WIDEST_BAR, self._width - cell_len(line)))
         bar = tqdm.format_meter(fraction or 0.0, 1, 0, ascii=not self._screen.is_unicode, bar_format=f"{{bar:{room}}}")
         encoding = self._screen.encoding
-        line = line.replace(_BAR, bar, 1).encode(encoding, "replace").decode(encoding)[: 4 * self._width]
-        while cell_len(line) > self._width:
-            line = line[:-1]
-        return line
+        return cropped(line.replace(_BAR, bar, 1).encode(encoding, "replace").decode(encoding), self._width)
 
 
 def _fields(state: RunState) -> dict[str, str]:

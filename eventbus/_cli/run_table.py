@@ -1,15 +1,13 @@
-"""Lays out the table of runs for a terminal. Rich's own table takes seconds over a thousand rows."""
+"""Lays out the table of runs for a terminal."""
 
 from collections.abc import Sequence
 
-from rich.cells import cell_len, set_cell_size
-
 from eventbus._browse.cells import Column
 from eventbus._view import format as fmt
+from eventbus._view.ansi import cell_len, cropped, painted, unpainted
 from eventbus._view.shortening import shortened
 
-_BOLD, _GREEN = "1", "1;32"
-_STATUS_COLOURS = {"running": "34", "finished": "32", "failed": "31", "dead": "31"}
+_STATUS_COLOURS = {"running": "blue", "finished": "green", "failed": "red", "dead": "red"}
 _LONGEST_HEADING, _GAP, _MARGIN = 32, 2, 2
 
 
@@ -19,7 +17,7 @@ def table_lines(
     """The winner has a star. A note under the table says what there was no room for."""
     headings = shortened((fmt.one_line(each.heading) for each in columns), _LONGEST_HEADING)
     columns = [each._replace(heading=headings[fmt.one_line(each.heading)]) for each in columns]
-    sized = [(each, max(map(_length, {each.heading, *each.texts}))) for each in columns]
+    sized = [(each, max(map(cell_len, {each.heading, *each.texts}))) for each in columns]
     room = (width or 200) - 1 - _MARGIN - sum(size + _GAP for each, size in sized if each.is_needed)
     shown, left_out = [], []
     for column, size in sized:
@@ -29,29 +27,26 @@ def table_lines(
         else:
             left_out.append(column.heading)
 
-    def painted(text: str, colour: str | None) -> str:
-        return f"\x1b[{colour}m{text}\x1b[0m" if is_coloured and colour else text
-
     count = len(columns[0].texts)
     rows = count if height is None or count + 2 <= height else max(1, height - 3)
-    lines = [painted(" " * _MARGIN + _joined([_padded(each.heading, each, size) for each, size in shown]), _BOLD)]
+    lines = [painted(" " * _MARGIN + _joined([_padded(each.heading, each, size) for each, size in shown]), "bold")]
     for row in range(rows):
         texts = [_padded(each.texts[row], each, size) for each, size in shown]
         for at, (column, _) in enumerate(shown):
             if column.heading == "status" and column.is_needed:
-                texts[at] = painted(texts[at], _STATUS_COLOURS.get(column.texts[row], "33"))
-        lines.append((painted("* ", _GREEN) if is_winner and is_winner[row] else " " * _MARGIN) + _joined(texts))
-    notes = [f"{count - rows:,} more rows are left out."] * (rows < count)
-    notes += [f"No room for: {', '.join(left_out)}"] * bool(left_out)
-    return lines + [set_cell_size(fmt.clip(note, (width or 200) - 1), (width or 200) - 1).rstrip() for note in notes]
-
-
-def _length(text: str) -> int:
-    return len(text) if text.isascii() else cell_len(text)
+                texts[at] = painted(texts[at], _STATUS_COLOURS.get(column.texts[row], "yellow"))
+        lines.append((painted("* ", "bold green") if is_winner and is_winner[row] else " " * _MARGIN) + _joined(texts))
+    notes = []
+    if rows < count:
+        notes.append(f"{count - rows:,} more rows are left out.")
+    if left_out:
+        notes.append(f"No room for: {', '.join(left_out)}")
+    lines += [cropped(fmt.clip(note, (width or 200) - 1), (width or 200) - 1) for note in notes]
+    return lines if is_coloured else list(map(unpainted, lines))
 
 
 def _padded(text: str, column: Column, size: int) -> str:
-    padding = " " * (size - _length(text))
+    padding = " " * (size - cell_len(text))
     return padding + text if column.is_numeric else text + padding
 
 

@@ -1,15 +1,14 @@
-"""The record's lines, other than the results table. Users' text only ever enters as plain `Text`."""
+"""The record's lines, other than the results table. Users' text enters with its control characters spelt out."""
 
 import math
 import textwrap
 import time
 
-from rich.text import Text
-
 from eventbus import RunState
 from eventbus import events as ev
 from eventbus._view import curves, phrases, ranking, words
 from eventbus._view import format as fmt
+from eventbus._view.ansi import cell_len, painted, unpainted
 from eventbus._view.sparkline import sparkline
 
 _LEVEL_STYLES = {"debug": "dim", "info": "blue", "warning": "yellow", "error": "bold red"}
@@ -18,18 +17,18 @@ _LABEL_WIDTH = 9
 _MOST_SETTINGS = 20
 
 
-def header(start: ev.RunStart, state: RunState, width: int) -> list[Text]:
+def header(start: ev.RunStart, state: RunState, width: int) -> list[str]:
     verb = {"train": "started", "evaluate": "evaluating", "predict": "predicting"}[start.task]
     if start.step and start.task == "train":
         verb = f"resumed at step {start.step},"
     where = f" on {fmt.one_line(start.host)}" if start.host else ""
     ranks = f", {start.world_size} processes" if start.world_size > 1 else ""
-    lines = [Text.assemble((fmt.one_line(start.name), "bold cyan"), f" {verb} {_date(start.time)}{where}{ranks}")]
+    lines = [painted(fmt.one_line(start.name), "bold cyan") + f" {verb} {_date(start.time)}{where}{ranks}"]
     if start.task != "train":  # these come many times in a row, from one trainer
         return lines
     run_id, *labels = phrases.identity(state)
-    if lines[0].cell_len + len(run_id) + 2 <= width:
-        lines[0].append(f", {run_id}", "dim")
+    if cell_len(unpainted(lines[0])) + len(run_id) + 2 <= width:
+        lines[0] += painted(f", {run_id}", "dim")
     lines += _wrapped("run", labels, width)
     if start.model is not None:
         name = f"{fmt.one_line(start.model.name)}: " if start.model.name else ""
@@ -40,44 +39,44 @@ def header(start: ev.RunStart, state: RunState, width: int) -> list[Text]:
     return lines + _wrapped("config", settings, width)
 
 
-def progress(state: RunState) -> Text:
+def progress(state: RunState) -> str:
     parts = phrases.progress(state)
     if state.activity is not None:
         count = fmt.out_of(state.activity.batches, state.activity.total_batches)
         parts.append(f"{phrases.activity(state.activity)} {count}")
     parts += phrases.pairs(ranking.by_importance(state.training, state)[:6])
-    return Text.assemble((_date(state.time), "dim"), "  ", "  ".join(parts))
+    return "  ".join([painted(_date(state.time), "dim"), *parts])
 
 
-def notice(event: ev.Event, label: str, level: ev.Level, text: str) -> list[Text]:
+def notice(event: ev.Event, label: str, level: ev.Level, text: str) -> list[str]:
     first, *rest = fmt.lines(text)
     label = phrases.source(event, label)
     clock = _date(event.time).partition(" ")[2]
-    opening = Text.assemble((clock, "dim"), " ", (fmt.one_line(label), _LEVEL_STYLES[level]), " ", first)
-    return [opening, *(Text(f"    {line}") for line in rest)]
+    opening = " ".join([painted(clock, "dim"), painted(fmt.one_line(label), _LEVEL_STYLES[level]), first])
+    return [opening, *(f"    {line}" for line in rest)]
 
 
-def sample(event: ev.Sample) -> list[Text]:
-    given, output = (Text(fmt.one_line(fmt.clip(text, words.LONGEST_TEXT))) for text in (event.input, event.output))
+def sample(event: ev.Sample) -> list[str]:
+    given, output = (fmt.one_line(fmt.clip(text, words.LONGEST_TEXT)) for text in (event.input, event.output))
     if event.expected is not None:
-        output = Text(" ").join(map(_word, words.compare(event.output, event.expected)))
+        output = " ".join(map(_word, words.compare(event.output, event.expected)))
     lines = [_labelled("input", given), _labelled("output", output)]
     if event.expected is not None and event.expected.split() != event.output.split():
         lines.append(_labelled("expected", fmt.one_line(fmt.clip(event.expected, words.LONGEST_TEXT))))
     return lines
 
 
-def _word(word: words.Word) -> Text:
+def _word(word: words.Word) -> str:
     if word.is_right:
-        return Text(word.text, "green")
-    return Text.assemble((word.text, "red"), (f"[{word.expected}]", "yellow"))
+        return painted(word.text, "green")
+    return painted(word.text, "red") + painted(f"[{word.expected}]", "yellow")
 
 
-def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> list[Text]:
-    ending = (phrases.ENDINGS[end.status], _STATUS_STYLES.get(end.status, "bold yellow"))
+def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> list[str]:
+    ending = painted(phrases.ENDINGS[end.status], _STATUS_STYLES.get(end.status, "bold yellow"))
     position = f" at step {fmt.out_of(state.step, state.total_steps)} after {fmt.duration(state.total_elapsed)}"
     pace = f" ({fmt.rate(state.rate)})" if state.rate else ""
-    lines = [Text.assemble((fmt.one_line(state.name), "bold cyan"), " ", ending, position, pace)]
+    lines = [painted(fmt.one_line(state.name), "bold cyan") + f" {ending}{position}{pace}"]
     lines += [_trend(line, state, width, unicode) for line in curves.leading_lines(state)]
     if state.best is not None and state.trains:
         lines.append(_labelled("best", phrases.best(state.best, state)))
@@ -94,7 +93,7 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
     return lines
 
 
-def _trend(line: curves.Line, state: RunState, width: int, unicode: bool) -> Text:
+def _trend(line: curves.Line, state: RunState, width: int, unicode: bool) -> str:
     first, last = line.buckets[0], line.buckets[-1]
     opening = fmt.number(first.mean if first.size else math.nan) + f" (mean of {first.size})" * (first.size > 1)
     spark = sparkline(line.buckets, max(8, min(40, width - 55)), unicode)
@@ -102,15 +101,15 @@ def _trend(line: curves.Line, state: RunState, width: int, unicode: bool) -> Tex
     return _labelled(fmt.one_line(line.name), f"{opening} {spark} {fmt.number(newest)}")
 
 
-def traceback(error: ev.ErrorInfo) -> list[Text]:
-    return [Text(f"    {line}") for line in fmt.lines(error.traceback) if line]
+def traceback(error: ev.ErrorInfo) -> list[str]:
+    return [f"    {line}" for line in fmt.lines(error.traceback) if line]
 
 
-def _labelled(label: str, text: str | Text, style: str = "dim") -> Text:
-    return Text.assemble((f"  {label} ".ljust(_LABEL_WIDTH + 2), style), text)
+def _labelled(label: str, text: str, style: str = "dim") -> str:
+    return painted(f"  {label} ".ljust(_LABEL_WIDTH + 2), style) + text
 
 
-def _wrapped(label: str, items: list[str], width: int) -> list[Text]:
+def _wrapped(label: str, items: list[str], width: int) -> list[str]:
     # NUL holds each item together; `one_line` has removed any of the user's own.
     joined = "  ".join(item.replace(" ", "\0") for item in items)
     rows = textwrap.wrap(joined, max(20, width - _LABEL_WIDTH - 3), break_long_words=False, break_on_hyphens=False)

@@ -1,6 +1,5 @@
 """Decides which lines the record gets, and where they go."""
 
-import io
 import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
@@ -9,11 +8,10 @@ from typing import Any, get_args
 
 from pydantic import ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
-from rich.console import Console
-from rich.text import Text
 
 from eventbus import RunState, Sink
 from eventbus import events as ev
+from eventbus._view.ansi import unpainted
 from eventbus._view.console import Screen, has_bar, print_above_bars
 from eventbus._view.paths import run_stem, target_path
 from eventbus.extending import AppendFile
@@ -63,12 +61,6 @@ class TerminalSink(Sink):
         self._screen = Screen(None if self.path else sys.stdout)
         self._tables: dict[str, ResultsTable] = {}
         self._progress_shown: dict[str, float] = {}
-        self._console = Console(
-            file=io.StringIO(),
-            color_system="standard" if self._screen.is_coloured else None,
-            force_jupyter=False,
-            soft_wrap=True,
-        )
 
     def write(self, events: Sequence[ev.Event], state: RunState) -> None:
         if events is not self._unwritten[0]:  # otherwise it is a second try, and the tables have moved on
@@ -100,12 +92,10 @@ class TerminalSink(Sink):
             self._progress_shown.pop(state.run, None)
         elif self._is_progress_due(state):
             printed.append(lines.progress(state))
-        with self._console.capture() as captured:
-            for line in printed:
-                self._console.print(line)
-        return captured.get()
+        text = "".join(f"{line}\n" for line in printed)
+        return text if self._screen.is_coloured else unpainted(text)
 
-    def _lines_for(self, event: ev.Event, state: RunState, table: ResultsTable) -> list[Text]:
+    def _lines_for(self, event: ev.Event, state: RunState, table: ResultsTable) -> list[str]:
         width = self._screen.width or _LOG_WIDTH
         match event:
             case ev.RunStart():

@@ -3,12 +3,10 @@
 from collections.abc import Mapping
 from itertools import islice
 
-from rich.cells import cell_len
-from rich.text import Text
-
 from eventbus import RunState
 from eventbus._view import format as fmt
 from eventbus._view import ranking
+from eventbus._view.ansi import cell_len, painted
 from eventbus._view.series import without_train
 from eventbus.events import EpochEnd, EvalEnd, PredictEnd
 
@@ -29,7 +27,7 @@ class ResultsTable:
         self._heading = ""
         self._rows_under_heading = 0
 
-    def result(self, event: EvalEnd | PredictEnd, state: RunState, width: int) -> list[Text]:
+    def result(self, event: EvalEnd | PredictEnd, state: RunState, width: int) -> list[str]:
         ranks = ranking.ranks(event.metrics, ranking.preference_of(state), event.split)
         metrics = {name: event.metrics[name] for name in ranks}
         best = state.best
@@ -43,13 +41,13 @@ class ResultsTable:
         label = "train (eval)" if event.split == "train" else event.split
         rows = self._rows(event, label, metrics, ranks, state, width)
         if is_best:
-            rows[-1].append(f"  {_BEST}").stylize("bold green")
+            rows[-1] = painted(f"{rows[-1]}  {_BEST}", "bold green")
         if not metrics:
-            rows[-1].append(f"  {event.batches} batches", "dim")
+            rows[-1] += painted(f"  {event.batches} batches", "dim")
         beyond = [f"{fmt.one_line(name)}={fmt.number(metrics[name])}" for name in metrics if name not in self._names]
-        return [*rows, Text("    " + "  ".join(beyond))] if beyond else rows
+        return [*rows, "    " + "  ".join(beyond)] if beyond else rows
 
-    def epoch(self, event: EpochEnd, state: RunState, width: int) -> list[Text]:
+    def epoch(self, event: EpochEnd, state: RunState, width: int) -> list[str]:
         """The epoch's time, and its means of the featured metrics and of whatever else has a column."""
         names = [name for name in event.metrics if not name.endswith("_epoch")]
         ranks = ranking.ranks(names, ranking.preference_of(state))
@@ -58,7 +56,7 @@ class ResultsTable:
         chosen = chosen or list(ranks)[:_FEW_COLUMNS]
         means = {columns[name]: event.metrics[name] for name in chosen}
         rows = self._rows(event, _MEANS, means, {columns[name]: ranks[name] for name in chosen}, state, width)
-        rows[-1].stylize("dim")
+        rows[-1] = painted(rows[-1], "dim")
         return rows
 
     def interrupt(self) -> None:
@@ -73,7 +71,7 @@ class ResultsTable:
         ranks: Mapping[str, ranking.Rank],
         state: RunState,
         width: int,
-    ) -> list[Text]:
+    ) -> list[str]:
         label = fmt.short(label, 24)
         self._split_width = max(self._split_width, cell_len(label), len(_MEANS) * (state.epoch is not None))
         step_width = max(6, len(str(state.total_steps or event.step)))
@@ -99,12 +97,12 @@ class ResultsTable:
         rows = []
         if heading() != self._heading or self._rows_under_heading >= _ROWS_PER_HEADING:
             self._heading, self._rows_under_heading = heading(), 0
-            rows.append(Text(self._heading, "bold"))
+            rows.append(painted(self._heading, "bold"))
         self._rows_under_heading += 1
         epoch = "" if event.epoch is None else fmt.out_of(event.epoch, state.total_epochs)
         cells = [fmt.number(metrics[name]) if name in metrics else "-" for name in self._names]
         time = "-" if event.seconds is None else fmt.duration(event.seconds)
-        return [*rows, Text(line(epoch, str(event.step), label, cells, time))]
+        return [*rows, line(epoch, str(event.step), label, cells, time)]
 
 
 def _column_width(name: str) -> int:
