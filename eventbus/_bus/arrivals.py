@@ -62,6 +62,9 @@ class Arrivals:
         if last_request is not None:
             lag.fault, lag.hangs = last_request.fault, True
 
+    def has_given_up(self, run: str) -> bool:
+        return run in self.lags and self.lags[run].first_lost_step is not None
+
     def never_happened(self, run: str, step: int, *, is_step: bool) -> bool:
         """Whether this step came after a fault. The host may have queued many steps that the device never made."""
         lag = self.lags.get(run)

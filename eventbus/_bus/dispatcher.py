@@ -12,7 +12,7 @@ What an entry holds depends on its first item:
 import math
 from collections import deque
 from collections.abc import Callable
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, NamedTuple
 
 from eventbus import events as ev
@@ -28,6 +28,7 @@ from eventbus._support.warn import WarnOnce, say_unsaid
 
 _BLOCK_BYTES = 2**20
 _MOST_WAITING_BYTES = 128 * 2**20
+_FULL_PATIENCE_SECONDS = 10.0
 _POLL_SECONDS = 0.02
 _POLLING_OUTLASTS_SECONDS = 2.0
 _REMARKS_WAIT_SECONDS = 1.0
@@ -55,6 +56,7 @@ class Dispatcher:
         self._arrivals = Arrivals()
         self._waiting: deque[Any] = deque()
         self._waiting_bytes = 0
+        self._full_since = math.inf
         self._layouts: list[Layout] = []
         self._rows: list[bytes] = []
         self._rows_bytes = 0
@@ -67,14 +69,25 @@ class Dispatcher:
     def _run(self) -> None:
         round_at = monotonic() + self._outlets.round_seconds()
         while self._closed_by is None:
-            self._inbox.is_polled = monotonic() - self._saw_device_at < _POLLING_OUTLASTS_SECONDS
-            entries, is_woken = self._inbox.take(_POLL_SECONDS if self._inbox.is_polled else round_at - monotonic())
-            self._waiting += entries
-            self._waiting_bytes += sum(entries[2::3])
+            is_woken = self._take_entries(round_at)
             self._dispatch()
             if self._closed_by is None and (is_woken or monotonic() >= round_at):
                 self._guarded(self._end_round)
                 round_at = monotonic() + self._outlets.round_seconds()
+
+    def _take_entries(self, round_at: float) -> bool:
+        """Returns whether somebody asked for them to be handled now."""
+        if self._waiting_bytes >= _MOST_WAITING_BYTES:
+            # The inbox now fills, and holds its senders back until the device has caught up.
+            self._full_since = min(self._full_since, monotonic())
+            sleep(_POLL_SECONDS)
+            return False
+        self._full_since = math.inf
+        self._inbox.is_polled = monotonic() - self._saw_device_at < _POLLING_OUTLASTS_SECONDS
+        entries, is_woken = self._inbox.take(_POLL_SECONDS if self._inbox.is_polled else round_at - monotonic())
+        self._waiting += entries
+        self._waiting_bytes += sum(entries[2::3])
+        return is_woken
 
     def _end_round(self) -> None:
         self._publish_rows()
@@ -169,11 +182,17 @@ class Dispatcher:
         requests = self._inbox.open_requests()
         own = next((request for request in requests if request.abandoned_run == run), None)
         is_overdue = any(monotonic() >= request.give_up_at for request in requests)
-        if own is None and not is_overdue and self._waiting_bytes < _MOST_WAITING_BYTES:
+        if own is None and not is_overdue and not self._is_out_of_room(run):
             self._arrivals.note_waiting(run, now)
             return False
         self._arrivals.give_up_on(run, step, missing, own)
         return True
+
+    def _is_out_of_room(self, run: str) -> bool:
+        """A device that does not deliver holds the senders back once, and not for long."""
+        if self._waiting_bytes < _MOST_WAITING_BYTES:
+            return False
+        return self._arrivals.has_given_up(run) or monotonic() - self._full_since >= _FULL_PATIENCE_SECONDS
 
     def _let_remarks_overtake(self) -> None:
         """Move alerts and messages that have waited for a moment ahead of the events that still wait for a device."""

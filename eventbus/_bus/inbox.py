@@ -11,6 +11,8 @@ from eventbus._support.threads import Latch, on_own_thread
 
 _WAKING_BYTES = 2**20
 _HOLDING_BYTES = 4 * 2**20
+# Bulky entries get more room, so that training does not wait while one batch of images is encoded.
+_BULKY_BYTES, _BULKY_HOLDING_BYTES = 2**15, 32 * 2**20
 _LONGEST_HOLD_SECONDS = 5.0
 
 
@@ -58,7 +60,7 @@ class Inbox:
         self._entries: list[Any] = []
         self._bytes = 0
         self._bytes_to_act_at = _WAKING_BYTES
-        self._is_woken = False
+        self._is_woken = self._has_bulk = False
         self._calls: queue.SimpleQueue[Latch | None] = queue.SimpleQueue()
 
     def put(self, how: Any, what: Any, size: int) -> None:
@@ -66,16 +68,18 @@ class Inbox:
             self._entries.extend((how, what, size))
             self._bytes = queued = self._bytes + size
             if queued >= self._bytes_to_act_at:
-                self._make_room()
+                self._make_room(size)
 
-    def _make_room(self) -> None:
+    def _make_room(self, size: int) -> None:
+        self._has_bulk = self._has_bulk or size >= _BULKY_BYTES
+        holding_bytes = _BULKY_HOLDING_BYTES if self._has_bulk else _HOLDING_BYTES
         # A worker that waited here could be the one that the dispatcher is waiting for.
-        if self._bytes >= _HOLDING_BYTES and not on_own_thread():
+        if self._bytes >= holding_bytes and not on_own_thread():
             emptied = Latch()
             self._calls.put(emptied)
             emptied.wait(monotonic() + _LONGEST_HOLD_SECONDS)
         else:
-            self._bytes_to_act_at = _HOLDING_BYTES
+            self._bytes_to_act_at = holding_bytes
             self.wake()
 
     def wake(self) -> None:
@@ -109,7 +113,8 @@ class Inbox:
                 calls.append(self._calls.get_nowait())
         except queue.Empty:
             pass
-        self._is_woken, self._bytes, self._bytes_to_act_at = False, 0, _WAKING_BYTES
+        self._is_woken = self._has_bulk = False
+        self._bytes, self._bytes_to_act_at = 0, _WAKING_BYTES
         count = len(self._entries)
         entries = self._entries[:count]
         del self._entries[:count]

@@ -1,20 +1,16 @@
 """Snapshots of images and matrices. The training thread only copies them."""
 
 import sys
-import weakref
 from typing import Any
 
 from eventbus._capture.deferred import Deferred, Unreadable
 from eventbus._capture.devices import Devices
 from eventbus._capture.sharding import is_dtensor
 
-_MOST_WAITING_BYTES = 512 * 2**20
-_waiting: "weakref.WeakKeyDictionary[Deferred[Any], int]" = weakref.WeakKeyDictionary()
-
 
 class _Copied(Deferred[Any]):
     def __init__(self, array: Any) -> None:
-        self._array = array
+        self._array, self.nbytes = array, array.nbytes
 
     def ready(self) -> bool:
         return True
@@ -44,9 +40,7 @@ def as_array(values: Any) -> Any:
 
 
 def snapshot(array: Any, devices: Devices) -> Deferred[Any]:
-    """A private copy of what `as_array` gave, to be read as a NumPy array of floats."""
-    if sum(tuple(_waiting.values())) > _MOST_WAITING_BYTES:
-        raise Unreadable("arrays are coming faster than they can be recorded")
-    copy = devices.keep_array(array) if is_tensor(array) else _Copied(array.astype(float))
-    _waiting[copy] = 8 * (array.numel() if is_tensor(array) else array.size)
-    return copy
+    """A private copy of what `as_array` gave, to be read as a NumPy array. It is not widened, so bytes stay bytes."""
+    if is_tensor(array):
+        return devices.keep_array(array)
+    return _Copied(array.astype("float32") if array.dtype.kind == "V" else array.copy())

@@ -165,7 +165,7 @@ class Mailbox:
         self.backend.send(tensor, buffer)
         parcel, envelope = self._new_parcel((), tensor)
         self._sign(parcel, envelope, tensor)
-        posted = _PostedArray(weakref.ref(buffer), parcel)
+        posted = _PostedArray(buffer, parcel)
         self._arrays.append((buffer, parcel, weakref.ref(posted)))
         return posted
 
@@ -227,13 +227,18 @@ class _One:
 
 class _PostedArray(Deferred[Any]):
     def __init__(self, buffer: Any, receipt: Parcel) -> None:
-        self._buffer, self._receipt = buffer, receipt
+        self._buffer, self._receipt, self.nbytes = weakref.ref(buffer), receipt, buffer.nbytes
 
     def ready(self) -> bool:
         return self._receipt.ready()
 
     def read(self) -> Any:
-        return self._buffer().double().numpy().copy()
+        return to_numpy(self._buffer()).copy()
+
+
+def to_numpy(tensor: Any) -> Any:
+    """For a tensor on the host. NumPy has no bfloat16."""
+    return (tensor.float() if tensor.dtype == sys.modules["torch"].bfloat16 else tensor).numpy()
 
 
 def can_carry(dtype: Any) -> bool:

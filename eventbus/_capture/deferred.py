@@ -23,6 +23,9 @@ class Deferred(ABC, Generic[_T]):
 
     __slots__ = ()
 
+    nbytes = 0
+    """The size of an array's copy, which a queue counts."""
+
     @abstractmethod
     def ready(self) -> bool:
         """Whether the value has arrived. This never waits."""

@@ -8,7 +8,7 @@ from functools import cache
 from time import monotonic, sleep
 from typing import Any
 
-from eventbus._capture.cuda import Cuda, Mailbox, Parcel, can_carry, device_in_use
+from eventbus._capture.cuda import Cuda, Mailbox, Parcel, can_carry, device_in_use, to_numpy
 from eventbus._capture.deferred import Deferred, Shipment, Unreadable
 
 mailboxes = {"cuda": Mailbox(Cuda())}
@@ -54,12 +54,14 @@ class Devices:
         return names, parcel
 
     def keep_array(self, tensor: Any) -> Deferred[Any]:
-        """A private copy of a tensor on any device, to be read as a NumPy array of floats."""
+        """A private copy of a tensor on any device, to be read as a NumPy array."""
         tensor = tensor if _is_plain(tensor.dtype) else tensor.float()
         if tensor.device.type in mailboxes:
             self._note(posted := mailboxes[tensor.device.type].post_array(tensor))
             return posted
-        return self._keep(tensor.clone(), lambda copy: copy.cpu().double().numpy(), tensor.device.type)
+        kept = self._keep(tensor.clone(), lambda copy: to_numpy(copy.cpu()), tensor.device.type)
+        kept.nbytes = tensor.nbytes
+        return kept
 
     def _keep(self, copies: Any, fetch: Callable[[Any], Any], kind: str) -> "_Kept":
         kept = _Kept(copies, fetch, is_ripe=kind not in _LAZY_DEVICES)

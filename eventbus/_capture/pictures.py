@@ -26,7 +26,7 @@ def capture_matrix(values: Any, devices: Devices) -> Deferred[Any]:
 
 
 def build_matrix(*, values: Any, **fields: Any) -> ev.Matrix:
-    return ev.Matrix(values=values.tolist(), **fields)
+    return ev.Matrix(values=values.astype(float).tolist(), **fields)
 
 
 def capture_images(
@@ -40,7 +40,6 @@ def capture_images(
     layout = layout or _guess_layout(shape)
     if len(layout) != len(shape) or 0 in shape or ("C" in layout and shape[layout.index("C")] not in _CHANNELS):
         raise Unreadable(f"its shape {shape} does not fit the layout {layout} with 1, 3 or 4 channels")
-    is_bytes = str(array.dtype).endswith("uint8")
     single = layout.removeprefix("N")
     is_batch = single != layout
     most = MOST_IN_A_GRID if as_grid else MOST_IMAGES
@@ -54,7 +53,7 @@ def capture_images(
         named, axes = {name: array[:most] if is_batch else array}, layout
     thinned = tuple(slice(None, None, stride if axis in "HW" else 1) for axis in axes)
     for each, image in named.items():
-        yield {"name": each, "pixels": snapshot(image[thinned], devices), "layout": axes, "is_bytes": is_bytes}
+        yield {"name": each, "pixels": snapshot(image[thinned], devices), "layout": axes}
     if is_batch and shape[0] > most:
         raise Unreadable(f"only the first {most} of a batch are kept")
 
@@ -68,16 +67,15 @@ def _guess_layout(shape: tuple[int, ...]) -> str:
     return f"{batch}HWC" if batch or shape[-1] in _CHANNELS else "NHW"
 
 
-def build_image(
-    *, pixels: Any, layout: str, is_bytes: bool, value_range: tuple[float, float] | None, **fields: Any
-) -> ev.Image:
+def build_image(*, pixels: Any, layout: str, value_range: tuple[float, float] | None, **fields: Any) -> ev.Image:
     import numpy as np
 
     pixels = np.moveaxis(pixels, -3, -1) if layout.endswith("CHW") else pixels
-    low, high = value_range or ((0, 255) if is_bytes else _range_of(pixels[np.isfinite(pixels)]))
-    levels = np.nan_to_num((pixels.clip(low, high) - low) / (high - low)) * 255
-    levels = _tiled(levels) if layout.startswith("N") else levels
-    png, width, height = encode_png(levels.round().astype("uint8"))
+    if pixels.dtype != np.uint8 or value_range is not None:
+        pixels = pixels.astype(float)
+        low, high = value_range or _range_of(pixels[np.isfinite(pixels)])
+        pixels = (np.nan_to_num((pixels.clip(low, high) - low) / (high - low)) * 255).round().astype("uint8")
+    png, width, height = encode_png(_tiled(pixels) if layout.startswith("N") else pixels)
     return ev.Image(png=png, width=width, height=height, **fields)
 
 

@@ -54,7 +54,9 @@ def _extra_bytes(value: object) -> int:
         return len(value)
     if isinstance(value, tuple) and value:
         return len(value) * (32 + _extra_bytes(value[0]))
-    return 64 * len(value) if isinstance(value, dict) else 0
+    if isinstance(value, dict):
+        return 64 * len(value)
+    return getattr(value, "nbytes", 0)  # the copy of an array
 
 
 NO_METRICS = _FrozenMetrics()
