@@ -78,9 +78,6 @@ class EventBusCallback(Hooks):
 
     @guarded
     def _fail(self, method: str, error: BaseException) -> None:
-        if type(error).__name__ == "TrialPruned":
-            self._end("stopped")
-            return
         if self._session is None and method != "hyperparameter_search":  # it failed before any hook
             task: Any = method
             self._begin_for(task, self._trainer.args, self._trainer.state, self._trainer.model)

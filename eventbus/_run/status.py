@@ -1,5 +1,6 @@
 """Decides how a run ended."""
 
+import sys
 import traceback
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ class Circumstances(NamedTuple):
 def status_after(error: BaseException | None, seen: Circumstances) -> ev.Status:
     if isinstance(error, KeyboardInterrupt):
         return "interrupted"
+    if _is_pruning(error):
+        return "stopped"
     if error is not None and not isinstance(error, SystemExit | GeneratorExit):
         return "failed"
     if seen.answers_signal and (error is not None or not seen.complete or seen.total_is_guessed):
@@ -33,12 +36,17 @@ def status_after(error: BaseException | None, seen: Circumstances) -> ev.Status:
     return "unknown" if seen.is_exiting and seen.complete is False else "finished"
 
 
+def _is_pruning(error: BaseException | None) -> bool:
+    """Optuna ends a trial that is not worth finishing by having it raise."""
+    return isinstance(error, getattr(sys.modules.get("optuna"), "TrialPruned", ()))
+
+
 def _is_clean_exit(error: BaseException) -> bool:
     return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and error.code in (None, 0))
 
 
 def describe_error(error: BaseException | None) -> ev.ErrorInfo | None:
-    if error is None or _is_clean_exit(error):
+    if error is None or _is_clean_exit(error) or _is_pruning(error):
         return None
     keep_environment_secret()  # the program may have set more since the start
     return ev.ErrorInfo(
