@@ -20,7 +20,7 @@ def origin_of_weights(args: Any, state: Any, model: Any, *, is_training: bool) -
     if is_training:
         return step, lineage
     if step and args.load_best_model_at_end and state.best_model_checkpoint:
-        return getattr(state, "best_global_step", None) or step, lineage
+        return state.best_global_step or step, lineage
     if not step and (folder := getattr(model, "name_or_path", None)):  # it was loaded only to be evaluated
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             saved = json.loads(Path(folder, "trainer_state.json").read_bytes())

@@ -206,5 +206,5 @@ def _criterion_among(callbacks: list[Any]) -> Criterion | None:
             each for each in callbacks if isinstance(each, kind) and getattr(each, "save_best_only", True)
         ):
             monitor = callback.monitor if callback.monitor.startswith("val_") else f"{callback.monitor}_epoch"
-            return monitor, callback.mode if getattr(callback, "mode", None) in ("min", "max") else None
+            return monitor, callback.mode if callback.mode in ("min", "max") else None
     return None

@@ -24,10 +24,7 @@ def never_compiled(function: _F) -> _F:
 def exempt_from_compiler() -> None:
     """Apply `never_compiled`, if the program has imported torch by now."""
     frames = getattr(getattr(getattr(sys.modules.get("torch"), "_C", None), "_dynamo", None), "eval_frame", None)
-    while frames is not None and _waiting:
-        code = _waiting.pop().__code__
-        if hasattr(frames, "set_code_exec_strategy"):
-            skip = frames._FrameAction.SKIP
-            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
-        elif hasattr(frames, "skip_code"):  # before torch 2.7
-            frames.skip_code(code)
+    # A plain loop needs no extra, so its torch can be older than any that we support, and must not crash for that.
+    while _waiting and frames is not None and hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(_waiting.pop().__code__, frames._FrameExecStrategy(skip, skip))

@@ -111,17 +111,9 @@ def _norms(tensors: Mapping[str, Any], scale: Any) -> dict[str, Any]:
             groups.setdefault((local.device, local.dtype), {})[name] = local
     norms: dict[str, Any] = {}
     for (device, dtype), group in groups.items():
-        found = _foreach_norm(list(group.values()), torch.promote_types(dtype, torch.float32))
+        found = torch._foreach_norm(list(group.values()), 2, dtype=torch.promote_types(dtype, torch.float32))  # noqa: SLF001
         found = (
             found if scale is None else (torch.stack(found) / scale.to(device, non_blocking=True).reshape(())).unbind()
         )
         norms.update(zip(group, found, strict=True))
     return {name: norms[name] for name in tensors if name in norms}
-
-
-def _foreach_norm(tensors: list[Any], dtype: Any) -> Any:
-    torch = sys.modules["torch"]
-    try:
-        return torch._foreach_norm(tensors, 2, dtype=dtype)  # noqa: SLF001
-    except TypeError:  # before torch 2.4 it has no dtype, and a half-precision norm can overflow
-        return [torch.linalg.vector_norm(each, dtype=dtype) for each in tensors]

@@ -87,9 +87,7 @@ class Nvml:
         Without torch, find it by process id.
         """
         nvml, device = self._library, device_in_use()
-        uuid = (
-            None if device is None else getattr(sys.modules["torch"].cuda.get_device_properties(device), "uuid", None)
-        )
+        uuid = None if device is None else sys.modules["torch"].cuda.get_device_properties(device).uuid
         for kind in ("GPU", "MIG") if uuid is not None else ():
             with contextlib.suppress(nvml.NVMLError):
                 return nvml.nvmlDeviceGetHandleByUUID(f"{kind}-{uuid}")
