@@ -88,7 +88,7 @@ def decided(start: ev.RunStart, decision: Decision) -> ev.RunStart:
 
 def _from_checkpoint(start: ev.RunStart, saver: Attempt, is_alive: Callable[[Attempt], bool]) -> Decision:
     run = saver.run
-    if run.name != start.name or start.id not in (run.id, run.unique_id):
+    if run.name != start.name or start.id not in (run.id, run.unique_id, saver.start.id):
         return Decision(parent=saver)
     if start.task == "train":
         is_finished_beyond = run.main.status == "finished" and run.step > start.step

@@ -59,6 +59,8 @@ class Runs:
         run.add(attempt)
         self._attempts[start.run] = attempt
         self._by_first[start.first_attempt or start.run] = run
+        if start.id == start.run != run.id:  # its checkpoints have this id
+            self._by_id.setdefault(start.run, []).append(run)
         if attempt.trains:
             self._unindexed.append(attempt)
 
