@@ -17,7 +17,7 @@ import urllib.request
 from pathlib import Path
 
 import eventbus
-from eventbus._state.fold import RunFold
+from eventbus._state.fold import RunFold, stand_in_start
 from eventbus._state.rows import packed
 
 ROOT = Path(__file__).parent.parent
@@ -70,7 +70,7 @@ def of_kind(events, kind):
 
 
 def state_after(events):
-    fold = RunFold(events[0])
+    fold = RunFold(events[0] if events[0].kind == "run_start" else stand_in_start(events[0]))
     for item in packed(events):
         fold.apply(item)
     return fold.snapshot()
