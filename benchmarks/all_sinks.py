@@ -44,7 +44,7 @@ def in_kernel(api: str, webhook: str) -> None:
 
 
 def main() -> bool:
-    sys.path.append(str(HERE.parent / "tests"))
+    sys.path.append(str(HERE.parent / "tests/helpers"))
     from fake_discord import WEBHOOK_URL, FakeDiscord
 
     with FakeDiscord() as server, tempfile.TemporaryDirectory() as folder:
@@ -55,7 +55,7 @@ def main() -> bool:
         imports_seconds, added, minute = map(float, Path(folder, "costs").read_text().split())
     charts = len(set(server.files.values()))
     print(f"imports, once: {imports_seconds:.1f} s; Discord got {len(server.requests)} requests and {charts} charts")
-    return verdict("added CPU", f"{added:.2f} s in {minute:.0f} s: {added / minute:.1%}", added / minute <= 0.02, "2%")
+    return verdict("added CPU", f"{added:.2f} s in {minute:.0f} s: {added / minute:.1%}", added / minute <= 0.01, "1%")
 
 
 if __name__ == "__main__":

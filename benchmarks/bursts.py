@@ -13,7 +13,7 @@ import eventbus
 def full_collections(folder: str) -> int:
     from transformers import Trainer  # noqa: F401  # a heap of the usual size
 
-    with eventbus.track(sinks=["tqdm", f"jsonl:{folder}/narrow.jsonl", f"tensorboard:{folder}"]) as run:
+    with eventbus.track(sinks=["tqdm", f"tensorboard:{folder}"]) as run:
         gc.collect()
         before = gc.get_stats()[-1]["collections"]
         for step in range(300_000):
@@ -24,10 +24,10 @@ def full_collections(folder: str) -> int:
 
 def wide_steps(folder: str) -> tuple[float, int]:
     names, before = [f"grad_norm/layers.{number}.weight" for number in range(10_000)], peak_mib()
-    with eventbus.track(sinks=f"jsonl:{folder}/wide.jsonl") as run:
+    with eventbus.track("wide", id=1, sinks=[], folder=folder) as run:
         for step in range(2000):
             run.step({name: step * 1e-3 + number for number, name in enumerate(names)})
-    with Path(folder, "wide.jsonl").open("rb") as file:
+    with Path(folder, "wide-1/attempt-1.jsonl").open("rb") as file:
         return peak_mib() - before, sum(line.startswith(b'{"kind":"step"') for line in file)
 
 

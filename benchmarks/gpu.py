@@ -27,7 +27,7 @@ def timed(step: Callable[[], Metrics], steps: int, log: Callable[[Metrics], obje
 def with_eventbus(step: Callable[[], Metrics], steps: int) -> Cost:
     with (
         tempfile.TemporaryDirectory() as folder,
-        eventbus.track(sinks=[f"jsonl:{folder}/run.jsonl", f"tensorboard:{folder}"]) as run,
+        eventbus.track(sinks=[f"tensorboard:{folder}"]) as run,
     ):
         batches = run.batches(range(steps + 1))  # so that the timing of data waits is counted too
         return timed(lambda: (next(batches), step())[1], steps, run.step)

@@ -35,7 +35,7 @@ def cpu_of_job(api: str, sinks: list[str]) -> float:
 
 
 def main() -> bool:
-    sys.path.append(str(Path(__file__).absolute().parent.parent / "tests"))
+    sys.path.append(str(Path(__file__).absolute().parent.parent / "tests/helpers"))
     from fake_discord import WEBHOOK_URL, FakeDiscord
 
     with tempfile.TemporaryDirectory() as folder, FakeDiscord() as server:

@@ -9,12 +9,18 @@ import resource
 import struct
 import subprocess
 import sys
+import tempfile
 import termios
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
+
+# The record stays on, as it is for users, and goes to a scratch folder that child processes share.
+if "EVENTBUS_DIR" not in os.environ:
+    _scratch = tempfile.TemporaryDirectory()
+    os.environ["EVENTBUS_DIR"] = _scratch.name
 
 
 class Cost(NamedTuple):

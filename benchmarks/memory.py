@@ -11,7 +11,7 @@ import eventbus
 def main() -> bool:
     peaks = []
     with tempfile.TemporaryDirectory() as folder, on_a_terminal():
-        sinks = ["tqdm", "terminal", f"tensorboard:{folder}", f"jsonl:{folder}/run.jsonl"]
+        sinks = ["tqdm", "terminal", f"tensorboard:{folder}"]
         with eventbus.track(sinks=sinks, total_steps=10_000_000) as run:
             for step in range(1, 10_000_001):
                 run.step(loss=1 / step, accuracy=0.5, lr=1e-3)

@@ -57,7 +57,7 @@ def idle_share(server: psutil.Process, page: Any) -> float:
 
 
 def measure(*, is_one_file: bool) -> bool:
-    print("All runs in one file:" if is_one_file else "A file for each run:")
+    print("All runs in one file:" if is_one_file else "A folder for each run:")
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         runs, report = Path(scratch, "runs"), Path(scratch, "report.html")
         target = f"{runs}/sweep.jsonl" if is_one_file else f"{runs}/"

@@ -68,7 +68,7 @@ def measured(sink: str, api: str, webhook: str) -> float:
 
 
 def main() -> bool:
-    sys.path.append(str(HERE.parent / "tests"))
+    sys.path.append(str(HERE.parent / "tests/helpers"))
     from fake_discord import WEBHOOK_URL, FakeDiscord
 
     met = True

@@ -21,7 +21,7 @@ ROWS = [{name: (step + 1) / (number + 3) for number, name in enumerate(NAMES)} f
 def with_eventbus(steps: int) -> None:
     import eventbus
 
-    with eventbus.track(f"wide-{steps}", sinks="jsonl") as run:
+    with eventbus.track("wide", id=steps, sinks=[], folder="runs") as run:
         for step in range(steps):
             run.step(ROWS[step % len(ROWS)])
 
@@ -58,7 +58,8 @@ def measured(loop: Callable[[int], None]) -> Cost:
         loop(3)
         before = childrens_cpu()
         cost = cost_of(partial(loop, STEPS))
-        if loop is with_eventbus and Path(f"runs/wide-{STEPS}.jsonl").read_text().count('"kind":"step"') != STEPS:
+        record = Path(f"runs/wide-{STEPS}/attempt-1.jsonl")
+        if loop is with_eventbus and record.read_text().count('"kind":"step"') != STEPS:
             raise RuntimeError("steps were lost")
         return cost._replace(process=cost.process + childrens_cpu() - before)
 

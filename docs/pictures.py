@@ -13,7 +13,7 @@ import nbformat
 import pyte
 
 DOCS = Path(__file__).resolve().parent
-sys.path.insert(0, str(DOCS.parent / "tests"))
+sys.path[:0] = [str(DOCS.parent / each) for each in ("tests", "tests/helpers")]
 
 from notebooks import browser_page, execute  # noqa: E402
 from support import run_in_terminal  # noqa: E402

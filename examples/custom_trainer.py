@@ -77,7 +77,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     with eventbus.track(
         "language-model",
         id=run_id,
-        sinks=["auto", "tensorboard", "jsonl"],
+        sinks=["auto", "tensorboard"],
         total_steps=args.steps,
         start_step=step,
         model=model,

@@ -39,5 +39,5 @@ trainer = transformers.Seq2SeqTrainer(
     eval_dataset=data[1200:],
     processing_class=tokenizer,
 )
-eventbus.attach(trainer, sinks=["auto", "tensorboard", "jsonl"], name="t5-dates", samples=True)
+eventbus.attach(trainer, sinks=["auto", "tensorboard"], name="t5-dates", samples=True)
 trainer.train()

@@ -37,7 +37,6 @@ if saved:
 with eventbus.track(
     "digits",
     id=job,
-    sinks=["auto", "jsonl:runs/"],
     config=settings,
     model=model,
     monitor="val/accuracy",

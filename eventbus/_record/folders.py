@@ -62,8 +62,8 @@ def folders_with_settings(root: Path, start: ev.RunStart) -> list[Path]:
 
 
 def _folder_names(root: Path) -> list[str]:
-    with contextlib.suppress(FileNotFoundError), os.scandir(root) as entries:
-        return sorted(entry.name for entry in entries if os.path.isdir(entry) if not entry.name.startswith("."))
+    with contextlib.suppress(FileNotFoundError):
+        return sorted(os.listdir(root))
     return []
 
 

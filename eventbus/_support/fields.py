@@ -11,7 +11,7 @@ from eventbus._support.text import encodable
 
 EVENT_BYTES = 1000
 ALREADY_SAFE = object()
-"""The validation context for settings that we have masked before. Masking takes most of a listing's time."""
+"""The validation context for what we have masked before. Masking takes most of a listing's time."""
 _LONGEST_TEXT = 1_000_000
 
 
@@ -35,7 +35,9 @@ def _freeze(metrics: dict[str, float]) -> dict[str, float]:
     return _FrozenMetrics({encodable(name): value for name, value in metrics.items()})
 
 
-def _safe_text(text: str) -> str:
+def _safe_text(text: str, info: ValidationInfo) -> str:
+    if info.context is ALREADY_SAFE:
+        return text
     text = redact(text)
     half = _LONGEST_TEXT // 2 - 3
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n...\n{text[-half:]}"
