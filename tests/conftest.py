@@ -1,11 +1,16 @@
+import contextlib
 import logging
 import os
+import shutil
+import signal
 
 import pytest
+from companions import companions
 from fake_discord import FakeDiscord
 from support import Clock
 
 import eventbus
+from eventbus._bus.channel import open_channels
 from eventbus._capture import devices
 from eventbus.testing import Recorder
 
@@ -39,6 +44,21 @@ def pytest_configure(config):
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.with_name(f"{tmp_path.name}-cache")))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_companion_lingers(tmp_path, monkeypatch):
+    """A companion whose service is down goes on for minutes. The data folder tells which ones are this test's."""
+    monkeypatch.setenv("XDG_DATA_HOME", data_folder := str(tmp_path.with_name(f"{tmp_path.name}-data")))
+    open_before = list(open_channels)
+    yield
+    if companions(data_folder):
+        for channel in [each for each in open_channels if each not in open_before]:
+            channel.close()  # or it would start its companion again
+        for pid, folder in companions(data_folder).items():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture
