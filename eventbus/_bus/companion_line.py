@@ -4,9 +4,11 @@ import base64
 import contextlib
 import dataclasses
 import json
+import math
 import os
 import pickle
 import queue
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,11 +21,12 @@ from typing import IO, Any
 
 from eventbus._bus.line import FAREWELL, Line, Message
 from eventbus._bus.sink import Sink
+from eventbus._support.inherited import inherited
 from eventbus._support.threads import Latch, start_thread
 from eventbus._support.warn import Guard, WarnOnce, warn
 
 LINGERING_MINUTES = 10
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from eventbus._companion.process import main; main()"
+_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from eventbus._companion.process import main; main()"
 _SECONDS_BETWEEN_CHECKS = 1.0
 _LONGEST_PAUSE_SECONDS = 60.0
 _MOST_ENDED = 1000
@@ -40,24 +43,27 @@ class CompanionLine(Line):
     def __init__(self, sinks: Sequence[Sink], folder: Path | None = None) -> None:
         """The companion takes `folder` over, and removes it when it is done."""
         self._sinks = sinks
-        folder = folder or Path(tempfile.mkdtemp(prefix="eventbus-"))
-        options = [(type(sink), _options_of(sink)) for sink in sinks]
-        self._greeting = {"folder": str(folder), "sinks": base64.b64encode(pickle.dumps(options)).decode()}
+        self._greeting = {
+            "pid": os.getpid(),
+            "is_supervised": inherited() is not None,
+            "sinks": [(type(sink).__name__, _pickled(sink)) for sink in sinks],
+        }
+        self.folder = folder or Path(tempfile.mkdtemp(prefix="eventbus-"))
         self._said: dict[str, list[Message]] = {}
         """By attempt, to tell a new companion."""
         self._ended: deque[str] = deque()
-        self._restarts, self._restart_at = 0, 0.0
+        self._restarts, self._restart_at, self._deadline = 0, 0.0, math.inf
         self._cwd = os.getcwd()
         # Without these variables, or the hooks of `eventbus run` would take the companion for a job.
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith("EVENTBUS_")}
         self._guard, self._warn = Guard("starting the companion"), WarnOnce()
         self._start()
-        super().__init__(self._descriptor, folder)
+        super().__init__(self._descriptor, self.folder)
         self.send(self._greeting)
 
     def _start(self) -> None:
         self._process = process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, *map(os.fspath, sys.path)],
+            [sys.executable, "-c", _PROGRAM, self.folder, *map(os.fspath, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -120,16 +126,19 @@ class CompanionLine(Line):
         return self._process.wait()
 
     def _hang_up(self) -> None:
-        while not self._is_done:
+        """A companion that dies is started again only while the job still waits for it."""
+        while not self._is_done and (not self._is_silent.is_open or time.monotonic() < self._deadline):
             self._keep_alive()
             self._deliver(FAREWELL)
             if self._is_silent.wait() and not self._is_done:
-                time.sleep(max(0.0, self._restart_at - time.monotonic()))
+                time.sleep(max(0.0, min(self._restart_at, self._deadline) - time.monotonic()))
         self._let_go()
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def close(self, deadline: float) -> None:
+        self._deadline = min(self._deadline, deadline)
         super().close(deadline)
-        if not self._is_over.is_open:
+        if not self._is_done:
             self._warn(
                 "lingers",
                 f"a service has not got everything yet. A background process goes on sending for up to "
@@ -137,6 +146,7 @@ class CompanionLine(Line):
             )
 
 
-def _options_of(sink: Any) -> dict[str, Any]:
-    """With its secrets, which a pickle of the sink itself leaves out."""
-    return {field.name: getattr(sink, field.name) for field in dataclasses.fields(sink)}
+def _pickled(sink: Any) -> str:
+    """Its class and its options, with the secrets that a pickle of the sink itself leaves out."""
+    options = {field.name: getattr(sink, field.name) for field in dataclasses.fields(sink)}
+    return base64.b64encode(pickle.dumps((type(sink), options))).decode()

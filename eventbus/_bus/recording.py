@@ -52,10 +52,12 @@ class Recording:
     def _tell_of_record(self, run: str, path: Path) -> None:
         for line in self._lines:
             line.send(about_file(run, path))
+            line.flush(_SECONDS_TO_TELL)
 
     def _tell_of_copy(self, run: str, path: Path) -> None:
         if self._to_parent is not None:
             self._to_parent.send(about_file(run, path, is_copy=True))
+            self._to_parent.flush(_SECONDS_TO_TELL)
 
     def close(self, deadline: float) -> None:
         for line in self._lines:

@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,12 +11,12 @@ from eventbus._bus.sink import Sink
 from eventbus._cli.files import no_events, progress
 from eventbus._companion import commands
 from eventbus._record.catalog import Catalog
-from eventbus._view.format import one_line
 
 
 def _usable(sinks: Sinks) -> list[Sink]:
     """There is no training to protect here, so a sink that cannot work is an error."""
-    made = make_sinks(sinks)
+    if not (made := make_sinks(sinks)):
+        raise ValueError("--sinks names no sink; `eventbus sinks` lists them")
     for sink in made:
         sink.check_environment()
     return made
@@ -50,7 +49,4 @@ def _rereadable(path: Path) -> Iterator[Path]:
 
 
 def watch(paths: Sequence[Path], sinks: Sinks, timeout: float, *, forever: bool) -> int:
-    usable = _usable(sinks)
-    for path in (path for path in paths if not path.exists()):
-        print(f"eventbus: waiting for {one_line(str(path))}", file=sys.stderr)
-    return 0 if commands.watch(paths, usable, timeout, forever=forever) else 1
+    return 0 if commands.watch(paths, _usable(sinks), timeout, forever=forever) else 1

@@ -22,7 +22,9 @@ class Urgent(NamedTuple):
 class Heard:
     """One thread adds to it, and others read it. So its lists only grow."""
 
-    def __init__(self) -> None:
+    def __init__(self, speaker: int) -> None:
+        self.speaker = speaker
+        """The process id of the job, or of its supervisor."""
         self.runs: set[str] = set()
         """The job's attempts. Other jobs may have some in the same folders."""
         self.ended: set[str] = set()
@@ -30,8 +32,9 @@ class Heard:
         self.urgent: list[Urgent] = []
         self.files: dict[str, Path] = {}
         self.copies: dict[str, set[Path]] = {}
+        self.said_farewell = False
         self.is_over = False
-        """Whether the job has said farewell, or has gone."""
+        """Whether the speaker has said farewell, or has gone."""
         self._decoder = Decoder("the job's line", lambda key, text: None, is_recognised=True)
 
     def take(self, message: Message) -> None:

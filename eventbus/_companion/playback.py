@@ -1,11 +1,10 @@
 """A cursor on the record for some sinks: it sends them each attempt's events, and the ends that were never written."""
 
 import math
-import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from time import monotonic
 
 from eventbus import events as ev
@@ -13,6 +12,7 @@ from eventbus._bus.context import SinkContext
 from eventbus._bus.outlets import Outlets, open_sinks
 from eventbus._bus.publisher import Publisher
 from eventbus._bus.sink import Sink
+from eventbus._companion.inputs import Inputs
 from eventbus._record.catalog import file_of
 from eventbus._record.cursor import Cursor
 from eventbus._record.folds import Folds
@@ -42,25 +42,23 @@ def in_groups(sinks: Iterable[Sink]) -> list[list[Sink]]:
 
 @dataclass(eq=False)
 class _Played:
-    attempt: Attempt
     cursor: Cursor
     fold: RunFold | None
     """None if it was passed over, and once its true end has been sent."""
     has_ended: bool = False
-    told: set[object] = field(default_factory=set)
-    """Its alerts and its end, which may come both on the line and in the record."""
+    alerts_in_record: Counter[object] = field(default_factory=Counter)
+    alerts_on_line: Counter[object] = field(default_factory=Counter)
 
 
 class Playback:
     """Used on one thread. It waits for the sinks, however slow they are, and so reads no further than they have got."""
 
     def __init__(
-        self, sinks: Sequence[Sink], context: SinkContext, clock: Callable[[], float], sources: Sequence[Path] = ()
+        self, sinks: Sequence[Sink], context: SinkContext, clock: Callable[[], float], inputs: Inputs | None = None
     ) -> None:
         """With `context.is_replay`, what a sink raises is raised here. Otherwise it is a warning."""
         self.sinks = sinks
-        self._sources = sources
-        """The files and folders being read, which no sink may write to."""
+        self._inputs = inputs or Inputs()
         self.open: dict[Key, Attempt] = {}
         """The attempts that the sinks have seen start, and not end."""
         self._strict = context.is_replay
@@ -75,14 +73,22 @@ class Playback:
     def has_met(self, attempt: Attempt) -> bool:
         return attempt.key in self._played
 
-    def play_in_order(self, attempts: Iterable[Attempt]) -> None:
-        """Give each a turn, unless an earlier attempt at its run is still behind."""
+    def play_in_order(self, attempts: Iterable[Attempt], on_error: Callable[[OSError], None]) -> bool:
+        """Give each a turn, unless an earlier attempt at its run is still behind. Returns whether one wants another."""
         behind: set[object] = set()
-        for attempt in filter(self.is_behind, attempts):
-            if attempt.run not in behind:
-                self.play(attempt)
+        has_more = False
+        for attempt in attempts:
+            if attempt.key in self.open:  # it is a new object if its file was away for a moment
+                self.open[attempt.key] = self._open_by_id[attempt.start.run] = attempt
+            if attempt.run in behind or not self.is_behind(attempt):
+                continue
+            try:
+                has_more |= self.play(attempt)
+            except OSError as error:
+                on_error(error)
             if self.is_behind(attempt):
                 behind.add(attempt.run)
+        return has_more
 
     def is_behind(self, attempt: Attempt) -> bool:
         played = self._played.get(attempt.key)
@@ -90,51 +96,52 @@ class Playback:
 
     def pass_over(self, attempt: Attempt) -> None:
         """Tell nothing of what it has done so far. If it speaks again, it is told from there."""
-        cursor = Cursor()
-        for _, part in attempt.parts:
-            cursor = Cursor.at(part, part.end, part.last)
-        self._played[attempt.key] = _Played(attempt, cursor, None, has_ended=attempt.status is not None)
+        self._played[attempt.key] = _Played(Cursor.after(attempt), None, has_ended=attempt.status is not None)
 
     def begin_at_present(self, attempt: Attempt) -> None:
         """Tell only the state that it has come to, and its end if it has one."""
         fold, cursor = self._folds.whole(attempt)
         end, fold.progress.end = fold.end, None
-        self._begin(_Played(attempt, cursor, fold), fold)
+        self._begin(attempt, _Played(cursor, fold), fold)
         if end is not None:
             self.add(attempt, end)
 
-    def play(self, attempt: Attempt) -> None:
-        """Send its next events. A long attempt takes several turns, so that the others get theirs."""
+    def play(self, attempt: Attempt) -> bool:
+        """Send its next events. Returns whether it wants another turn: a long one must let the others have theirs."""
         if (played := self._played.get(attempt.key)) is None:
             fold = RunFold(attempt.start, self._folds.past_of(attempt))
             fold.has_start = not attempt.parts or any(part.has_start for _, part in attempt.parts)
-            self._begin(played := _Played(attempt, Cursor(), fold), fold)
+            self._begin(attempt, played := _Played(Cursor(), fold), fold)
         elif played.fold is not None and played.fold.start.awaits_step and not attempt.start.awaits_step:
             self._publisher.revise(attempt.start, self._folds.past_of(attempt))
-        played.attempt = attempt
         for turn, items in enumerate(played.cursor.read(attempt), 1):
             for item in items:
                 self.add(attempt, item)
             if turn == _CHUNKS_A_TURN:
-                break
+                return True
+        return False
 
-    def add(self, attempt: Attempt, item: Item) -> None:
+    def add(self, attempt: Attempt, item: Item, *, is_from_line: bool = False) -> None:
+        """An alert or an end may come both on the line and in the record. Whichever comes second is dropped."""
         played = self._played[attempt.key]
-        if type(item) is ev.Alert or type(item) is ev.RunEnd:
-            if (mark := (item.kind, item.time, getattr(item, "text", ""))) in played.told:
+        if type(item) is ev.Alert:
+            this_way, other_way = played.alerts_in_record, played.alerts_on_line
+            if is_from_line:
+                this_way, other_way = other_way, this_way
+            this_way[mark := (item.time, item.text)] += 1
+            if this_way[mark] <= other_way[mark]:
                 return
-            played.told.add(mark)
         if attempt.key not in self.open and not played.has_ended:
-            self._go_on_after_all(played, item)
+            self._go_on_after_all(attempt, played, item)
         if attempt.key in self.open or item.__traits__.is_remark or item.__traits__.measures:
             self._publisher.add(item)
         if type(item) is ev.RunEnd:
             played.fold, played.has_ended = None, True
             self._forget(attempt)
 
-    def _go_on_after_all(self, played: _Played, item: Item) -> None:
+    def _go_on_after_all(self, attempt: Attempt, played: _Played, item: Item) -> None:
         """An attempt that was taken for dead was only silent, so it goes on as a resume."""
-        attempt, before = played.attempt, played.fold
+        before = played.fold
         if before is None:
             past, step, time = Past(attempt.run.id, attempt.run.first_attempt), item.step, item.time
         else:
@@ -144,13 +151,11 @@ class Playback:
             past.recent = saved.recent or Recent()
         update = {"step": step, "time": max(time, math.nextafter(attempt.start.time, math.inf))}
         played.fold = RunFold(attempt.start.model_copy(update=update), past)
-        self._begin(played, played.fold)
+        self._begin(attempt, played, played.fold)
 
-    def _begin(self, played: _Played, fold: RunFold) -> None:
-        attempt = played.attempt
-        for target in (path for sink in self.sinks for path in sink.output_paths(attempt.start)):
-            if source := self._source_that_is(target):
-                raise ValueError(f"{source} cannot be both read and written; give the sink another target")
+    def _begin(self, attempt: Attempt, played: _Played, fold: RunFold) -> None:
+        for sink in self.sinks:
+            self._inputs.check(sink, attempt.start)
         replaced = [self._open_by_id.get(attempt.start.run), attempt.main_before if attempt.trains else None]
         for earlier in replaced:
             if earlier is not None and earlier.key in self.open and (earlier.status is None or earlier is replaced[0]):
@@ -161,14 +166,6 @@ class Playback:
             if not worker.sink.is_remote:
                 worker.writer.guarded(partial(worker.sink.prepare_run, attempt.start.run))
         self._publisher.begin(fold)
-
-    def _source_that_is(self, target: Path) -> Path | None:
-        """An event file in a folder that is being followed would be followed too."""
-        for source in filter(Path.exists, self._sources):
-            is_inside = target.suffix == ".jsonl" and target.resolve().is_relative_to(source.resolve())
-            if is_inside or (source.is_file() and target.exists() and os.path.samefile(target, source)):
-                return source
-        return None
 
     def end_without_word(self, attempt: Attempt, cause: str) -> None:
         self._forget(attempt)

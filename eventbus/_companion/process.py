@@ -8,11 +8,11 @@ import base64
 import contextlib
 import json
 import logging
-import math
 import os
 import pickle
 import shutil
 import signal
+import sys
 import threading
 import time
 from collections import UserDict
@@ -24,25 +24,25 @@ from typing import Any
 from eventbus._bus.companion_line import LINGERING_MINUTES
 from eventbus._bus.context import SinkContext
 from eventbus._bus.line import FAREWELL, Message
-from eventbus._bus.sink import Sink
-from eventbus._companion.following import Following, JobsAttempts
+from eventbus._companion.following import SECONDS_FOR_THE_RECORD, Following, JobsAttempts
 from eventbus._companion.hearing import Heard, messages_in
 from eventbus._companion.playback import Playback
 from eventbus._record.files import replace_file
-from eventbus._record.liveness import is_alive
+from eventbus._support.processes import is_running
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import Guard, logger
 
 # A scheduler sends these to every process of a job, and the companion must outlive the trainer to report its end.
 _IGNORED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_SECONDS_BETWEEN_CHECKS = 0.5
 
 
 def main() -> None:
     for name in _IGNORED:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
-    parent, messages, to_job = os.getppid(), messages_in(os.fdopen(os.dup(0), "rb")), _ToJob(os.dup(1))
+    messages, to_job = messages_in(os.fdopen(os.dup(0), "rb")), _ToJob(os.dup(1))
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1):  # the libraries print, and may ask for a password
         os.dup2(nowhere, descriptor)
@@ -50,44 +50,56 @@ def main() -> None:
     logger.propagate = False
     keep_environment_secret()
 
-    greeting = next(iter(messages))
-    folder, heard = Path(greeting["folder"]), Heard()
-    sinks = pickle.loads(base64.b64decode(greeting["sinks"]))
-    contexts = [SinkContext(memory=_Memory(folder / f"memory-{at}.json")) for at in range(len(sinks))]
-    start_thread("line", lambda: _listen(messages, heard, contexts))
-    cursors = [
-        start_thread("cursor", partial(_follow, kind(**options), context, heard))
-        for (kind, options), context in zip(sinks, contexts, strict=True)
-    ]
-    _wait_for(cursors, heard, parent)
+    folder = Path(sys.argv[1])
+    if (greeting := next(iter(messages), None)) is not None:
+        _serve(greeting, messages, folder)
     shutil.rmtree(folder, ignore_errors=True)
     to_job.say(FAREWELL)
     os._exit(0)  # the libraries' own exit handlers would wait for their servers
 
 
+def _serve(greeting: Message, messages: Iterable[Message], folder: Path) -> None:
+    heard, sinks = Heard(greeting["pid"]), greeting["sinks"]
+    contexts = [SinkContext(memory=_Memory(folder / f"memory-{at}.json")) for at in range(len(sinks))]
+    line = start_thread("line", lambda: _listen(messages, heard, contexts))
+    cursors = [
+        start_thread("cursor", partial(_follow, name, pickled, context, heard))
+        for (name, pickled), context in zip(sinks, contexts, strict=True)
+    ]
+    while line.is_alive():
+        line.join(_SECONDS_BETWEEN_CHECKS)
+        if os.name == "posix" and not is_running(heard.speaker):  # a worker that it forked may hold the line open
+            break
+    if greeting["is_supervised"] and not heard.said_farewell:
+        time.sleep(SECONDS_FOR_THE_RECORD)  # the supervisor is about to write the cause
+    heard.is_over = True
+    _wait_for(cursors, heard)
+
+
 def _listen(messages: Iterable[Message], heard: Heard, contexts: list[SinkContext]) -> None:
     for message in messages:
         if message == FAREWELL:
-            break
+            heard.said_farewell = True
+            return
         if message["kind"] == "prepared":
             for context, data in zip(contexts, message["data"], strict=True):
                 context.prepared[message["run"]] = data
         heard.take(message)
-    heard.is_over = True
 
 
-def _follow(sink: Sink, context: SinkContext, heard: Heard) -> None:
-    with Guard(type(sink).__name__):
-        Following(heard, Playback([sink], context, time.time)).run()
+def _follow(name: str, pickled: str, context: SinkContext, heard: Heard) -> None:
+    with Guard(name):
+        kind, options = pickle.loads(base64.b64decode(pickled))
+        Following(heard, Playback([kind(**options)], context, time.time)).run()
 
 
-def _wait_for(cursors: list[threading.Thread], heard: Heard, parent: int) -> None:
-    record, deadline = JobsAttempts(heard), math.inf
-    while (going := [each for each in cursors if each.is_alive()]) and time.monotonic() < deadline:
-        going[0].join(0.5)
-        heard.is_over |= os.getppid() != parent  # a worker that the job forked may still hold the line open
-        if heard.is_over and deadline == math.inf and not any(is_alive(each, time.time()) for each in record.refresh()):
-            deadline = time.monotonic() + 60 * LINGERING_MINUTES
+def _wait_for(cursors: list[threading.Thread], heard: Heard) -> None:
+    record, deadline = JobsAttempts(heard), time.monotonic() + 60 * LINGERING_MINUTES
+    for cursor in cursors:
+        while cursor.is_alive() and time.monotonic() < deadline:
+            cursor.join(_SECONDS_BETWEEN_CHECKS)
+            if cursor.is_alive() and any(map(record.goes_on, record.refresh())):
+                deadline = time.monotonic() + 60 * LINGERING_MINUTES
 
 
 class _ToJob(logging.Handler):

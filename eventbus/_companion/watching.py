@@ -7,7 +7,7 @@ from eventbus._companion.playback import Playback, wants_history
 from eventbus._record.catalog import Catalog, file_of
 from eventbus._record.liveness import CAUSE_OF_SILENCE, is_alive
 from eventbus._record.timing import HEARTBEAT_SECONDS
-from eventbus._state.attempts import Attempt, RunRecord
+from eventbus._state.attempts import Attempt, Key, RunRecord
 from eventbus._support.text import error_text
 from eventbus._support.warn import WarnOnce
 from eventbus._view import format as fmt
@@ -21,37 +21,45 @@ _TWO_BEATS = 2 * HEARTBEAT_SECONDS + 2
 class Watching:
     """A folder can hold months of runs. Only the ends of the latest are news, and the rest are history."""
 
-    def __init__(self, catalog: Catalog, playback: Playback, timeout: float) -> None:
+    def __init__(self, catalog: Catalog, playback: Playback, timeout: float, warn: WarnOnce) -> None:
         self._catalog, self._playback, self._timeout, self._clock = catalog, playback, timeout, catalog.clock
         self._takes_history = wants_history(playback.sinks[0])
         self._began = self._clock()
         self._is_first_look = True
         self._awaited: set[object] = set()
         """The series that have had news."""
-        self._old: set[Attempt] = set()
-        self._warn = WarnOnce()
+        self._old: set[Key] = set()
+        self._named = set(catalog.paths)
+        self._warn = warn
 
     def poll(self) -> bool:
         """Returns whether there is more to read at once."""
         self._catalog.refresh()
-        chosen = set(self._catalog.runs)
-        attempts = [each for each in self._catalog.known.attempts if each.run in chosen]
-        try:
-            self._meet([each for each in attempts if not self._playback.has_met(each)])
-            self._playback.play_in_order(attempts)
-        except OSError as error:  # a network file system may come back, and a file may have just been moved
-            self._warn(error.errno, f"a run cannot be read just now: {error_text(error)}")
+        attempts = self._attempts()
+        self._meet([each for each in attempts if not self._playback.has_met(each)])
+        has_more = self._playback.play_in_order(attempts, self._note_unreadable)
         self._is_first_look = False
+        unread = set(filter(self._playback.is_behind, attempts))
         for attempt in list(self._playback.open.values()):
-            self._end_if_dead(attempt)
+            if attempt not in unread:
+                self._end_if_dead(attempt)
         self._playback.end_round()
-        return any(map(self._playback.is_behind, attempts))
+        return has_more
+
+    def _attempts(self) -> list[Attempt]:
+        chosen = set(self._catalog.runs)
+        return [each for each in self._catalog.known.attempts if each.run in chosen]
+
+    def _note_unreadable(self, error: OSError) -> None:
+        """A network file system may come back. A file that has just been moved is found at the next look."""
+        if not isinstance(error, FileNotFoundError):
+            self._warn(error.errno, f"a run cannot be read just now: {error_text(error)}")
 
     def _meet(self, attempts: list[Attempt]) -> None:
         if self._is_first_look:
             self._meet_the_first(attempts)
             return
-        for attempt in (each for each in attempts if each not in self._old):
+        for attempt in (each for each in attempts if each.key not in self._old):
             if attempt.time < self._clock() - _LONGEST_GAP_IN_A_SWEEP_SECONDS and not self._was_named(attempt):
                 self._take_as_history(attempt, is_shown=False)  # an old run that was copied in
             else:
@@ -71,24 +79,25 @@ class Watching:
 
     def _take_as_history(self, attempt: Attempt, *, is_shown: bool) -> None:
         if not is_shown:
-            self._old.add(attempt)
+            self._old.add(attempt.key)
         if self._takes_history:
             return
-        if is_shown:
-            self._playback.begin_at_present(attempt)
-        else:
+        if not is_shown:
             self._playback.pass_over(attempt)
+            return
+        try:
+            self._playback.begin_at_present(attempt)
+        except OSError as error:  # it is then played from its start, once it can be read
+            self._note_unreadable(error)
 
     def _was_named(self, attempt: Attempt) -> bool:
-        return file_of(attempt) in self._catalog.paths
+        return file_of(attempt) in self._named
 
     def _end_if_dead(self, attempt: Attempt) -> None:
         now = self._clock()
-        if attempt.status is not None or self._playback.is_behind(attempt) or is_alive(attempt, now, self._timeout):
-            return
         # Its supervisor may be about to write the cause, and its host's clock may be behind ours.
         is_sure = min(now - attempt.heard_at, now - self._began) >= min(self._timeout, _TWO_BEATS)
-        if is_sure or attempt in self._old:
+        if (is_sure or attempt.key in self._old) and not is_alive(attempt, now, self._timeout):
             silence = fmt.duration(now - attempt.heard_at)
             self._playback.end_without_word(attempt, f"no sign of life for {silence}: {CAUSE_OF_SILENCE}")
 
@@ -109,7 +118,10 @@ class Watching:
         quiet = self._clock() - max((each.heard_at for run in latest for each in run.attempts), default=0.0)
         # Training is likely to follow an evaluation that nothing came before.
         awaits_training = went_well and not any(run.trains for run in latest)
-        return went_well if latest and quiet > (self._timeout if awaits_training else _SECONDS_FOR_A_NEXT_RUN) else None
+        if not latest or quiet <= (self._timeout if awaits_training else _SECONDS_FOR_A_NEXT_RUN):
+            return None
+        self._catalog.refresh(fully=True)  # a quick look misses a new attempt
+        return None if any(map(self._playback.is_behind, self._attempts())) else went_well
 
 
 def _series_of(attempt: Attempt) -> object:

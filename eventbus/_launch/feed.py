@@ -26,6 +26,7 @@ from eventbus._record.opening import Opening
 from eventbus._record.writing import encode, heartbeat
 from eventbus._state.attempts import Attempt
 from eventbus._state.snapshot import RunState
+from eventbus._support.inherited import Inherited
 from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import Guard, warn
@@ -34,20 +35,22 @@ _SECONDS_FOR_SERVICES = 10.0
 
 
 class Feed:
-    def __init__(self, line: int, sinks: Sequence[str], jobs_sinks: Sequence[str]) -> None:
-        self.heard = Heard()
+    def __init__(self, job: Inherited, line: int, sinks: Sequence[str]) -> None:
+        self.heard = Heard(os.getpid())
         self.attempts: list[Attempt] = []
         self.ended_by_us: set[str] = set()
         self._line, self._unfinished = line, b""
         os.set_blocking(line, False)
         self._record, self._guard = JobsAttempts(self.heard), Guard("writing the record")
-        targets = [each.partition(":")[2] for each in jobs_sinks if each.startswith("jsonl:")]
+        targets = [each.partition(":")[2] for each in job.sinks if each.startswith("jsonl:")]
         self._copies = [Path(each) for each in targets if not each.endswith(os.sep)]
         usable = [sink for name in sinks for sink in _usable(name)]
         remote = list(filter(runs_in_companion, usable))
-        self._companion = CompanionLine(remote) if remote else None
+        # It may outlast us, so it takes over the folder in which the job may keep a temporary record.
+        self._companion = CompanionLine(remote, Path(job.line).parent) if remote else None
+        self.has_companion = bool(remote)
         local = [sink for sink in usable if not runs_in_companion(sink)]
-        if len(targets) < len(jobs_sinks):
+        if len(targets) < len(job.sinks):
             local.append(_LastWords(self.ended_by_us))
         following = Following(self.heard, Playback(local, SinkContext(), time.time), outlasts_the_job=False)
         self._cursor = start_thread("cursor", following.run)
@@ -106,11 +109,13 @@ class Feed:
             file.append(data)
 
     def close(self) -> None:
-        self.heard.is_over, began = True, time.monotonic()
+        self.heard.said_farewell = self.heard.is_over = True
         os.close(self._line)
+        self._cursor.join(CLOSE_SECONDS)
+        if self._cursor.is_alive():
+            warn(f"a sink has not got everything after {CLOSE_SECONDS:g} s; `eventbus replay` can send it the run")
         if self._companion is not None:
-            self._companion.close(began + _SECONDS_FOR_SERVICES)
-        self._cursor.join(max(0.0, began + CLOSE_SECONDS - time.monotonic()))
+            self._companion.close(time.monotonic() + _SECONDS_FOR_SERVICES)
 
 
 def _usable(name: str) -> list[Sink]:

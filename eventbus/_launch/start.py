@@ -1,5 +1,6 @@
 """Starts the command, before anything slow has been imported."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -33,7 +34,9 @@ def run(command: Sequence[str], sinks: list[str], options: dict[str, Any]) -> in
     others = [each for each in sinks if each.partition(":")[0] != "jsonl" and each not in displays]
     stand_in = os.urandom(6).hex()
     follows = {"id": id_from_environment() or stand_in, "attempt": stand_in}
-    with tempfile.TemporaryDirectory(prefix="eventbus-") as folder:
+    with contextlib.ExitStack() as cleanup:
+        folder = tempfile.mkdtemp(prefix="eventbus-")
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         name = options.get("name") or _name_of(command)
         job = Inherited(os.path.join(folder, LINE), [*displays, *copies], name, options, follows)
         os.mkfifo(job.line, 0o600)
@@ -51,7 +54,10 @@ def run(command: Sequence[str], sinks: list[str], options: dict[str, Any]) -> in
             try:
                 from eventbus._launch.supervisor import Supervisor
 
-                Supervisor(job, line, process, others, began, kills).run(relay.signals)
+                supervisor = Supervisor(job, line, process, others, began, kills)
+                supervisor.run(relay.signals)
+                if supervisor.has_companion:  # which removes the folder once it is done with it
+                    cleanup.pop_all()
             except Exception as error:  # the job goes on, and its exit code is still ours to give
                 print(f"eventbus: the job is no longer supervised: {error!r}", file=sys.stderr)
                 shutil.rmtree(folder, ignore_errors=True)

@@ -31,7 +31,8 @@ class Supervisor:
         keep_environment_secret()
         self._process, self._began, self._kills_before = process, began, kills
         self._job = Job(os.path.dirname(job.line))
-        self._feed = Feed(line, sinks, job.sinks)
+        self._feed = Feed(job, line, sinks)
+        self.has_companion = self._feed.has_companion
         self._stand_in = StandIn(job, self._feed, process, began)
         self._needs_stand_in = find_ranks().rank == 0
         self._guard = Guard("supervising")

@@ -172,15 +172,19 @@ def test_both_frameworks_stop_all_ranks_after_the_same_step_with_a_checkpoint():
 
 def test_the_example_killed_and_resumed_gives_one_clean_curve():
     command = [sys.executable, EXAMPLE, "--batch-size=2", "--save-every=20"]
-    file = Path("runs/language-model.jsonl")
+
+    def files():
+        return sorted(Path("runs").glob("*/attempt-*.jsonl"))
+
     with subprocess.Popen([*command, "--steps=100000"], stdout=subprocess.DEVNULL) as first:
-        wait_until(lambda: file.exists() and '"step":25,' in file.read_text())
+        wait_until(lambda: any('"step":25,' in file.read_text() for file in files()))
         first.send_signal(signal.SIGTERM)
-    killed_at = recorded("run_end", file)[0].step
+    killed_at = recorded("run_end", files()[0])[0].step
     subprocess.run([*command, f"--steps={killed_at + 25}"], check=True, stdout=subprocess.DEVNULL)
 
-    assert [end.status for end in recorded("run_end", file)] == ["interrupted", "finished"]
-    assert 20 <= recorded("run_start", file)[1].step <= killed_at
+    assert [end.status for file in files() for end in recorded("run_end", file)] == ["interrupted", "finished"]
+    assert 20 <= recorded("run_start", files()[1])[0].step <= killed_at
+    assert [(run["status"], run["step"]) for run in eventbus.read_runs()] == [("finished", killed_at + 25)]
     assert [step for step, _ in board_scalars("runs/language-model")["train/loss"]] == list(range(1, killed_at + 26))
 
 

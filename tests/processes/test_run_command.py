@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from companions import companions, install_sinks, received
 from fake_discord import BOT_TOKEN
-from support import board_scalars, free_port, kinds, of_kind, wait_until
+from support import board_scalars, free_port, kinds, of_kind, run_script, wait_until
 from tiny_language import TRL_OPTIONS, saved_model
 
 import eventbus
@@ -21,7 +22,7 @@ from eventbus._cli.play import watch
 from eventbus._launch import causes
 from eventbus._record.stop_requests import StopRequest
 
-FILE = Path("runs/train.jsonl")
+RUNS = Path("runs")
 RUN = [sys.executable, "-m", "eventbus", "run"]
 
 
@@ -38,12 +39,13 @@ def run(source, *options, given="", **more):
 
 
 def events(kind=None):
-    found = list(eventbus.read_events(FILE)) if FILE.exists() else []
+    files = [list(eventbus.read_events(file)) for file in RUNS.glob("*/*.jsonl")]
+    found = [event for file in sorted(filter(None, files), key=lambda file: file[0].time) for event in file]
     return of_kind(found, kind) if kind else found
 
 
 def column(name):
-    return {row["step"]: row[name] for row in eventbus.read_metrics(FILE) if name in row}
+    return {row["step"]: row[name] for row in eventbus.read_metrics(RUNS) if name in row}
 
 
 ENDINGS = {
@@ -76,7 +78,86 @@ def test_a_failure_after_a_run_that_finished_fails_the_run():
     )
 
     assert ([end.status for end in events("run_end")], len(events("step"))) == (["finished", "failed"], 1)
-    assert main(["watch", str(FILE), "--sinks", "terminal:log"]) == 1
+    assert main(["watch", "runs", "--sinks", "terminal:log"]) == 1
+
+
+@pytest.mark.parametrize("source", ["pass", "import os, eventbus; os.chdir('sub'); eventbus.track().finish()"])
+@pytest.mark.parametrize(("options", "folder"), [([], "variable"), (["--folder", "flag"], "flag")])
+def test_the_flag_and_else_the_variable_places_the_record(source, options, folder, monkeypatch):
+    monkeypatch.setenv("EVENTBUS_DIR", "variable")
+    Path("sub").mkdir()
+
+    assert run(source, "--id", "a", *options)[0] == 0
+    assert list(map(str, Path().rglob("*.jsonl"))) == [f"{folder}/train-a/attempt-1.jsonl"]
+
+
+def test_the_cause_of_a_kill_is_in_the_record_in_every_copy_and_in_every_sink(monkeypatch):
+    install_sinks(monkeypatch)
+    source = """
+        import os, eventbus
+        run = eventbus.track(sinks=["jsonl:scripts.jsonl", "remote:scripts.log"])
+        run.step(loss=1), run.bus.flush(), os.kill(os.getpid(), 9)
+    """
+    assert run(source, "--sinks", "jsonl:copy.jsonl", "remote", "local:local.log")[0] == -9
+    wait_until(lambda: not companions())
+
+    for found in (events(), *(list(eventbus.read_events(each)) for each in ("copy.jsonl", "scripts.jsonl"))):
+        assert [(end.status, end.error.type, end.step) for end in of_kind(found, "run_end")] == [
+            ("failed", "SIGKILL", 1)
+        ]
+    for log in ("remote.log", "local.log", "scripts.log"):
+        assert [end["error"]["type"] for end in received("run_end", log)] == ["SIGKILL"]
+
+
+def test_a_script_that_keeps_no_record_still_feeds_the_sinks_even_after_the_supervisor_has_gone(monkeypatch):
+    install_sinks(monkeypatch)
+    Path("temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", os.path.abspath("temporary"))
+    Path("train.py").write_text("import eventbus\nwith eventbus.track(folder=False) as run: run.step(), run.step()")
+    impatient = """
+        import sys
+        from eventbus._cli.main import main
+        from eventbus._launch import feed
+        feed._SECONDS_FOR_SERVICES = 0
+        sys.exit(main(["run", "--sinks", "remote", "local:local.log", "--", "train.py"]))
+    """
+    assert run_script(impatient).returncode == 0
+    wait_until(lambda: not companions())
+
+    for log in ("remote.log", "local.log"):
+        found = [each["kind"] for each in received(path=log) if each["kind"] != "system_stats"]
+        assert found == ["run_start", "step", "step", "run_end"]
+    assert (RUNS.exists(), os.listdir("temporary")) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("start", "first_step", "is_resume"),
+    [("start_step=2", 3, True), ("", 3, True), ("", 1, False)],
+    ids=["resumes", "awaits its step and resumes", "awaits its step and starts afresh"],
+)
+def test_the_supervisors_sinks_know_which_run_goes_on_and_its_best(start, first_step, is_resume, monkeypatch):
+    install_sinks(monkeypatch)
+    with eventbus.track("train", id="a", sinks=[]) as first:
+        first.record({"loss": 1}, step=1)
+        first.record({"loss": 1, "val/loss": 0.1}, step=2)
+    source = f"""
+        import os, eventbus
+        run = eventbus.track({start})
+        input()
+        run.record({{"loss": 1, "val/loss": 0.5}}, step={first_step}), run.bus.flush(), os.kill(os.getpid(), 9)
+    """
+    logs = "remote.log", "local.log"
+    with launch(source, "--id", "a", "--sinks", "remote", "local:local.log") as process:
+        wait_until(lambda: all(received(path=log) for log in logs))
+        process.communicate("\n", timeout=60)
+
+    for log in logs:
+        *found, end = (each for each in received(path=log) if each["kind"] != "system_stats")
+        assert [each["kind"] for each in found] == ["run_start", "step", "eval_end"]
+        assert (end["start_step"], end["first_attempt"] != end["run"]) == (first_step - 1, is_resume)
+        assert (end["best"], end["error"]["type"]) == (0.1 if is_resume else 0.5, "SIGKILL")
+    statuses = sorted(each["status"] for each in eventbus.read_runs())
+    assert (statuses, len(list(RUNS.rglob("*.jsonl")))) == (["failed"] if is_resume else ["failed", "finished"], 2)
 
 
 @pytest.mark.parametrize(
@@ -185,7 +266,7 @@ def test_stop_reaches_a_job_through_the_file_system(capfd):
         assert (main(["stop", "other"]), main(["stop", "mine"]), process.wait(60)) == (2, 0, 0)
 
     assert "Asked train (mine) to stop. It stops after" in capfd.readouterr().out
-    assert (events("run_end")[0].status, sorted(os.listdir("runs"))) == ("stopped", ["train", "train.jsonl"])
+    assert (events("run_end")[0].status, list(RUNS.rglob(".stop-*"))) == ("stopped", [])
     assert len(board_scalars("runs/train")["train/loss"]) == len(events("step"))
 
 
@@ -208,7 +289,7 @@ def test_only_the_owners_request_counts(flaw, monkeypatch):
 def test_discords_stop_reaction_works_from_outside_the_job(discord_server):
     sink = {"discord": {"token": BOT_TOKEN, "channel": "training", "stop_users": [7], "edit_seconds": 0.2}}
     with launch(UNTIL_STOPPED) as process, ThreadPoolExecutor() as pool:
-        watching = pool.submit(watch, [FILE], sink, 120, forever=False)
+        watching = pool.submit(watch, [RUNS], sink, 120, forever=False)
         try:
             discord_server.react(wait_until(lambda: next(iter(discord_server.messages), None)), "🛑", 7)
             assert (process.wait(60), watching.result(60)) == (0, 0)
@@ -224,7 +305,7 @@ def test_a_job_with_nothing_to_hook_is_seen_while_it_runs_and_hands_over_to_a_la
         assert wait_until(lambda: events("system_stats"))[0].metrics["memory_gib"] > 0
         process.communicate("\n", timeout=60)
 
-    assert (len(eventbus.read_runs(FILE)), column("loss")) == (1, {1: 1})
+    assert (len(eventbus.read_runs()), column("loss")) == (1, {1: 1})
 
 
 @pytest.mark.parametrize("writer", ["torch.utils.tensorboard", "tensorboardX"])
@@ -332,7 +413,8 @@ def test_a_script_that_attaches_or_tracks_by_itself_is_reported_once():
     ), errors
 
 
-def test_a_mistake_is_refused_before_the_command_starts(capfd):
+def test_a_mistake_is_refused_before_the_command_starts(capfd, monkeypatch):
+    monkeypatch.setenv("EVENTBUS_DIR", "runs")  # so that it is put back: `run` sets it for its job
     assert main(["run", "--sinks", "tensorbord", "--", "touch", "started"]) == main(["run"]) == 2
     assert (main(["run", "--", "no-such-command"]), os.listdir()) == (127, [])
     assert "Did you mean 'tensorboard'" in capfd.readouterr().err

@@ -1,6 +1,6 @@
 """How `watch` ends on a file whose runs are over."""
 
-import time
+import os
 from pathlib import Path
 
 import pytest
@@ -14,8 +14,9 @@ from eventbus._record.writing import encode
 
 @pytest.mark.parametrize(("crashed", "code"), [("a", 1), ("b", 1), ("c", 1), (None, 0)])
 def test_a_crash_among_jobs_that_ran_side_by_side_is_watchs_exit_code(crashed, code, capfd):
-    a, b, c = (released(run, 0, 1, time.time(), "failed" if run == crashed else "finished") for run in "abc")
+    a, b, c = (released(run, 0, 1, 1_800_100_000, "failed" if run == crashed else "finished") for run in "abc")
     Path("run.jsonl").write_bytes(FORMAT_1.read_bytes() + encode([a[0], b[0], *a[1:], *b[1:], *c]))
+    os.utime("run.jsonl", (0, 0))  # or watch waits a moment for a next run
 
     assert main(["watch", "run.jsonl"]) == code
     assert capfd.readouterr().out.count(" at step 1 after") == 3
