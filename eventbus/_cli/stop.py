@@ -27,9 +27,9 @@ def _running(name: str, folder: Path) -> RunRecord:
     catalog = Catalog([place.absolute()], may_be_absent=True)
     catalog.refresh()
     going = [run for run in catalog.runs if run.trains and is_alive(run.main, time.time())]
-    named = catalog.runs if is_path else runs_named(name, catalog.runs)
+    named = set(catalog.runs if is_path else runs_named(name, catalog.runs))
     # A job that has started over under its id is still known by that id.
-    found = [run for run in going if run in named or run.id == name]
+    found = [run for run in going if run in named] or [run for run in going if run.id == name]
     if not found:
         raise ValueError(f"no run is going in {place}" + ("" if is_path else f" with the name or id {name!r}"))
     if len(found) > 1:

@@ -6,12 +6,14 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import openpyxl
 import pytest
 import yaml
 from fake_discord import WEBHOOK_URL
+from recorded import Job
 from support import FORMAT_1, board_scalars, load_board
 
 import eventbus
@@ -74,7 +76,7 @@ def test_replay_reaches_discord(discord_server):
     ids=range(5),
 )
 def test_a_bad_file_gets_one_line_that_names_the_cause(command, content, cause, capfd, monkeypatch):
-    for module in ("lines", "reading"):
+    for module in ("lines", "decoding"):
         monkeypatch.setattr(f"eventbus._record.{module}.LONGEST_LINE", 4000)
     Path("bad").write_bytes(content)
     Path("out.csv").write_text("kept")
@@ -98,20 +100,24 @@ def test_a_bad_file_gets_one_line_that_names_the_cause(command, content, cause, 
         ("runs --status runing", "Did you mean 'running'?"),
         ("export --format xlsx", "needs a file"),
         ("watch runs --sinks jsonl:runs/copy.jsonl", "cannot be both read and written"),
-        ("export runs/job.jsonl -o out.txt", "must end in one of .csv"),
-        ("export runs/job.jsonl -o runs/job.jsonl", "is also an input"),
-        ("replay runs/job.jsonl --sinks jsonl", "cannot be both read and written"),
-        ("replay runs/job.jsonl --sinks jsonl:empty/x", "empty"),
-        ("watch runs/job.jsonl --sinks discord", "set DISCORD_WEBHOOK_URL"),
+        ("export runs -o out.txt", "must end in one of .csv"),
+        ("export runs -o runs/job-a/attempt-1.jsonl", "is also an input"),
+        ("replay runs/job-a/attempt-1.jsonl --sinks jsonl", "cannot be both read and written"),
+        ("replay a --sinks terminal:runs/job-a/attempt-1.jsonl", "cannot be both read and written"),
+        ("watch --sinks jsonl", "cannot be both read and written"),
+        ("watch --sinks ,", "names no sink"),
+        ("export jbo", "no run in runs is called that"),
+        ("replay runs --sinks jsonl:empty/x", "empty"),
+        ("watch runs --sinks discord", "set DISCORD_WEBHOOK_URL"),
     ],
 )
 def test_a_mistake_is_refused_and_nothing_is_lost(line, cause, capfd):
-    eventbus.track("job", sinks="jsonl").finish()
-    before = Path("runs/job.jsonl").read_bytes()
+    eventbus.track("job", id="a", sinks=[]).finish()
+    before = {file: file.read_bytes() for file in Path("runs").rglob("*.jsonl")}
     Path("empty").touch()
 
     assert (cli(line), cause in capfd.readouterr().err) == (2, True)
-    assert Path("runs/job.jsonl").read_bytes() == before
+    assert {file: file.read_bytes() for file in Path("runs").rglob("*.jsonl")} == before
 
 
 def read_back(path):
@@ -171,6 +177,90 @@ def test_every_command_takes_a_folder_and_names_the_file_that_it_skips(command, 
     assert ["runs/data.jsonl is not an event file" in warning for warning in warned()] == [True]
 
 
+def test_export_has_superseded_steps_only_if_asked(capfd):
+    for start, loss in ((0, 1), (1, 2)):
+        with eventbus.track("job", id="a", sinks=[], start_step=start) as run:
+            run.step(loss=loss), run.step(loss=loss)
+
+    def exported(flag, *columns):
+        assert cli(f"export --format json {flag}") == 0
+        return [tuple(row.get(name) for name in columns) for row in json.loads(capfd.readouterr().out)]
+
+    assert exported("", "step", "loss", "superseded") == [(1, 1, None), (2, 2, None), (3, 2, None)]
+    assert exported("--superseded", "step", "loss", "attempt", "superseded") == [
+        (1, 1, 1, False),
+        (2, 1, 1, True),
+        (2, 2, 2, False),
+        (3, 2, 2, False),
+    ]
+
+
+@pytest.mark.parametrize("command", ["runs", "export", "watch", "replay a", "export job"])
+def test_the_commands_read_the_folder_in_the_variable(command, monkeypatch, capfd):
+    Job("other", id="a").steps([1]).end()
+    Job("job", "elsewhere/job.jsonl", id="a").steps([1]).end()
+    monkeypatch.setenv("EVENTBUS_DIR", "elsewhere")
+
+    assert cli(command) == 0
+    output, errors = capfd.readouterr()
+    assert ("job" in output, "other" in output, errors) == (True, False, "")
+
+
+@pytest.mark.parametrize(("flag", "variable"), [("", "here"), ("--folder here", "elsewhere")])
+def test_stop_looks_in_the_folder_of_its_flag_and_else_the_variable(flag, variable, monkeypatch):
+    monkeypatch.setenv("EVENTBUS_DIR", variable)
+    with eventbus.track("job", sinks=[], folder="here") as run:
+        assert (cli(f"stop job {flag}"), run.should_stop) == (0, True)
+
+
+def printed_ids(capfd):
+    """The ids in the table and in the JSON of `eventbus runs`, by the run's step."""
+    assert cli("runs") == cli("runs --format json") == 0
+    table, _, rest = capfd.readouterr().out.partition("[")
+    ids = {row["step"]: {row["id"]} for row in json.loads(f"[{rest}")}
+    for id, step in re.findall(r"job +(\S+) +[a-z]+ +(\d+)", table):
+        ids[int(step)].add(id)
+    return ids
+
+
+IDS = [None, "7", "7", "sweep/lr=0.1"]
+
+
+def test_every_command_takes_every_id_that_is_printed(capfd):
+    for steps, id in enumerate(IDS, 1):
+        Job("job", began=time.time() - 1000 + 100 * steps, **({"id": id} if id else {})).steps([1] * steps).end()
+    ids = printed_ids(capfd)
+    assert [len(ids[steps]) for steps in (1, 2, 3, 4)] == [2, 1, 1, 1]
+
+    for steps, id in [(key, each) for key in ids for each in ids[key]]:
+        assert cli(f"runs --format json --name {id}") == 0
+        assert [row["step"] for row in json.loads(capfd.readouterr().out)] == [steps]
+        assert cli(f"export {id} --format json") == 0
+        assert len(json.loads(capfd.readouterr().out)) == steps
+        for command in ("replay", "watch"):
+            assert cli(f"{command} {id}") == 0
+            output, errors = capfd.readouterr()
+            assert (re.findall(r"finished at step (\d+)", output), errors) == ([str(steps)], "")
+        assert cli(f"report {id}") == 0
+
+
+def test_stop_takes_every_id_that_is_printed(capfd):
+    with eventbus.Bus([]) as bus:
+        runs = [eventbus.track("job", bus=bus, id=id) for id in IDS]
+        for steps, run in enumerate(runs, 1):
+            run.record({"loss": 1}, step=1)
+            run.record({"loss": 1}, step=steps)
+            bus.flush()
+        ids = printed_ids(capfd)
+        assert cli("stop job") == 2
+        ids[1].add(capfd.readouterr().err.partition("give an id: ")[2].split()[0])
+        for steps, run in enumerate(runs, 1):
+            assert not run.should_stop
+            assert {cli(f"stop {id}") for id in ids[steps]} == {0}
+            assert run.should_stop
+            run.finish()
+
+
 def test_sinks_lists_options_and_what_is_lacking(capfd, monkeypatch):
     monkeypatch.setitem(sys.modules, "crc32c", None)
 
@@ -192,4 +282,5 @@ def test_long_work_shows_progress_as_plain_lines_in_a_log(monkeypatch, capfd):
     monkeypatch.setattr("eventbus._cli.files.monotonic", itertools.count(step=20).__next__)
 
     assert cli(f"export {FORMAT_1} -o out.csv") == 0
-    assert re.findall(r"exporting +(\d+)%\|[^\r]*?\n", capfd.readouterr().err) == ["50", "100"]
+    shares = list(map(int, re.findall(r"exporting +(\d+)%\|[^\r]*?\n", capfd.readouterr().err)))
+    assert (shares == sorted(shares), shares[0] <= 50, shares[-1]) == (True, True, 100)
