@@ -33,9 +33,11 @@ from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import Guard, logger
 
+_SECONDS_BETWEEN_CHECKS = 0.5
 # A scheduler sends these to every process of a job, and the companion must outlive the trainer to report its end.
 _IGNORED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-_SECONDS_BETWEEN_CHECKS = 0.5
+_opening = threading.Lock()
+"""Sinks import their libraries as they open. Two threads that import one package can each find it half made."""
 
 
 def main() -> None:
@@ -89,8 +91,10 @@ def _listen(messages: Iterable[Message], heard: Heard, contexts: list[SinkContex
 
 def _follow(name: str, pickled: str, context: SinkContext, heard: Heard) -> None:
     with Guard(name):
-        kind, options = pickle.loads(base64.b64decode(pickled))
-        Following(heard, Playback([kind(**options)], context, time.time)).run()
+        with _opening:
+            kind, options = pickle.loads(base64.b64decode(pickled))
+            playback = Playback([kind(**options)], context, time.time)
+        Following(heard, playback).run()
 
 
 def _wait_for(cursors: list[threading.Thread], heard: Heard) -> None:
@@ -120,11 +124,11 @@ class _Memory(UserDict[str, Any]):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._path = path
+        self._path, self._saving = path, threading.Lock()
         with contextlib.suppress(OSError, ValueError):
             self.data = json.loads(path.read_bytes())
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.data[key] = value
-        with contextlib.suppress(OSError):
+        with self._saving, contextlib.suppress(OSError):  # or one thread's older copy could replace another's newer
+            self.data[key] = value
             replace_file(self._path, json.dumps(self.data).encode())
