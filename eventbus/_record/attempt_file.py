@@ -10,7 +10,7 @@ from eventbus import events as ev
 from eventbus._record import summaries
 from eventbus._record.event_file import EventFile
 from eventbus._record.files import AppendFile, replace_file
-from eventbus._record.folders import attempt_path, folder_of_run, mark_settings
+from eventbus._record.folders import attempt_path, folder_of_run, mark_settings, remove_if_unused
 from eventbus._record.lines import Place
 from eventbus._record.marks import Mark, marks_of
 from eventbus._record.summaries import Part, Summary
@@ -20,6 +20,7 @@ from eventbus._state.snapshot import RunState
 
 _SECONDS_BETWEEN_SUMMARIES = 15.0
 _BYTES_BETWEEN_SUMMARIES, _BYTES_BETWEEN_MARKS = 2**18, 2**17
+_EVENT_BYTES_A_BYTE_OF_SUMMARY, _EVENT_BYTES_A_BYTE_OF_MARKS = 4, 20  # with many metrics, those are large
 
 
 class AttemptFile(EventFile):
@@ -28,6 +29,7 @@ class AttemptFile(EventFile):
         super().__init__(path, start, is_shared=False)
         path.touch(exist_ok=False)
         try:
+            self._remove_summary()  # of a file that had this name, and was deleted
             self._file.append(b"")
         except OSError:
             path.unlink()
@@ -68,14 +70,14 @@ class AttemptFile(EventFile):
         if has_checkpoint or part.end.offset >= self._mark_due:
             line = summaries.plain_json(Mark(part.step, part.end, replace(saved.figures, checkpoints={}))) + b"\n"
             AppendFile(marks_of(self.path), whole_lines=False).append(line)
-            self._mark_due = part.end.offset + max(_BYTES_BETWEEN_MARKS, 20 * len(line))
+            self._mark_due = part.end.offset + max(_BYTES_BETWEEN_MARKS, _EVENT_BYTES_A_BYTE_OF_MARKS * len(line))
         due_time, due_offset = self._summary_due
         if state.end or has_checkpoint or state.time >= due_time or part.end.offset >= due_offset:
             part.fold, part.folded_to = replace(saved, recent=None), part.end
             with self.path.open("rb") as file:
                 summary = Summary(covers=part.end, ends=summaries.ends_of(file, part.end.offset), parts=[part])
             size = summaries.save(summaries.beside(self.path), summary, saved.recent)
-            due_offset = part.end.offset + max(_BYTES_BETWEEN_SUMMARIES, 4 * size)
+            due_offset = part.end.offset + max(_BYTES_BETWEEN_SUMMARIES, _EVENT_BYTES_A_BYTE_OF_SUMMARY * size)
             self._summary_due = state.time + _SECONDS_BETWEEN_SUMMARIES, due_offset
 
     def _remove_summary(self) -> None:
@@ -89,7 +91,7 @@ class AttemptFile(EventFile):
         with contextlib.suppress(FileNotFoundError):
             rest = old.read_bytes().partition(b"\n")[2]
         self._remove_summary()
-        if state.first_attempt != self._part.start.first_attempt:
+        if (state.id, state.first_attempt) != (self._part.start.id, self._part.start.first_attempt):
             self.path = AttemptFile.placed_in(old.parent.parent, state.start, state).path
         replace_file(self.path, b"")
         self._file = AppendFile(self.path, whole_lines=False)
@@ -97,6 +99,7 @@ class AttemptFile(EventFile):
         self._file.append(rest)
         if self.path != old:
             old.unlink(missing_ok=True)
+            remove_if_unused(old.parent)
         self.start = self._part.start = state.start
         self._part.end = Place(len(header) + len(rest), self._part.end.line)
         self._summary_due = 0.0, 0

@@ -11,11 +11,11 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from eventbus import events as ev
-from eventbus._state.runs import suffixed
+from eventbus._state.attempts import suffixed
 from eventbus._state.settings import fingerprint
 from eventbus._view.paths import file_stem, run_stem
 
-_SETTINGS = ".settings-"
+_OWNER, _SETTINGS = ".run-", ".settings-"
 
 
 def attempt_path(folder: Path, number: int) -> Path:
@@ -24,7 +24,7 @@ def attempt_path(folder: Path, number: int) -> Path:
 
 def folder_of_run(root: Path, name: str, id: str, first_attempt: str) -> Path:
     """Find or make it. Making a folder is atomic on every file system, so two runs never get the same."""
-    owner = f".run-{hashlib.sha256(first_attempt.encode()).hexdigest()[:16]}"
+    owner = f"{_OWNER}{hashlib.sha256(first_attempt.encode()).hexdigest()[:16]}"
     second = suffixed(run_stem(name, id), file_stem(first_attempt))
     root.mkdir(parents=True, exist_ok=True)
     for stem in itertools.chain([run_stem(name, id), second], (f"{second}-{n}" for n in itertools.count(2))):
@@ -36,6 +36,15 @@ def folder_of_run(root: Path, name: str, id: str, first_attempt: str) -> Path:
     raise AssertionError
 
 
+def remove_if_unused(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        entries = list(folder.iterdir())
+        if all(each.name.startswith((_OWNER, _SETTINGS)) for each in entries):
+            for each in entries:
+                each.unlink()
+            folder.rmdir()
+
+
 def mark_settings(folder: Path, start: ev.RunStart) -> None:
     """An empty file, by which a resume with no id passes over a thousand other runs without reading them."""
     with contextlib.suppress(OSError):
@@ -43,9 +52,9 @@ def mark_settings(folder: Path, start: ev.RunStart) -> None:
 
 
 def folders_with_ids(root: Path, ids: Iterable[str]) -> list[Path]:
-    """Those that may hold a run with one of these ids, under any name."""
+    """Those that may hold a run with one of these ids, or with one that begins so, under any name."""
     endings = "|".join(re.escape(run_stem("", id).partition("-")[2]) for id in ids)
-    pattern = re.compile(rf".*-({endings})(-\w{{6}}(-\d+)?)?", re.DOTALL)
+    pattern = re.compile(rf".*-({endings})([0-9a-f]{{6}})?(-\w{{6}}(-\d+)?)?", re.DOTALL)
     return [root / name for name in _folder_names(root) if endings and pattern.fullmatch(name)]
 
 

@@ -146,7 +146,7 @@ def _led_up_to_by(attempt: Attempt) -> Attempt | None:
 def _place_of(attempt: Attempt) -> Past:
     past = Past(attempt.run.id, attempt.run.first_attempt, seconds=attempt.seconds_before, lineage=attempt.lineage)
     if (before := attempt.main_before) is not None and before.trains:
-        past.status, past.goal = before.status or "unknown", before.goal
+        past.status, past.goal = before.status or "unknown", attempt.goal_before
     if not attempt.trains:
         past.seconds = 0.0
     return past

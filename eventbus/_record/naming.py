@@ -1,16 +1,12 @@
 """How people name a run: by its name, its id, or the start of that. Every command takes these in the same way."""
 
-import re
 from collections.abc import Sequence
 
-from eventbus._state.attempts import RunRecord
-
-_MADE_UP_ID = re.compile("[0-9a-f]{12}")
+from eventbus._state.attempts import RunRecord, shortened
 
 
 def short_id(run: RunRecord) -> str:
-    """The first six characters of a generated id, or the whole of an id that the user gave."""
-    return run.unique_id[:6] if _MADE_UP_ID.fullmatch(run.unique_id) else run.unique_id
+    return shortened(run.unique_id)
 
 
 def runs_named(text: str, runs: Sequence[RunRecord]) -> list[RunRecord]:

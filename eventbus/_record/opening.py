@@ -40,6 +40,8 @@ class Opened:
     file: AttemptFile | None = None
     related: list[Path] = field(default_factory=list)
     """The folders of the attempts that lead up to this one."""
+    made_steps: range = range(0)
+    """While it awaits its step, those from which it would resume the run, and so supersede something."""
 
 
 class Opening:
@@ -63,15 +65,14 @@ class Opening:
 
     def _open_in(self, root: Path) -> Opened:
         for tries in itertools.count():
-            self._look_in(root, self._asked)
+            self._look_in(root)
             start, is_untold = self._asked, self._asked.task == "train" and not self._asked.step
-            if is_untold and self._is_id_given and any(run.chain for run in self._namesakes()):
+            if is_untold and self._is_id_given and self._trained_namesake() is not None:
                 start = start.model_copy(update={"awaits_step": True})
-            decision = self._decide(start)
+            decision = self._decide(root, start)
             start = decided(start, decision)
             folder = self._folder_for(root, start, decision)
-            taken = [each.start.number or 0 for each in self._catalog.known.attempts if file_of(each).parent == folder]
-            number = max(taken, default=0) + 1 + max(0, tries - _TRIES_FOR_A_NUMBER)
+            number = self._next_number(decision) + max(0, tries - _TRIES_FOR_A_NUMBER)
             start = start.model_copy(update={"number": number})
             with contextlib.suppress(FileExistsError):
                 file = AttemptFile(attempt_path(folder, number), start)
@@ -83,31 +84,35 @@ class Opening:
     def revise(self, opened: Opened, first_step: int) -> Opened:
         """Decide for an attempt that awaited its step. It begins afresh if it would repeat the run's every step."""
         assert opened.root is not None
-        self._look_in(opened.root, self._asked)
-        run = next((run for run in reversed(self._namesakes()) if run.chain), None)
-        began_at = None if run is None else next((each.first_step for each in run.chain if each.has_steps), None)
-        step = first_step - 1 if began_at is not None and first_step > began_at else 0
+        self._look_in(opened.root)
+        run = self._trained_namesake()
+        step = first_step - 1 if run is not None and first_step > _first_step_of(run) else 0
         start = self._asked.model_copy(update={"step": step})
-        start = decided(start, decision := self._decide(start))
-        number = opened.start.number if start.first_attempt == opened.start.first_attempt else 1
+        start = decided(start, decision := self._decide(opened.root, start))
+        has_moved = start.first_attempt != opened.start.first_attempt
+        number = self._next_number(decision) if has_moved else opened.start.number
         self._tell(decision, start)
         return self._opened(opened.root, start.model_copy(update={"number": number}), opened.file)
 
-    def _look_in(self, root: Path, start: ev.RunStart) -> None:
-        folders = folders_with_ids(root, [*self._ids, str(start.id)] if has_id(start) else self._ids)
-        if start.step and not self._is_id_given and (not has_id(start) or start.id in start.continues):
-            folders += folders_with_settings(root, start)
+    def _look_in(self, root: Path, more: Sequence[Path] = ()) -> None:
+        start = self._asked
+        folders = [*folders_with_ids(root, [*self._ids, str(start.id)] if has_id(start) else self._ids), *more]
         # What is wrong with other runs' files is for their readers to hear.
         self._catalog = Catalog(folders, may_be_absent=True, warn=lambda key, text: None)
         self._catalog.refresh()
         self._others = [each for each in self._catalog.known.attempts if each.start.run != start.run]
         self._known = Runs(self._others)
 
-    def _namesakes(self) -> list[RunRecord]:
-        return [run for run in self._known.with_id(str(self._asked.id)) if run.name == self._asked.name]
+    def _trained_namesake(self) -> RunRecord | None:
+        runs = reversed(self._known.with_id(str(self._asked.id)))
+        return next((run for run in runs if run.name == self._asked.name and run.chain), None)
 
-    def _decide(self, start: ev.RunStart) -> Decision:
-        return decide(start, self._known, self._is_still_alive, is_id_given=self._is_id_given)
+    def _decide(self, root: Path, start: ev.RunStart) -> Decision:
+        decision = decide(start, self._known, self._is_still_alive, is_id_given=self._is_id_given)
+        if decision.rivals is None:
+            return decision
+        self._look_in(root, folders_with_settings(root, start))
+        return decide(start, self._known, self._is_still_alive)
 
     def _is_still_alive(self, attempt: Attempt) -> bool:
         """A resume cannot sit out the two minutes that readers give a silent job, so it waits for one heartbeat."""
@@ -118,12 +123,20 @@ class Opening:
         while attempt.time == last_line and attempt.status is None and time.time() < deadline:
             time.sleep(0.1)
             self._catalog.refresh()
-        return attempt.time != last_line and is_alive(attempt, time.time())
+        # If it has finished meanwhile, we did not come to carry it on.
+        return attempt.time != last_line and (attempt.status == "finished" or is_alive(attempt, time.time()))
 
     def _folder_for(self, root: Path, start: ev.RunStart, decision: Decision) -> Path:
         if decision.run is not None:
             return file_of(decision.run.attempts[-1]).parent
         return folder_of_run(root, start.name, str(start.id), start.run)
+
+    def _next_number(self, decision: Decision) -> int:
+        """A preview keeps its file's number, even if it has turned out to be of another run."""
+        if (run := decision.run) is None:
+            return 1
+        named_so = [each for each in self._others if each.start.first_attempt == run.first_attempt]
+        return 1 + max(each.start.number or 0 for each in (*run.attempts, *named_so))
 
     def _opened(self, root: Path, start: ev.RunStart, file: AttemptFile | None) -> Opened:
         own = Attempt(start, start.step, start.time)
@@ -133,7 +146,10 @@ class Opening:
         past = None
         with contextlib.suppress(OSError, ValueError):  # views then say that their best is since the resume
             past = Folds().past_of(own)
-        return Opened(start, past, root, file, folders)
+        opened = Opened(start, past, root, file, folders)
+        if start.awaits_step and (run := self._trained_namesake()) is not None:
+            opened.made_steps = range(_first_step_of(run) + 1, run.chain[-1].step + 1)
+        return opened
 
     @staticmethod
     def _tell(decision: Decision, start: ev.RunStart) -> None:
@@ -143,3 +159,7 @@ class Opening:
                 f"{start.name} starts from step {start.step} as a new run, because {found} its name and settings; "
                 "to continue a run, pass its id as id= or EVENTBUS_ID (`eventbus runs` lists them)"
             )
+
+
+def _first_step_of(run: RunRecord) -> int:
+    return next(each.first_step for each in run.chain if each.first_step is not None)

@@ -188,7 +188,9 @@ class Session:
         if not 0 <= step < 2**62:
             raise ValueError(f"step must be from 0 up, not {step}")
         training, results = by_split(metrics)
-        if step > sender.step:
+        # A later test of a checkpoint must not pass for a resume from there.
+        only_adds_results = results and not training and step in self._opened.made_steps
+        if step > sender.step and not only_adds_results:
             sender.step = step - 1
             self.advance(training)
         else:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -11,6 +12,17 @@ from eventbus._state.rows import Block, Item
 SECONDS_TO_ANSWER_A_SIGNAL = 120.0
 
 Key: TypeAlias = tuple[str, float]
+_MADE_UP_ID = re.compile("[0-9a-f]{12}")
+
+
+def suffixed(id: str, first_attempt: str) -> str:
+    """What a run is called if an earlier one has its name and id."""
+    return f"{id}-{first_attempt[:6]}"
+
+
+def shortened(id: str) -> str:
+    """The first six characters of a generated id, or the whole of an id that the user gave."""
+    return id[:6] if _MADE_UP_ID.fullmatch(id) else id
 
 
 @dataclass(eq=False)
@@ -35,8 +47,11 @@ class Outline:
         self.time, self.step, self.epoch = max(self.time, item.time), max(self.step, item.step), item.epoch
         if type(item) is ev.RunEnd:
             self.status = item.status
-        elif self.first_step is None and type(item) is Block and item.has_steps:
-            self.first_step = item.updates[1][0]
+        elif type(item) is Block and item.has_steps:
+            if self.first_step is None:
+                self.first_step = item.updates[1][0]
+            if item.layouts[-1].kind is ev.Log:  # it may have been added to an earlier step
+                self.step = max(self.step, item.updates[1][-1])
 
     def note_heartbeat(self, time: float, signal: str | None) -> None:
         if self.status is None:
@@ -79,6 +94,8 @@ class Attempt(Outline):
     run: "RunRecord" = field(init=False, repr=False)
     main_before: "Attempt | None" = field(default=None, repr=False)
     """The attempt that stood for the run when this one began."""
+    goal_before: int = 0
+    """The step that the run had reached by then, or was meant to."""
     base: "Attempt | None" = field(default=None, repr=False)
     """The attempt whose steps lead up to this one's start."""
     lineage: str = ""
@@ -93,10 +110,6 @@ class Attempt(Outline):
     def is_preview(self) -> bool:
         """It came before any training, as an evaluation does that runs before its checkpoint is loaded."""
         return not self.has_steps and not self.start.step
-
-    @property
-    def goal(self) -> int:
-        return max(self.step, self.start.total_steps or 0)
 
 
 def kept_part(item: Item, limit: float) -> Item | None:
@@ -139,8 +152,10 @@ class RunRecord:
         self.attempts.append(attempt)
         attempt.only_looked = False
         if before is not None and before.trains:
+            reached = self.chain[-1].step if self.chain else 0  # `before` may have died before its first step
+            attempt.goal_before = max(reached, before.step, before.start.total_steps or 0)
             attempt.only_looked = is_a_look(
-                attempt.start, attempt.status, has_steps=attempt.has_steps, goal=before.goal
+                attempt.start, attempt.status, has_steps=attempt.has_steps, goal=attempt.goal_before
             )
         if not attempt.only_looked:
             self.main = attempt
@@ -184,6 +199,11 @@ class RunRecord:
                 self.seconds += attempt.time - attempt.start.time
 
     @property
+    def ids(self) -> set[str]:
+        """All that a listing may have shown for it, and that a job may so be given."""
+        return {self.id, self.unique_id, shortened(self.id), suffixed(self.id, self.first_attempt)}
+
+    @property
     def trains(self) -> bool:
         return self.main.trains
 
@@ -197,14 +217,19 @@ class RunRecord:
         """Of its training, which an evaluation may have come before."""
         return next((each for each in self.attempts if not each.is_preview), self.attempts[0]).start
 
+    @property
+    def parent_step(self) -> int:
+        """Where a branch leaves its parent. That is earlier than its start, if it has gone back since."""
+        return min(self.first_start.step, self.chain[0].start.step) if self.chain else self.first_start.step
+
     def ancestors(self) -> list[tuple[Attempt, int]]:
         """The attempts that lead up to a branch, from the oldest, each with the last of its steps that counts."""
         found: list[tuple[Attempt, int]] = []
         attempt: Attempt | None = self.parent
-        step = self.first_start.step
+        step = self.parent_step
         while attempt is not None and len(found) < _MOST_ANCESTORS:
             found.append((attempt, step))
-            step = attempt.start.step
+            step = min(step, attempt.start.step)
             attempt = attempt.base or attempt.run.parent
         return found[::-1]
 

@@ -81,12 +81,17 @@ class Curve:
                 self._widen()
 
     def _append(self, bucket: Bucket) -> None:
-        buckets = self._buckets
-        if buckets and bucket.step // self._width <= buckets[-1].step // self._width:
-            last = buckets[-1]
-            buckets[-1] = merge((last, bucket._replace(step=last.step) if bucket.step < last.step else bucket))
-        else:
+        buckets, width = self._buckets, self._width
+        if not buckets or bucket.step // width > buckets[-1].step // width:
             buckets.append(bucket)
+            return
+        at = len(buckets) - 1
+        if bucket.step < buckets[at].step:  # a value that was added to an earlier step
+            at = bisect_left(buckets, bucket.step // width, key=lambda each: each.step // width)
+        if buckets[at].step // width == bucket.step // width:
+            buckets[at] = merge((buckets[at], bucket._replace(step=max(bucket.step, buckets[at].step))))
+        else:
+            buckets.insert(at, bucket)
 
     def _widen(self) -> None:
         self._width *= 2

@@ -25,6 +25,8 @@ class Decision(NamedTuple):
     parent: Attempt | None = None
     rivals: int | None = None
     """Set if the attempt resumes something and nothing says what: how many runs it could be."""
+    drops_id: bool = False
+    """Whether the id that it came with is its parent's."""
 
 
 def has_id(start: ev.RunStart) -> bool:
@@ -39,7 +41,18 @@ def lacks_record(start: ev.RunStart) -> bool:
 
 def previews_of(start: ev.RunStart, known: Known) -> list[Attempt]:
     """The attempts that led up to this one without knowing their run, and so belong to whichever it does."""
-    return [each for each in map(known.attempt, start.continues) if each is not None and each.is_preview]
+    found: dict[Attempt, None] = {}
+    unseen = list(start.continues)
+    while unseen:
+        each = known.attempt(unseen.pop())
+        if each is not None and each.is_preview and each not in found:
+            found[each] = None
+            unseen += each.start.continues
+    return list(reversed(found))
+
+
+def has_only(run: RunRecord, previews: list[Attempt]) -> bool:
+    return all(each in previews for each in run.attempts)
 
 
 def decide(
@@ -50,17 +63,20 @@ def decide(
     saver = next((each for each in map(known.attempt, start.continues) if each and not each.is_preview), None)
     # An id that a preview made up says nothing about the checkpoint that was loaded since.
     id = start.id if has_id(start) and all(each.start.run != start.id for each in previews) else None
-    with_id = [] if id is None else known.with_id(id)
+    with_id = [] if id is None else [run for run in known.with_id(id) if not has_only(run, previews)]
     namesakes = [run for run in with_id if run.name == start.name]
-    unused = [each.run for each in previews if not each.run.chain and each.run.name == start.name]
-    new_run = Decision(unused[-1] if unused else None)
+    unused = [each.run for each in previews if has_only(each.run, previews) and each.run.name == start.name]
+    # A resume must not pass for part of its previews' run, or no reader could join it to the run that it resumes.
+    new_run = Decision(unused[-1] if unused and not start.step else None)
 
     if not start.step and start.task == "train" and not start.awaits_step:
         return new_run
-    if saver is not None and saver.run in namesakes and is_id_given:
-        return _unless_alive(start, saver.run, is_alive)
-    if saver is not None and (saver.run in namesakes or not namesakes):
+    if saver is not None and not is_id_given and start.id in (*saver.run.ids, saver.start.id):
         return _from_checkpoint(start, saver, is_alive)
+    if saver is not None and saver.run in namesakes:
+        return _unless_alive(start, saver.run, is_alive)
+    if saver is not None and not namesakes:
+        return Decision(parent=saver)
     if trained := [run for run in namesakes if run.chain] or namesakes:
         return _unless_alive(start, trained[-1], is_alive)
     if not start.step:
@@ -80,20 +96,17 @@ def decided(start: ev.RunStart, decision: Decision) -> ev.RunStart:
     fields = {"id": start.id or start.run, "first_attempt": start.run, "parent": None, "parent_attempt": None}
     if parent is not None:
         fields |= {"parent": parent.run.unique_id, "parent_attempt": parent.start.run}
-    is_parents_id = parent is not None and (parent.run.name, parent.run.id) == (start.name, start.id)
-    if is_parents_id or decision.rivals is not None:
+    if decision.drops_id or decision.rivals is not None:
         fields["id"] = start.run
     return start.model_copy(update=fields)
 
 
 def _from_checkpoint(start: ev.RunStart, saver: Attempt, is_alive: Callable[[Attempt], bool]) -> Decision:
     run = saver.run
-    if run.name != start.name or start.id not in (run.id, run.unique_id, saver.start.id):
-        return Decision(parent=saver)
-    if start.task == "train":
-        is_finished_beyond = run.main.status == "finished" and run.step > start.step
-        if is_finished_beyond or _is_superseded(saver, start.step):
-            return Decision(parent=saver)
+    is_finished_beyond = run.main.status == "finished" and run.step > start.step
+    would_undo = start.task == "train" and (is_finished_beyond or _is_superseded(saver, start.step))
+    if run.name != start.name or would_undo:
+        return Decision(parent=saver, drops_id=True)
     return _unless_alive(start, run, is_alive)
 
 
@@ -128,5 +141,5 @@ def _command_of(start: ev.RunStart) -> object:
 def _unless_alive(start: ev.RunStart, run: RunRecord, is_alive: Callable[[Attempt], bool]) -> Decision:
     is_led_up_to = run.main.start.run in start.continues and run.main.is_preview
     if start.task == "train" and run.trains and not is_led_up_to and is_alive(run.main):
-        return Decision(parent=run.base_at(start.step))
+        return Decision(parent=run.base_at(start.step) or run.main, drops_id=True) if start.step else Decision()
     return Decision(run)

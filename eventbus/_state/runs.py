@@ -4,16 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 
 from eventbus import events as ev
-from eventbus._state.attempts import Attempt, RunRecord
-from eventbus._state.identity import decide, decided, lacks_record, previews_of
+from eventbus._state.attempts import Attempt, RunRecord, suffixed
+from eventbus._state.identity import decide, decided, has_only, lacks_record, previews_of
 from eventbus._state.settings import fingerprint
 
 _CLOCK_SKEW_SECONDS = 60.0
-
-
-def suffixed(id: str, first_attempt: str) -> str:
-    """What a run is called if an earlier one has its name and id."""
-    return f"{id}-{first_attempt[:6]}"
 
 
 class Runs:
@@ -77,11 +72,12 @@ class Runs:
 
     def _new_run(self, start: ev.RunStart, id: str) -> RunRecord:
         first = start.first_attempt or start.run
-        taken = {run.unique_id for run in self.with_id(id) if run.name == start.name}
+        previews = previews_of(start, self)  # they are about to leave their own run for this one
+        taken = {run.unique_id for run in self.with_id(id) if run.name == start.name and not has_only(run, previews)}
         choices = id, suffixed(id, first), f"{id}-{len(self._in_order) + 1}"
         run = RunRecord(id, start.name, first, next(each for each in choices if each not in taken))
         self._in_order.append(run)
-        for each in {id, run.unique_id}:
+        for each in run.ids:
             self._by_id.setdefault(each, []).append(run)
         return run
 

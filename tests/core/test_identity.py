@@ -1,56 +1,568 @@
-"""Which run an attempt belongs to. test_simulation.py mixes these cases; here each stands alone."""
+"""Where an attempt is recorded, and which run it belongs to. test_histories.py mixes these cases."""
 
+import gzip
 import os
+import shutil
+import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from attempts import in_file, train
 from support import of_kind, run_script, wait_until
 
 import eventbus
+from eventbus import events as ev
 from eventbus._cli.main import main
+from eventbus._record import opening
+from eventbus._record.writing import encode, heartbeat
+from eventbus.extending import RunOptions
+from eventbus.testing import Recorder
 
 
-def test_a_resumed_process_knows_the_whole_runs_best_and_time_but_not_the_night(clock, capfd):
+def begin(step=0, saver=None, *, task="train", after=(), name="job", sinks=(), **options):
+    """As a trainer does, whose checkpoint holds the lineage of the session that saved it."""
+    follows = [each.lineage for each in (*after, saver) if each is not None]
+    options = RunOptions(name=name, sinks=list(sinks), system=False, **options)
+    return eventbus.Session(options, task=task, start_step=step, follows=follows)
+
+
+def go_on(session, loss, end, status="interrupted"):
+    """The loss says which attempt made a step. With no status, it stays alive."""
+    while session.step < end:
+        session.advance({"loss": loss})
+    if status is None:
+        session.bus.flush()
+    else:
+        session.finish(status)
+    return session
+
+
+def evaluate(session, **metrics):
+    session.emit(ev.EvalEnd, split="val", metrics=metrics)
+    return session
+
+
+def previews(count, **options):
+    made = []
+    for _ in range(count):
+        made.append(go_on(evaluate(begin(task="evaluate", after=made[-1:], **options), early=9), 0, 0, "finished"))
+    return made[-1:]
+
+
+def curves(*paths):
+    return list(in_file(*paths or ["runs"]).values())
+
+
+def listed(*columns, paths=()):
+    rows = sorted(eventbus.read_runs(*paths), key=lambda row: row["started"])
+    return [tuple(row[column] for column in columns) for row in rows]
+
+
+def files(folder="."):
+    return sorted(str(path) for path in Path(folder).rglob("*.jsonl"))
+
+
+def bytes_read_by(work):
+    def so_far():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    before = so_far()
+    work()
+    return so_far() - before
+
+
+needs_counters = pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="only Linux counts what is read")
+
+
+# The record
+
+
+def test_each_attempt_has_its_own_file_in_its_runs_folder():
+    for start in (0, 1):
+        with eventbus.track("digits", id="lr-0.1", start_step=start) as run:
+            run.step(loss=1)
+            run.checkpoint_saved("last")
+
+    assert os.listdir("runs") == ["digits-lr-0.1"]
+    assert sorted(path.name for path in Path("runs/digits-lr-0.1").glob("[!.]*")) == [
+        f"attempt-{number}.{ending}" for number in (1, 2) for ending in ("jsonl", "marks", "summary.json")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "variable", "place"),
+    [
+        ({}, None, "runs"),
+        ({"sinks": "jsonl"}, None, "runs"),
+        ({}, "variable", "variable"),
+        ({"sinks": "jsonl:sink/"}, "variable", "sink"),
+        ({"folder": "given"}, "variable", "given"),
+        ({"folder": False}, "variable", None),
+    ],
+)
+def test_where_the_record_goes(options, variable, place, monkeypatch, warned):
+    if variable is not None:
+        monkeypatch.setenv("EVENTBUS_DIR", variable)
+    train(1, 0, 1, id="a", **{"sinks": [], **options})
+
+    assert (os.listdir(), warned()) == ([] if place is None else [place], [])
+    assert files() == ([] if place is None else [f"{place}/job-a/attempt-1.jsonl"])
+
+
+def test_the_commands_read_the_variable_too(monkeypatch):
+    monkeypatch.setenv("EVENTBUS_DIR", "elsewhere")
+    go_on(begin(id="a"), 1, 1)
+
+    assert listed("id") == [("a",)]
+
+
+def test_a_folder_sink_beside_the_given_folder_gets_a_copy():
+    train(1, 0, 2, sinks="jsonl:sink/", folder="given", id="a")
+
+    assert files() == ["given/job-a/attempt-1.jsonl", "sink/job-a/attempt-1.jsonl"]
+    assert curves("given") == curves("sink") == curves("given", "sink") == [[1, 1]]
+
+
+def test_a_folder_that_cannot_be_written_gives_way_to_the_data_folder(monkeypatch, warned, recorder):
+    monkeypatch.setenv("XDG_DATA_HOME", os.path.abspath("data"))
+    Path("file").touch()
+    go_on(evaluate(go_on(begin(id="a", folder="file/runs"), 1, 2, None), loss=0.5), 1, 2)
+    go_on(begin(2, id="a", folder="file/runs", sinks=[recorder]), 2, 3)
+
+    (spare,) = Path("data/eventbus").absolute().iterdir()
+    said = f"{os.path.abspath('file/runs')} cannot be written (Not a directory), so this run is recorded in {spare}"
+    assert warned() == [f"eventbus: {said}"] * 2
+    assert (curves(spare), recorder.state.best.value, recorder.state.folder) == ([[1, 1, 2]], 0.5, spare)
+
+
+def test_with_no_place_to_write_training_goes_on_and_says_so(monkeypatch, warned, recorder):
+    monkeypatch.setenv("XDG_DATA_HOME", os.path.abspath("file/data"))
+    Path("file").touch()
+    go_on(begin(folder="file/runs", sinks=[recorder]), 1, 2, "finished")
+
+    assert (recorder.state.status, recorder.state.step, files()) == ("finished", 2, [])
+    assert ["so this run is not recorded" in text for text in warned()] == [True]
+
+
+def test_a_name_gives_the_same_folder_in_any_locale():
+    source = r"import sys, eventbus; eventbus.track('caf\xe9', id='a', start_step=int(sys.argv[1])).finish()"
+    run_script(source, "0", env={"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"})
+    run_script(source, "1", env={"PYTHONUTF8": "1"})
+
+    assert (os.listdir(b"runs"), listed("attempts")) == (["café-a".encode()], [(2,)])
+
+
+def saved_at_each_step(session, *losses):
+    for loss in losses:
+        evaluate(go_on(session, loss, session.step + 1, None), loss=loss).checkpoint_saved(f"at-{session.step}")
+    return go_on(session, 0, 0)
+
+
+@pytest.mark.parametrize("change", ["none", "no summary", "no marks", "damaged", "gzipped", "rotated", "copied"])
+def test_only_the_event_files_matter(change, recorder):
+    saved_at_each_step(begin(id="a"), 5, 3, 4, 1)
+    events, marks, summary = sorted(Path("runs/job-a").glob("attempt-1.*"))
+    data = events.read_bytes()
+    if change in ("no summary", "no marks"):
+        (summary if change == "no summary" else marks).unlink()
+    elif change == "damaged":
+        for each in (marks, summary):
+            each.write_bytes(each.read_bytes()[:200])
+    elif change == "gzipped":
+        Path(f"{events}.gz").write_bytes(gzip.compress(data))
+        events.unlink()
+    elif change == "rotated":
+        Path(f"{events}.1").write_bytes(b"".join(data.splitlines(keepends=True)[:6]))
+        events.write_bytes(b"".join(data.splitlines(keepends=True)[6:]))
+    elif change == "copied":
+        shutil.copytree("runs/job-a", "runs/backup")
+    go_on(begin(3, id="a", sinks=[recorder]), 9, 4)
+
+    assert (curves(), recorder.state.best[1:3]) == ([[5, 3, 4, 9]], (3, 2))
+    assert listed("attempts", "best", "best_checkpoint") == [(2, 3, "at-2")]
+
+
+def test_the_marks_of_a_deleted_attempt_do_not_count_for_the_next(recorder):
+    saved_at_each_step(begin(id="a"), 9)
+    saved_at_each_step(begin(1, id="a"), 1, 1)
+    os.unlink("runs/job-a/attempt-2.jsonl")
+    saved_at_each_step(go_on(begin(1, id="a"), 8, 4, None), 7, 6)
+    go_on(begin(3, id="a", sinks=[recorder]), 5, 4)
+
+    assert recorder.state.best.value == 9
+
+
+def test_a_value_for_an_earlier_step_does_not_take_a_live_run_back():
+    session = go_on(begin(), 1, 4, None)
+    session.advance({"loss": 1})
+    session.record({"late": 2}, 3)
+    go_on(session, 1, 5, None)
+
+    assert listed("status", "step") == [("running", 5)]
+    session.finish()
+
+
+# Which run an attempt belongs to
+
+
+@pytest.mark.parametrize("id", [None, "a"])
+def test_training_from_step_0_is_always_a_new_run(id, warned):
+    go_on(begin(saver=go_on(begin(id=id), 1, 2), id=id), 2, 1)
+
+    assert (curves(), listed("parent"), warned()) == ([[1, 1], [2]], [(None,), (None,)], [])
+
+
+@pytest.mark.parametrize("status", ["interrupted", "finished"])
+@pytest.mark.parametrize("by", ["argument", "variable"])
+def test_a_given_id_continues_the_newest_run_that_has_it(by, status, monkeypatch):
+    go_on(begin(id="job-7"), 1, 3)
+    second = go_on(begin(id="job-7"), 2, 3, status)
+    if by == "variable":
+        monkeypatch.setenv("EVENTBUS_ID", "job-7")
+    go_on(begin(2, id="job-7" if by == "argument" else None), 3, 4)
+
+    assert curves() == [[1, 1, 1], [2, 2, 3, 3]]
+    assert listed("id", "attempts") == [("job-7", 1), (f"job-7-{second.start.run[:6]}", 2)]
+
+
+@pytest.mark.parametrize("id", [None, "job-7"])
+def test_an_id_as_the_list_shows_it_continues_that_run(id, capfd):
+    _, second, _ = (go_on(begin(id=id), loss, 2) for loss in (1, 2, 3))
+    shown = ("" if id is None else f"{id}-") + second.start.run[:6]
+    assert main(["runs"]) == 0
+    assert shown in capfd.readouterr().out.split()
+    resumed = go_on(begin(2, id=shown), 4, 3)
+
+    assert (curves(), resumed.start.first_attempt) == ([[1, 1], [2, 2, 4], [3, 3]], second.start.run)
+
+
+@pytest.mark.parametrize(
+    ("status", "step", "expected"),
+    [
+        ("interrupted", 2, [[1, 1, 2, 2]]),
+        ("finished", 3, [[1, 1, 1, 2]]),
+        ("finished", 2, [[1, 1, 1], [2, 2]]),
+    ],
+)
+def test_a_checkpoint_continues_its_run_unless_that_finished_beyond_it(status, step, expected, warned):
+    first = go_on(begin(), 1, 3, status)
+    go_on(begin(step, first, config={"lr": "another"}), 2, 4)
+
+    assert (curves(), warned()) == (expected, [])
+    assert listed("parent", "parent_step")[1:] == [(first.start.id, 2)][: len(expected) - 1]
+
+
+def test_a_checkpoint_that_the_run_has_gone_back_from_starts_a_branch(recorder):
+    first = go_on(begin(), 1, 3)
+    go_on(begin(1, first), 2, 2)
+    go_on(begin(3, first, sinks=[recorder]), 3, 4)
+
+    assert curves() == [[1, 2], [3]]
+    assert [point.mean for point in recorder.state.training_history["loss"]] == [1, 1, 1, 3]
+
+
+@pytest.mark.parametrize("other", [{"id": "b"}, {"name": "tuned"}, {"name": "tuned", "id": "a"}])
+def test_a_checkpoint_under_another_id_or_name_starts_a_branch(other):
+    go_on(begin(2, go_on(begin(id="a"), 1, 3), **other), 2, 4)
+
+    assert (curves(), listed("parent", "parent_step")) == ([[1, 1, 1], [2, 2]], [(None, None), ("a", 2)])
+
+
+def test_branches_under_one_new_name_do_not_take_each_others_place():
+    first = go_on(begin(), 1, 3, "finished")
+    for loss in (2, 3):
+        go_on(begin(2, first, name="tuned"), loss, 4, "finished")
+
+    assert curves() == [[1, 1, 1], [2, 2], [3, 3]]
+
+
+def test_a_branch_is_judged_by_its_own_values(recorder):
+    first = saved_at_each_step(begin(id="a"), 1, 2)
+    saved_at_each_step(begin(2, first, id="b", sinks=[recorder]), 4, 3)
+
+    assert (listed("best", "min/loss"), recorder.state.best.value) == ([(1, 1), (3, 3)], 3)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "expected", "cause"),
+    [
+        ([("interrupted", 3, 0.1), ("interrupted", 3, 0.2)], [[1, 1, 9], [2, 2, 2]], None),
+        ([("finished", 2, 0.1), ("finished", 3, 0.1)], [[1, 1, 9], [2, 2, 2]], None),
+        ([("finished", 3, 0.1)], [[1, 1, 1], [9]], "no unfinished run has"),
+        ([("failed", 2, 0.1), ("stopped", 2, 0.1)], [[1, 1], [2, 2], [9]], "2 runs have"),
+    ],
+)
+def test_with_no_id_the_name_and_settings_decide(earlier, expected, cause, warned):
+    for loss, (status, end, rate) in enumerate(earlier, 1):
+        go_on(begin(config={"lr": rate}), loss, end, status)
+    go_on(begin(name="other", config={"lr": 0.1}), 0, 3)
+    go_on(begin(2, config={"lr": 0.1}), 9, 3)
+
+    assert [each for each in curves() if each != [0, 0, 0]] == expected
+    assert [f"step 2 as a new run, because {cause} its" in text for text in warned()] == ([True] if cause else [])
+
+
+@pytest.mark.parametrize("setting", ["resume_from", "ckpt_path", "resume_from_checkpoint", "start_step"])
+def test_settings_that_name_the_checkpoint_or_come_later_do_not_count(setting):
+    first = begin(config={"lr": 1, setting: None})
+    first.update_config({"lr": 2, "found": 3})
+    go_on(first, 1, 2)
+    go_on(begin(2, config={"lr": 1, setting: "last.pt"}), 2, 3)
+
+    assert curves() == [[1, 1, 2]]
+
+
+@pytest.mark.parametrize(("job", "command", "expected"), [("1", "b", 0), ("2", "b", 1), ("2", "a", 2), ("9", "b", 1)])
+def test_the_schedulers_job_and_then_the_command_break_a_tie(job, command, expected, monkeypatch):
+    def started(step, job, command):
+        monkeypatch.setenv("SLURM_JOB_ID", job)
+        monkeypatch.setattr(sys, "orig_argv", ["python", command])
+        return go_on(begin(step), 1, step + 1).start
+
+    earlier = [started(0, *each) for each in (("1", "a"), ("2", "b"), ("2", "a"))]
+
+    assert started(1, job, command).id == earlier[expected].id
+
+
+@pytest.mark.parametrize("by", ["id", "checkpoint", "settings", "first step"])
+def test_a_live_run_is_only_branched_and_the_branch_can_be_resumed(by, recorder):
+    alive = go_on(begin(id="a"), 1, 3, None)
+    id = "a" if by in ("id", "first step") else None
+    branch = begin(0 if by == "first step" else 2, alive if by == "checkpoint" else None, id=id)
+    branch.record({"loss": 2, "val/loss": 2}, 3)
+    go_on(branch, 2, 3)
+    go_on(begin(3, id=branch.start.id, sinks=[recorder]), 3, 4)
+    go_on(alive, 1, 4)
+
+    assert (curves(), recorder.state.best.value) == ([[1, 1, 1, 1], [2, 3]], 2)
+    assert listed("id", "parent", "parent_step") == [("a", None, None), (branch.start.run, "a", 2)]
+    assert sorted(os.listdir("runs")) == sorted(["job-a", f"job-{branch.start.run}"])
+
+
+@pytest.mark.parametrize("by", ["id", "checkpoint", "settings"])
+def test_of_jobs_that_resume_one_run_at_once_one_continues_it_and_the_others_branch(by, warned):
+    first, together = go_on(begin(id="a"), 9, 3), threading.Barrier(4)
+
+    def resume(loss):
+        together.wait(60)
+        session = begin(2, first if by == "checkpoint" else None, id="a" if by == "id" else None)
+        together.wait(60)
+        go_on(session, loss, 3)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(resume, range(4)))
+
+    assert listed("attempts", "parent", "parent_step") == [(2, None, None), *[(1, "a", 2)] * 3]
+    assert sorted(loss for curve in curves() for loss in curve) == [0, 1, 2, 3, 9, 9]
+    assert warned() == []
+
+
+def killed_elsewhere(monkeypatch, clock):
+    """It has made three steps on another host, and has no end."""
+    with monkeypatch.context() as there, eventbus.Bus([], clock=clock) as bus:
+        there.setattr(socket, "gethostname", lambda: "far")
+        start = go_on(eventbus.Session(RunOptions(name="job", id="a", bus=bus, system=False)), 1, 3, None).start
+        data = (path := Path("runs/job-a/attempt-1.jsonl")).read_bytes()
+    path.write_bytes(data)
+    os.utime(path, (clock(), clock()))
+    return start.run, path
+
+
+@pytest.mark.parametrize(
+    ("silence", "then", "waits", "expected"),
+    [
+        (60, None, 0, [[1, 1, 2]]),
+        (3, None, 5, [[1, 1, 2]]),
+        (3, "interrupted", 2, [[1, 1, 2]]),
+        (3, "heartbeat", 2, [[1, 1, 1], [2]]),
+        (3, "finished", 2, [[1, 1, 1], [2]]),
+    ],
+)
+def test_a_requeue_on_another_host_waits_for_one_heartbeat(silence, then, waits, expected, monkeypatch, clock):
+    clock.now = 1_750_000_000.0
+    run, path = killed_elsewhere(monkeypatch, clock)
+    clock.advance(silence)
+    began = clock()
+
+    class Time:
+        time = clock
+
+        def sleep(seconds):
+            clock.advance(1)
+            if then is not None and clock() == began + 2:
+                end = ev.RunEnd(run=run, time=clock(), step=3, status=then) if then != "heartbeat" else None
+                with path.open("ab") as file:
+                    file.write(heartbeat(run, clock()) if end is None else encode([end]))
+
+    monkeypatch.setattr(opening, "time", Time)
+    go_on(begin(2, id="a"), 2, 3)
+
+    assert (clock() - began, curves()) == (waits, expected)
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"), [(21, [[1, 1, 2]]), (11, [[1, 2]]), (10, [[1, 1, 1], [2]]), (None, [[1, 1, 1], [2]])]
+)
+def test_with_a_used_id_and_no_start_step_the_first_step_decides(step, expected, warned):
+    for loss, steps in ((1, (10, 20, 30)), (2, [step])):
+        with eventbus.track("job", id="a", sinks=[]) as run:
+            for each in steps:
+                run.record({"loss": loss}, each)
+
+    assert (curves(), warned()) == (expected, [])
+    assert [len(files(folder)) for folder in sorted(Path("runs").iterdir())] == ([2] if len(expected) == 1 else [1, 1])
+
+
+def test_an_attempt_that_awaits_its_step_comes_after_those_that_ended_meanwhile():
+    go_on(begin(id="a"), 1, 2)
+    second = go_on(begin(2, id="a"), 2, 4, None)
+    third = begin(id="a")
+    second.finish("interrupted")
+    third.record({"loss": 3}, 4)
+    third.finish()
+
+    assert (curves(), listed("status"), os.listdir("runs")) == ([[1, 1, 2, 3]], [("finished",)], ["job-a"])
+
+
+@pytest.mark.parametrize("evaluations_first", [0, 1, 2])
+@pytest.mark.parametrize("id", [None, "a"])
+def test_a_resume_with_no_record_is_joined_by_whoever_reads_both_folders(id, evaluations_first, recorder, warned):
+    first = saved_at_each_step(begin(id=id, folder="old"), 1, 5, 0.5)
+    before = previews(evaluations_first, id=id, folder="new")
+    saved_at_each_step(begin(2, first, after=before, id=id, folder="new", sinks=[recorder]), 3)
+
+    assert (recorder.state.id, recorder.state.knows_past, recorder.state.best.value) == (first.start.id, False, 3)
+    assert listed("id", "best", paths=["new"]) == [(first.start.id, 3)]
+    assert listed("id", "best", paths=["new", "old"]) == [(first.start.id, 1)]
+    assert (curves("old", "new"), warned()) == ([[1, 5, 3]], [])
+
+
+@pytest.mark.parametrize("by", ["id", "checkpoint", "settings"])
+def test_evaluations_before_the_checkpoint_is_loaded_go_with_the_resume(by):
+    id = "a" if by == "id" else None
+    first = go_on(begin(id=id), 1, 2)
+    go_on(begin(2, first if by == "checkpoint" else None, after=previews(2, id=id), id=id), 2, 3)
+
+    assert (curves(), listed("attempts")) == ([[1, 1, 2]], [(4,)])
+
+
+@pytest.mark.parametrize("how", ["trainer", "start_step", "no start_step", "record"])
+def test_an_attempt_that_only_evaluates_changes_neither_the_status_nor_the_best(how):
+    first = saved_at_each_step(begin(id="a"), 5, 3, 4)
+    go_on(begin(id="a"), 0, 0, "failed")  # a requeue that never learnt its step
+    look = begin(2, first, task="evaluate") if how == "trainer" else begin(2 if how == "start_step" else 0, id="a")
+    look.record({"val/loss": 1, "test/f1": 7}, 0 if how == "no start_step" else 2)
+    look.finish()
+
+    assert listed("status", "step", "best", "last/test/f1") == [("failed", 3, 3, 7)]
+    assert curves() == [[5, 3, 4]]
+
+
+def test_steps_are_superseded_only_once_the_resume_has_made_one():
+    go_on(begin(id="a"), 1, 3)
+    resumed = go_on(begin(1, id="a"), 2, 1, None)
+    assert curves() == [[1, 1, 1]]
+    go_on(resumed, 2, 2)
+
+    assert curves() == [[1, 2]]
+    rows = eventbus.read_metrics("runs", superseded=True)
+    assert [(row["step"], row["loss"]) for row in rows if row["superseded"]] == [(2, 1), (3, 1)]
+
+
+def test_a_resume_knows_the_whole_runs_best_and_time_but_not_the_night(clock, capfd):
     for start, loss in ((0, 0.25), (10, 0.5)):
-        with (
-            eventbus.Bus(["terminal", "jsonl"], clock=clock) as bus,
-            eventbus.track("job", bus=bus, start_step=start) as run,
-        ):
+        with eventbus.Bus("terminal", clock=clock) as bus, eventbus.track("job", bus=bus, start_step=start) as run:
             for _ in range(10):
                 clock.advance(1)
                 run.step(loss=1)
             run.evaluated("val", loss=loss)
         clock.advance(8 * 3600)
     live = capfd.readouterr().out
-    assert main(["replay", "runs/job.jsonl"]) == 0
+    assert main(["replay", "runs"]) == 0
 
     for told in (live, capfd.readouterr().out):
         assert "finished at step 20 after 20.0s" in told
         assert told.rpartition("  best ")[2].splitlines()[0].strip() == "val/loss 0.2500 at step 10"
-    assert [(run["seconds"], run["best"]) for run in eventbus.read_runs()] == [(20, 0.25)]
+    assert listed("seconds", "best") == [(20, 0.25)]
 
 
-def test_a_name_gives_the_same_file_in_any_locale():
-    for variables in ({"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}, {"PYTHONUTF8": "1"}):
-        run_script(r"import eventbus; eventbus.track('caf\xe9', sinks='jsonl').finish()", env=variables)
-
-    assert os.listdir(b"runs") == ["café.jsonl".encode()]
-    assert len(of_kind(eventbus.read_events(os.fsdecode("runs/café.jsonl".encode())), "run_end")) == 2
+# How much a resume reads
 
 
-def test_a_target_that_ends_in_a_slash_gives_each_run_a_file():
-    for loss, start, options in (
-        (1, 0, {"id": "a"}),
-        (2, 0, {"config": {"lr": 2}}),
-        (3, 1, {"id": "a"}),
-        (4, 1, {"config": {"lr": 2}}),
-    ):
-        train(loss, start, start + 1, sinks="jsonl:each/", **options)
+@needs_counters
+@pytest.mark.parametrize("step", [60_000, 30_001])
+def test_a_resume_reads_little_of_a_long_run(step, recorder):
+    session = begin(id="a", monitor="loss")
+    for each in range(1, 60_001):
+        session.advance({"loss": 1 / each})
+        if not each % 1000:  # as if the steps took time
+            session.bus.flush()
+    session.finish("interrupted")
 
-    assert sorted(in_file(path)["job"] for path in Path("each").iterdir()) == [[1, 3], [2, 4]]
-    assert Path("each/job-a.jsonl").exists()
+    read = bytes_read_by(lambda: begin(step, id="a", monitor="loss", sinks=[recorder]).finish())
+
+    assert recorder.state.best[1:3] == (1 / step, step)
+    assert read < 10**6 < os.path.getsize("runs/job-a/attempt-1.jsonl") / 5
+
+
+@needs_counters
+@pytest.mark.parametrize("by", ["nothing", "id", "checkpoint", "settings"])
+def test_a_start_reads_nothing_of_other_runs(by):
+    def start(folder, others):
+        first = go_on(begin(folder=folder, config={"lr": 1}), 1, 2)
+        other = go_on(begin(folder=folder, id="b", config={"lr": 2 if by == "settings" else 1}), 1, 2)
+        for number in range(others):
+            shutil.copytree(f"{folder}/job-{other.start.id}", f"{folder}/job-copy{number}")
+        place = {"id": first.start.id if by == "id" else None, "folder": folder, "config": {"lr": 1}}
+        step, saver = 0 if by == "nothing" else 2, first if by == "checkpoint" else None
+        return bytes_read_by(lambda: begin(step, saver, **place).finish())
+
+    assert start("few", 0) + 20_000 > start("many", 100)
+    assert listed("attempts", paths=["many"])[0] == (1 if by == "nothing" else 2,)
+
+
+def resumed_often(folder, count):
+    """Each attempt repeats its predecessor's last step. They have no summaries, which is the most to read."""
+    Path(folder, "job-a").mkdir(parents=True)
+    for number in range(1, count + 1):
+        place = {"run": f"attempt{number}", "time": 1e9 + number}
+        decided = {"name": "job", "id": "a", "first_attempt": "attempt1", "number": number}
+        events = [
+            ev.RunStart(**place, **decided, step=number - 1, monitor="loss"),
+            *(ev.Step(**place, step=number + n, metrics={"loss": 0 if n else number}) for n in (0, 1)),
+            ev.RunEnd(**place, step=number + 1, status="interrupted"),
+        ]
+        Path(folder, f"job-a/attempt-{number}.jsonl").write_bytes(encode(events))
+
+
+@needs_counters
+@pytest.mark.parametrize("work", ["resume", "list", "export", "replay"])
+def test_three_times_the_resumes_take_three_times_the_reading(work):
+    def read_of(count):
+        resumed_often(folder := f"runs-{count}", count)
+        does = {
+            "resume": lambda: go_on(
+                begin(count, id="a", folder=folder, monitor="loss", sinks=[recorder]), 999, count + 1
+            ),
+            "list": lambda: eventbus.read_runs(folder),
+            "export": lambda: main(["export", folder, "-o", "out.csv"]),
+            "replay": lambda: main(["replay", folder, "--sinks", "terminal:told.log"]),
+        }
+        return bytes_read_by(does[work])
+
+    recorder = Recorder()
+    read_of(1)  # for the imports
+
+    assert read_of(300) < 3.5 * read_of(100)
+    assert curves("runs-300") == [[*range(1, 301), 999 if work == "resume" else 0]]
+    assert work != "resume" or recorder.state.best[1:3] == (1, 1)
+
+
+# What is recorded about a run
 
 
 def test_labels_and_origin_are_recorded_without_secrets():

@@ -18,9 +18,9 @@ def train(loss, start, end, name="job", status=None, sinks=SINKS, **options):
     return run
 
 
-def in_file(path="run.jsonl"):
+def in_file(path="run.jsonl", *more):
     found = {}
-    for row in eventbus.read_metrics(path):
+    for row in eventbus.read_metrics(path, *more):
         found.setdefault(row["run"], []).extend([row["loss"]] if "loss" in row else [])
     return found
 
