@@ -10,7 +10,7 @@ from eventbus._record.folds import Folds
 from eventbus._record.liveness import CAUSE_OF_SILENCE, is_alive
 from eventbus._record.timing import SILENCE_SECONDS
 from eventbus._state.attempts import Attempt, RunRecord
-from eventbus._state.figures import Extremes, Figures
+from eventbus._state.figures import MOST_NAMES, Extremes, Figures
 from eventbus._state.fold import RunFold
 from eventbus._view import ranking
 from eventbus._view.format import flatten
@@ -86,10 +86,16 @@ class Entry:
         """By the names that views use. A later evaluation may be of other weights, so it only adds new metrics."""
         looked = Figures()
         for attempt, fold in self._folds.items():
-            if fold is not self._trained and attempt.start.step <= attempt.limit:
+            if fold is not self._trained and attempt.step <= attempt.limit:
                 looked = looked.followed_by(fold.scores.figures)
         trained = _by_name(self._trained.scores.figures)
         return trained | {name: each for name, each in _by_name(looked).items() if name not in trained}
+
+    @property
+    def may_lack_metrics(self) -> bool:
+        figures = self._trained.scores.figures
+        groups = figures.training, *figures.results.values(), *figures.predictions.values()
+        return max(map(len, groups)) >= MOST_NAMES
 
     @property
     def step_metrics(self) -> set[str]:
@@ -156,7 +162,7 @@ class Entry:
             "error": error and f"{error.type}: {error.message}",
             "file": self.file,
             "parent": parent,
-            "parent_step": None if parent is None else self.run.first_start.step,
+            "parent_step": None if parent is None else self.run.parent_step,
         }
         row |= {f"config/{name}": value for name, value in self.settings.items()}
         for name, each in self.metrics.items():

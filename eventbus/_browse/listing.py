@@ -9,6 +9,9 @@ from eventbus._browse.comparing import Comparison
 from eventbus._browse.entry import Entry, version_of
 from eventbus._record.catalog import Catalog, file_of
 from eventbus._record.folds import Folds
+from eventbus._state.attempts import RunRecord
+from eventbus._state.figures import MOST_NAMES
+from eventbus._support.warn import WarnOnce
 from eventbus._view.paths import default_folder
 
 
@@ -34,7 +37,7 @@ class Listing:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.catalog = Catalog(paths or [default_folder()], on_progress, clock)
-        self._folds = Folds()
+        self._folds, self._warn = Folds(), WarnOnce()
         self._entries: list[Entry] = []
 
     def refresh(self) -> list[Entry]:
@@ -54,9 +57,16 @@ class Listing:
             try:
                 entry = before.get(version_of(run))
                 if entry is None or not entry.is_still_true(now):
-                    entry = Entry(run, self._folds, now)
+                    entry = self._entry_of(run, now)
                 entry.run = run
                 self._entries.append(entry)
             except (OSError, ValueError) as error:
                 self.catalog.finder.skip(file_of(run.main), error)
         self._folds.keep_in_cache()
+
+    def _entry_of(self, run: RunRecord, now: float) -> Entry:
+        entry = Entry(run, self._folds, now)
+        if entry.may_lack_metrics:
+            text = f"the list keeps at most {MOST_NAMES:,} metrics of {run.name}; `eventbus export` has them all"
+            self._warn(run.name, text)
+        return entry

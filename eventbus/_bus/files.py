@@ -12,6 +12,7 @@ from pydantic.dataclasses import dataclass
 
 from eventbus._bus.sink import Sink
 from eventbus._record.attempt_file import AttemptFile
+from eventbus._record.decoding import is_compressed
 from eventbus._record.event_file import EventFile
 from eventbus._state.snapshot import RunState
 from eventbus._view.paths import default_folder, local_path, target_path
@@ -86,7 +87,10 @@ class JsonlSink(FileSink):
     @field_validator("path", mode="plain")
     @classmethod
     def _keep_slash(cls, target: Any) -> Path | str | None:
-        return target_path(target)
+        path = target_path(target)
+        if path is not None and is_compressed(path):
+            raise ValueError("it is written as plain text, so it cannot end in .gz; gzip it once the run has ended")
+        return path
 
     @property
     def folder(self) -> Path | None:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import pickle
+import zlib
 from typing import NamedTuple
 
 from eventbus import __version__
@@ -50,7 +51,8 @@ class Digests:
         is_large = sum(part.end.offset - part.begin.offset for _, part in attempt.parts) > _BYTES_WORTH_CACHING
         if is_large and (growing is None or attempt.status is not None):
             with contextlib.suppress(OSError):
-                replace_file(cache_folder() / name, pickle.dumps(digest), mode=0o600)
+                checked = zlib.compress(pickle.dumps(digest), level=0)  # for its checksum
+                replace_file(cache_folder() / name, checked, mode=0o600)
         return digest
 
 
@@ -67,7 +69,7 @@ def _load(name: str) -> Digest | None:
     with contextlib.suppress(Exception), (cache_folder() / name).open("rb") as file:
         # A pickle can run code, so nobody else may have had a hand in it.
         if not hasattr(os, "getuid") or _is_private(os.fstat(file.fileno())):
-            digest: Digest = pickle.load(file)
+            digest: Digest = pickle.loads(zlib.decompress(file.read()))
             return digest
     return None
 

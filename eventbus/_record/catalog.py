@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from eventbus._record.finding import Finder
+from eventbus._record.finding import Finder, may_name_a_run
 from eventbus._record.naming import runs_named
 from eventbus._record.source import Source
 from eventbus._record.summaries import Part
@@ -37,8 +37,8 @@ class Catalog:
         self.known = Runs(())
         """All that the files hold, which can be more than was asked for."""
         self.runs: list[RunRecord] = []
-        self._names = [str(path) for path in self.paths if len(path.parts) == 1 and not os.path.lexists(path)]
-        if not default_folder().is_dir():
+        self._names = [str(path) for path in self.paths if may_name_a_run(path)]
+        if not may_be_absent and not default_folder().is_dir():
             self._names = []
         self._warn, self._on_progress, self._may_be_absent = warn or WarnOnce(), on_progress, may_be_absent
         searched = [path for path in self.paths if may_be_absent or str(path) not in self._names]
@@ -59,20 +59,29 @@ class Catalog:
         """Returns whether anything has changed. A thousand runs that have ended are too many to look at each time."""
         now = self.clock()
         fully = fully or not 0 <= now - self._looked_at < _SECONDS_BETWEEN_FULL_LOOKS or self.finder.may_have_changed()
-        has_changed = False
+        has_changed = is_rotated = False
         if fully:
             self._looked_at, before = now, self._sources
             files = self.finder.files()
-            self._sources = {path: before.get(path) or Source(path, self._warn, self._on_progress) for path in files}
+            self._sources = {path: before.get(path) or self._new_source(path) for path in files}
             has_changed = before.keys() != self._sources.keys()
         for source in list(self._sources.values()):
             if fully or source.is_open:
+                first = source.parts[:1]
                 has_changed |= self._read(source, now)
+                is_rotated |= bool(first) and source.parts[:1] != first
+        if is_rotated:  # what came before is now in another file, and no cursor may read on without that
+            self._sources = {path: self._sources.get(path) or self._new_source(path) for path in self.finder.files()}
+            for source in list(self._sources.values()):
+                self._read(source, now)
         if has_changed:
             self._join_parts()
         if self._names:
             self._choose()
         return has_changed
+
+    def _new_source(self, path: str) -> Source:
+        return Source(path, self._warn, self._on_progress)
 
     def _read(self, source: Source, now: float) -> bool:
         try:
@@ -149,12 +158,13 @@ def _joined(attempt: Attempt | None, parts: list[tuple[Source, Part]]) -> Attemp
 
 def _without_copies(parts: list[tuple[Source, Part]]) -> list[tuple[Source, Part]]:
     """In order, and without those that another has all of. Of two that are the same, the one with a summary stays."""
-    ordered = sorted(parts, key=lambda each: (each[1].last or (), each[1].fold is not None), reverse=True)
-    ordered.sort(key=lambda each: each[1].first or ())
-    kept = ordered[:1]
+    ordered = sorted(parts, key=lambda each: (each[1].last, each[1].fold is not None), reverse=True)
+    ordered.sort(key=lambda each: each[1].first or (each[1].last.remark_time,))
+    kept, reach = ordered[:1], ordered[0][1].last
     for source, part in ordered[1:]:
-        if (part.last or ()) > (kept[-1][1].last or ()):
+        if part.last.is_beyond(reach):
             kept.append((source, part))
+            reach = reach.joined(part.last)
     return kept
 
 

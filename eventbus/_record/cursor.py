@@ -1,14 +1,14 @@
 """The one reader of an attempt's events."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 
 from eventbus import events as ev
 from eventbus._record.decoding import Heartbeat
 from eventbus._record.lines import Place
 from eventbus._record.row_lines import without_rows_of_others
 from eventbus._record.source import Source
-from eventbus._record.summaries import Part, Position, position_of
+from eventbus._record.summaries import NOWHERE, Part, Reach
 from eventbus._state.attempts import Attempt
 from eventbus._state.rows import Block, Item
 
@@ -20,12 +20,20 @@ class Cursor:
         self._places: dict[Part, Place] = {}
         self._part: Part | None = None
         """The one that the last event came from."""
-        self._position: Position | None = None
+        self._reach = NOWHERE
 
     @classmethod
-    def at(cls, part: Part, place: Place, position: Position | None = None) -> "Cursor":
+    def at(cls, part: Part, place: Place, reach: Reach | None = None) -> "Cursor":
         cursor = cls()
-        cursor._places[part], cursor._part, cursor._position = place, part, position
+        cursor._places[part], cursor._part, cursor._reach = place, part, reach or NOWHERE
+        return cursor
+
+    @classmethod
+    def after(cls, attempt: Attempt) -> "Cursor":
+        """One that gives only what is still to come."""
+        cursor = cls()
+        for _, part in attempt.parts:
+            cursor._places[part], cursor._part, cursor._reach = part.end, part, cursor._reach.joined(part.last)
         return cursor
 
     def has_more(self, attempt: Attempt) -> bool:
@@ -34,14 +42,14 @@ class Cursor:
     def _has_news(self, part: Part) -> bool:
         if self._places.get(part, part.begin) >= part.end:
             return False
-        if part is self._part or self._position is None:
+        if part is self._part or self._part is None or part.last.is_beyond(self._reach):
             return True
-        return part.last is not None and (part.last > self._position or not self._overlaps(part))
+        return part.first is not None and not self._overlaps(part)
 
     def _overlaps(self, part: Part) -> bool:
-        if self._part is None or self._position is None or part.first is None:
+        if self._part is None or part.first is None:
             return False
-        return part.first < self._position or part.first == self._part.first
+        return part.first < self._reach.position or part.first == self._part.first
 
     def read(self, attempt: Attempt) -> Iterator[list[Item]]:
         """As far as the catalog has looked. The caller may stop after any list, and read on later."""
@@ -54,26 +62,26 @@ class Cursor:
             for records, place in source.records(self._places.get(part, part.begin), part.end, thin):
                 own = [each for each in records if each.run == part.start.run and not isinstance(each, Heartbeat)]
                 items = [each for each in own if type(each) is not ev.RunStart]
-                if part is not self._part and self._overlaps(part):
-                    items = self._unseen(items)
+                if self._part is not None and part is not self._part:
+                    items = self._unseen(items, part)
                 self._places[part] = place
                 if items:
-                    self._part = part
-                    self._position = next(filter(None, map(position_of, reversed(items))), self._position)
+                    self._part, self._reach = part, reduce(Reach.after, items, self._reach)
                     yield items
 
     def items(self, attempt: Attempt) -> Iterator[Item]:
         for items in self.read(attempt):
             yield from items
 
-    def _unseen(self, items: list[Item]) -> list[Item]:
-        """What follows the last event that another copy gave."""
-        seen = self._position
-        assert seen is not None
+    def _unseen(self, items: list[Item], part: Part) -> list[Item]:
+        """What follows the last event that another part gave."""
+        seen = self._reach
         for index, item in enumerate(items):
-            if (position := position_of(item)) is not None and position > seen:
+            if not item.__traits__.is_remark and not self._overlaps(part):
+                return items[index:]
+            if seen.after(item).is_beyond(seen):
                 if type(item) is Block:
                     places = zip(*item.places(), strict=True)
-                    item = item.part(next(at for at, place in enumerate(places) if (*place, False) > seen))
+                    item = item.part(next(at for at, place in enumerate(places) if (*place, False) > seen.position))
                 return [item, *items[index + 1 :]]
         return []

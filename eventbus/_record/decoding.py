@@ -44,7 +44,7 @@ def read_events(path: str | os.PathLike[str]) -> Iterator[Event]:
     """Yield every event of a file, in order, without loading it whole.
 
     A torn line, and a kind or field that this version does not know, is skipped with a warning.
-    A file that is no event file, a newer format, or a line over 64 MiB raises a ValueError.
+    A file that is no event file, another encoding, a newer format, or a line over 64 MiB raises a ValueError.
     """
     decoder = Decoder(os.fspath(path), WarnOnce())
     with open_event_file(path) as file:
@@ -127,12 +127,7 @@ class Decoder:
 
     def _salvage(self, line: bytes) -> Record | None:
         try:
-            record = json.loads(line.decode("utf-8-sig"))
-        except UnicodeDecodeError:
-            if line.endswith(b"}"):  # otherwise it was torn in the middle of a character
-                self._skip(self._line_number, "a line that is not in UTF-8; save the file as UTF-8")
-                return None
-            record = None
+            record = json.loads(line.decode("utf-8-sig", "surrogateescape"))
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict) or "kind" not in record:
@@ -140,6 +135,10 @@ class Decoder:
                 self._recognise()
             self._skip(self._line_number, "a torn line" if record is None else "a line that is no event")
             return None
+        try:
+            line.decode()
+        except UnicodeDecodeError:  # to skip it would lose a start, or every step with such a name
+            raise BadFile(f"{self._name}, line {self._line_number}: this is not UTF-8; save it as UTF-8") from None
         if "run" in record:
             self._recognise()
         if record["kind"] == "run_start":

@@ -6,7 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-_EVENT_FILE = re.compile(r".*\.jsonl(\.\d+)?(\.gz)?", re.DOTALL)  # also as logrotate leaves it
+_EVENT_FILE = re.compile(r".*\.jsonl([.-]\d+)?(\.gz)?", re.DOTALL)  # also as logrotate leaves it
+
+
+def may_name_a_run(path: Path) -> bool:
+    return not (path.is_absolute() or _EVENT_FILE.fullmatch(path.name) or os.path.lexists(path))
 
 
 class Finder:
@@ -42,9 +46,11 @@ class Finder:
             try:
                 if entry.is_dir():
                     yield from self._files_below(entry.path, visited)
-                elif _EVENT_FILE.fullmatch(entry.name) and (entry.is_file() or not os.path.exists(entry)):
+                elif _EVENT_FILE.fullmatch(entry.name) and entry.is_file():
                     yield entry.path
-            except OSError as error:  # such as a link to itself
+                elif entry.is_symlink():
+                    entry.stat()  # a link that leads nowhere may have led to runs
+            except OSError as error:
                 self.skip(entry.path, error)
 
     def may_have_changed(self) -> bool:

@@ -1,12 +1,14 @@
 """Reads a file's whole lines in chunks, from any place where a line begins."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import IO, NamedTuple
 
 LONGEST_LINE = 64 * 2**20
 _CHUNK_BYTES = 2**17
+_REST_OF_LINE = re.compile(rb"[^\r\n]*")
 
 
 class Place(NamedTuple):
@@ -50,20 +52,25 @@ def read_chunks(
 
 def _chunk(data: bytes, begin: Place) -> Chunk:
     lines = data.splitlines()
-    return Chunk(lines, begin, Place(begin.offset + len(data), begin.line + len(lines)))
+    ended = len(lines) if data.endswith((b"\n", b"\r")) else len(lines[:-1])
+    return Chunk(lines, begin, Place(begin.offset + len(data), begin.line + ended))
 
 
 def _cut_before_starts(data: bytes) -> list[bytes]:
     cuts, at = [0], 0
     while (found := data.find(b'"run_start"', at)) >= 0:
-        line_start = max(data.rfind(b"\n", at, found), data.rfind(b"\r", at, found)) + 1
-        if line_start:
-            cuts.append(line_start)
-        at = found + 1
+        begin = max(data.rfind(b"\n", at, found), data.rfind(b"\r", at, found)) + 1
+        at = next(_REST_OF_LINE.finditer(data, found)).end()
+        # `cat` joins a file's start to the torn last line of the file before it.
+        joint = data.rfind(b'{"kind":"run_start"', begin + 1, at)
+        if joint > 0 and data.startswith(b"{", begin) and _is_whole(data[joint:at]):
+            begin = joint
+        if begin:
+            cuts.append(begin)
     return [data[begin:end] for begin, end in pairwise([*cuts, len(data)])]
 
 
-def _is_whole(line: bytearray) -> bool:
+def _is_whole(line: bytes | bytearray) -> bool:
     """An editor may leave a file's last line with no line end."""
     try:
         return line.rstrip().endswith(b"}") and json.loads(line) is not None

@@ -51,7 +51,8 @@ class Source:
         before, stamp = self._stamp, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         if stamp == before:
             return False
-        self.written_at, self._unpacked = status.st_mtime, None
+        self.written_at = min(status.st_mtime, now)  # some file systems take the time from the writer's clock
+        self._unpacked = None
         try:
             with open_event_file(self.path) as file:
                 self._summary.stamp = before
@@ -134,12 +135,13 @@ class Source:
     def _open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
         if not is_compressed(self.path) or len(self.parts) <= _MOST_PARTS_TO_UNPACK_AGAIN:
             return open_event_file(self.path)
-        if self._unpacked is None:  # each part would otherwise unpack all that comes before it
-            self._unpacked = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        if (unpacked := self._unpacked) is None:  # each part would otherwise unpack all that comes before it
+            unpacked = tempfile.NamedTemporaryFile()  # noqa: SIM115
             with open_event_file(self.path) as file:
-                shutil.copyfileobj(file, self._unpacked)
-            self._unpacked.flush()
-        return open(self._unpacked.name, "rb")
+                shutil.copyfileobj(file, unpacked)
+            unpacked.flush()
+            self._unpacked = unpacked  # only now, since a replay's cursors read on several threads
+        return open(unpacked.name, "rb")
 
     def keep_in_cache(self) -> None:
         self._summary.stamp = self._stamp

@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import os
 import time
+import zlib
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -29,22 +30,40 @@ from eventbus._support.fields import ALREADY_SAFE
 _ENDS_BYTES = 256
 _MOST_BUCKETS = 4000
 _SECONDS_IN_THE_CACHE = 30 * 86_400
-_RECENT = b'"recent":'
+_CHECKSUM, _RECENT = b'{"checksum":"%08x",', b'"recent":'
 
 
 class Position(NamedTuple):
-    """Orders an attempt's events across its copies."""
+    """Orders an attempt's events across its copies, apart from its remarks."""
 
     time: float
     step: int
     is_end: bool
 
 
-def position_of(item: Item) -> Position | None:
-    """None for what a writer repeats when its file has been removed."""
-    if type(item) is ev.RunStart or type(item) is ev.ConfigUpdate:
-        return None
+def position_of(item: Item) -> Position:
     return Position(item.time, item.step, type(item) is ev.RunEnd)
+
+
+class Reach(NamedTuple):
+    """How far into an attempt some events go. Remarks count apart, since other threads put them ahead of steps."""
+
+    position: Position = Position(-1.0, 0, False)
+    remark_time: float = -1.0
+
+    def after(self, item: Item) -> "Reach":
+        if item.__traits__.is_remark:
+            return Reach(self.position, max(self.remark_time, item.time))
+        return Reach(position_of(item), self.remark_time)
+
+    def is_beyond(self, other: "Reach") -> bool:
+        return self.position > other.position or self.remark_time > other.remark_time
+
+    def joined(self, other: "Reach") -> "Reach":
+        return Reach(max(self.position, other.position), max(self.remark_time, other.remark_time))
+
+
+NOWHERE = Reach()
 
 
 @dataclass(eq=False)
@@ -55,14 +74,16 @@ class Part(Outline):
     begin: Place = BEGINNING
     end: Place = BEGINNING
     first: Position | None = None
-    last: Position | None = None
+    last: Reach = NOWHERE
     fold: Saved | None = None
     folded_to: Place = BEGINNING
 
     def note(self, item: Item) -> None:
         super().note(item)
-        self.first = self.first or position_of(first_of(item))
-        self.last = position_of(item) or self.last
+        if type(item) is not ev.RunStart:
+            self.last = self.last.after(item)
+            if self.first is None and not item.__traits__.is_remark:
+                self.first = position_of(first_of(item))
 
 
 @dataclass
@@ -105,26 +126,33 @@ def plain_json(value: object) -> bytes:
 def load(path: str) -> Summary | None:
     """This reads only the first line, which has all that a listing needs."""
     with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
-        head = file.readline(LONGEST_LINE).removesuffix(b",\n")
-        summary: Summary = adapter_for(Summary).validate_json(head + b"}", context=ALREADY_SAFE)
-        return summary
+        return _head_of(file)
     return None
 
 
 def load_with_recent(path: str) -> Part | None:
     """The one part of a writer's summary, with the curves and results in its fold."""
     with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
-        head, rest = file.readline(LONGEST_LINE).removesuffix(b",\n"), file.read(LONGEST_LINE)
-        (part,) = adapter_for(Summary).validate_json(head + b"}", context=ALREADY_SAFE).parts
-        if isinstance(part, Part) and part.fold is not None:
+        (part,) = _head_of(file).parts
+        if part.fold is not None:
+            rest = file.read(LONGEST_LINE)
             part.fold.recent = adapter_for(Recent).validate_json(rest.removeprefix(_RECENT).removesuffix(b"}\n"))
             return part
     return None
 
 
+def _head_of(file: IO[bytes]) -> Summary:
+    checksum, fields = file.read(len(_CHECKSUM % 0)), file.readline(LONGEST_LINE).removesuffix(b",\n")
+    if checksum != _CHECKSUM % zlib.crc32(fields):
+        raise ValueError("the summary is damaged")
+    summary: Summary = adapter_for(Summary).validate_json(b"{%b}" % fields, context=ALREADY_SAFE)
+    return summary
+
+
 def save(path: str, summary: Summary, recent: Recent | None = None) -> int:
     """Returns the size."""
-    data = plain_json(summary)[:-1] + b",\n" + _RECENT + plain_json(recent and _thinned(recent)) + b"}\n"
+    fields, curves = plain_json(summary)[1:-1], plain_json(recent and _thinned(recent))
+    data = _CHECKSUM % zlib.crc32(fields) + fields + b",\n" + _RECENT + curves + b"}\n"
     replace_file(Path(path), data)
     return len(data)
 

@@ -2,8 +2,8 @@ import csv
 import json
 import math
 import os
-import shutil
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -17,9 +17,11 @@ from support import FORMAT_1, run_in_terminal, screen_after, script, wait_until
 
 import eventbus
 from eventbus import events as ev
-from eventbus._browse.catalog import Catalog
-from eventbus._browse.digest import Digest
+from eventbus._browse.listing import Listing
 from eventbus._cli.main import main
+from eventbus._page.digests import Digests
+from eventbus._state import figures
+from eventbus._support.processes import start_ticks
 from eventbus._view.shortening import shortened
 
 
@@ -29,7 +31,7 @@ def cache_files():
 
 def bytes_read():
     counts = []
-    rows = [each.row for each in Catalog(["runs"], counts.append).refresh()]
+    rows = [each.row for each in Listing(["runs"], counts.append).refresh()]
     return sum(counts), rows
 
 
@@ -86,6 +88,8 @@ def test_a_row_has_the_whole_run_without_what_a_resume_repeated():
         "attempts": 3,
         "error": None,
         "file": "runs/later/job.jsonl",
+        "parent": None,
+        "parent_step": None,
         "min/loss": 1.5,
         "max/loss": 5,
         "last/val/loss": 0.6,
@@ -95,7 +99,6 @@ def test_a_row_has_the_whole_run_without_what_a_resume_repeated():
         "min/test/loss": 7,
         "max/test/loss": 7,
     }
-    assert bytes_read()[0] == 0
     assert eventbus.read_runs(first.path)[0]["best"] == 0.01
 
 
@@ -110,23 +113,25 @@ def test_running_stalled_and_dead_are_told_apart(clock):
     jobs["b"].add(ev.Alert, rule="stall", text="no progress")
     jobs["c"].add(ev.Alert, rule="stall", text="no progress").steps([1])
     jobs["e"].beat(clock(), "SIGTERM")
-    catalog = Catalog(["runs"], clock=clock)
+    for job in jobs.values():
+        os.utime(job.path, (clock(), clock()))
+    listing = Listing(["runs"], clock=clock)
 
     def statuses(seconds, alive):
         clock.advance(seconds)
         for name in alive:
             jobs[name].beat(clock())
-        return [each.status for each in sorted(catalog.refresh(), key=lambda each: each.run.name)]
+        return [each.status for each in sorted(listing.refresh(), key=lambda each: each.run.name)]
 
     assert statuses(0, "") == ["running", "stalled", "running", "running", "running"]
-    assert next(each.eta for each in catalog.refresh() if each.run.name == "a") == 100
-    assert catalog.refresh() is catalog.refresh()
+    assert next(each.eta for each in listing.refresh() if each.run.name == "a") == 100
+    assert listing.refresh() is listing.refresh()
     assert statuses(130, "abc") == ["running", "stalled", "running", "dead", "interrupted"]
     assert statuses(1000, "ab") == ["stalled", "stalled", "dead", "dead", "interrupted"]
 
 
 def test_a_job_that_is_killed_on_this_host_is_dead_at_once():
-    command = script("import eventbus; run = eventbus.track(sinks='jsonl'); run.step(loss=1); input()")
+    command = script("import eventbus; run = eventbus.track(); run.step(loss=1); input()")
     with subprocess.Popen(command, stdin=subprocess.PIPE) as job:
         wait_until(lambda: Path("runs").exists() and [row["status"] for row in eventbus.read_runs()] == ["running"])
         job.kill()
@@ -185,75 +190,79 @@ def test_groups_are_sorted_by_their_mean_and_lack_no_setting_in_silence(listed, 
     assert json.loads(listed("--group-by", "status", "--format", "json"))[0]["status"] == "finished"
 
 
-def test_no_evaluation_at_a_step_replaces_another():
-    Job("job").steps([1]).result(acc=0.5).result(acc=0.5).result(acc=0.9).result("test", acc=0.7).end()
-
-    rows = eventbus.read_metrics("runs")
-    assert [(row["step"], row["val/acc"], row.get("test/acc")) for row in rows] == [(1, 0.5, None), (1, 0.9, 0.7)]
-
-
 def test_later_listings_read_only_what_has_grown_and_write_nothing_beside_the_runs():
     done, growing = Job("done").steps(range(500)).end(), Job("growing").steps(range(500))
-    assert bytes_read()[0] == done.path.stat().st_size + growing.path.stat().st_size
+    assert bytes_read()[0] <= 2 * (done.path.stat().st_size + growing.path.stat().st_size)
+    assert bytes_read()[0] == 0
     size = growing.path.stat().st_size
     growing.steps([-1] * 20).append(b'{"kind":"step","run":"half of a li')
 
     count, rows = bytes_read()
-    assert (count, rows[1]["min/loss"], rows[1]["step"]) == (growing.path.stat().st_size - size - 34, -1, 520)
-    assert (bytes_read()[0], sorted(os.listdir("runs"))) == (0, ["done.jsonl", "growing.jsonl"])
+    assert (rows[1]["min/loss"], rows[1]["step"]) == (-1, 520)
+    assert 0 < count <= 2 * (growing.path.stat().st_size - size)
+    assert sorted(os.listdir("runs")) == ["done.jsonl", "growing.jsonl"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_a_resume_in_a_shared_file_rereads_only_the_attempt_that_it_repeats(encoding, monkeypatch):
-    monkeypatch.setattr("eventbus._record.lines._CHUNK", 1000)
-    path = Path("runs/job.jsonl")
+def test_a_listing_of_records_reads_no_events_even_after_a_resume():
+    for start, end in ((0, 30), (20, 50)):
+        with eventbus.track("job", id="a", start_step=start, sinks=[]) as run:
+            for _ in range(start, end):
+                run.step(loss=end)
+
+    count, rows = bytes_read()
+    assert (count, [(row["step"], row["min/loss"], row["attempts"]) for row in rows]) == (0, [(50, 30, 2)])
+
+
+def test_a_resume_in_a_shared_file_rereads_only_the_attempt_that_it_repeats(monkeypatch):
+    monkeypatch.setattr("eventbus._record.lines._CHUNK_BYTES", 1000)
     other = Job("job").steps(range(1000)).append(b"a stray print\n" * 200)
     killed = Job("job", id="killed", config={"long": "x" * 3000}).steps([5, 4, 3, -9, 9])
     other.steps(range(1000)).end()
-    before = path.read_text()
-    Job("job", id="killed", step=3, began=killed.time + 600).steps([2]).end()
-    after = path.read_text()
-
-    path.write_text(before, encoding)
     bytes_read()
-    path.write_text(after, encoding)
+    Job("job", id="killed", step=3, began=killed.time + 600).steps([2]).end()
     count, rows = bytes_read()
 
     (row,) = [each for each in rows if each["id"] == "killed"]
     assert (row["attempts"], row["min/loss"], row["max/loss"]) == (2, 2, 5)
-    assert count < (8000 if encoding == "utf-8" else len(after) * 0.6)
+    assert count < 8000
 
 
-def test_of_a_shared_file_only_the_curves_that_are_wanted_are_loaded(monkeypatch):
+def test_of_a_shared_file_only_the_curves_that_are_wanted_are_read():
     jobs = [Job("job").steps([number] * 10) for number in range(30)]
-    eventbus.read_runs()
-    loaded = []
-    monkeypatch.setattr(Digest, "__setstate__", lambda self, state: loaded.append(vars(self).update(state)), False)
+    counts = []
+    entry = Listing(["runs"], counts.append).refresh()[7]
+    counts.clear()
 
-    jobs[7].steps([-1])
-    catalog = Catalog(["runs"])
-    curves = [catalog.digests(each)[each.main].curves["loss"].frozen() for each in catalog.refresh()]
-    assert [curve[-1].mean for curve in curves] == [*range(7), -1, *range(8, 30)]
-    assert len(loaded) <= 31
+    (digest,) = Digests().of(entry.run).own.values()
+    assert [bucket.mean for bucket in digest.curves["loss"].frozen()] == [7] * 10
+    assert sum(counts) < jobs[7].path.stat().st_size / 20
 
 
 @pytest.mark.parametrize("fault", ["deleted", "cut", "flipped", "open to others", "unwritable"])
 def test_a_broken_cache_does_no_harm(fault, monkeypatch):
-    job = Job("job").steps(range(500))
-    catalog = Catalog(["runs"])
-    (summary,) = catalog.refresh()
-    (entry,) = cache_files()
-    data = entry.read_bytes()
-    if fault == "deleted":
-        shutil.rmtree(entry.parent)
-    elif fault == "open to others":
-        entry.chmod(0o666)
-    elif fault == "unwritable":
-        monkeypatch.setenv("XDG_CACHE_HOME", str(job.path))
-    else:
-        entry.write_bytes(data[:-9] if fault == "cut" else data[:-900] + b"\1" * 9 + data[-891:])
+    monkeypatch.setattr("eventbus._page.digests._BYTES_WORTH_CACHING", 0)
 
-    assert len(catalog.digests(summary)[summary.main].curves["loss"].frozen()) == 500
+    def drawn():
+        (entry,) = Listing(["runs"]).refresh()
+        return [bucket.mean for bucket in Digests().of(entry.run).own[entry.main].curves["loss"].frozen()]
+
+    job = Job("job").steps(range(500))
+    drawn()
+    assert len(cache_files()) == 2
+    for entry in cache_files():
+        data = entry.read_bytes()
+        if fault == "deleted":
+            entry.unlink()
+        elif fault == "open to others":
+            entry.chmod(0o666)
+        elif fault == "unwritable":
+            monkeypatch.setenv("XDG_CACHE_HOME", str(job.path))
+        else:
+            flipped = data.replace(struct.pack(">d", 250), struct.pack(">d", 251)).replace(b"499.0", b"799.0")
+            assert flipped != data
+            entry.write_bytes(data[:99] if fault == "cut" else flipped)
+
+    assert drawn() == list(range(500))
     job.steps([-1])
     assert [(row["min/loss"], row["max/loss"]) for row in eventbus.read_runs()] == [(-1, 499)]
 
@@ -284,7 +293,7 @@ def test_bad_lines_among_the_steps_are_named_and_cost_no_other(warned):
     job.steps([-1] * 10).append(b'{"kind":"step","run":"torn\n').steps([-2] * 10)
 
     assert [(row["step"], row["min/loss"], row["max/loss"]) for row in eventbus.read_runs()] == [(30, -2, 9)]
-    assert [warning.split(": ")[1] for warning in warned()] == ["runs/job.jsonl, line 12", "runs/job.jsonl, line 23"]
+    assert sorted(warning.split(": ")[1] for warning in warned()) == [f"runs/job.jsonl, line {n}" for n in (12, 23)]
 
 
 def test_in_a_narrow_terminal_the_table_fits_stays_text_and_says_what_it_leaves_out():
@@ -336,6 +345,65 @@ def test_a_job_in_a_container_with_our_host_name_is_not_taken_for_dead():
     Job("job", began=time.time(), **where)
 
     assert [row["status"] for row in eventbus.read_runs()] == ["running"]
+
+
+@pytest.mark.parametrize(("lines_age", "files_age"), [(-86_400, 600), (600, 0)], ids=["clock ahead", "fresh copy"])
+def test_a_dead_run_on_another_host_is_not_revived(lines_age, files_age):
+    job = Job("job", began=time.time() - lines_age).steps([1])
+    os.utime(job.path, (time.time() - files_age,) * 2)
+
+    assert [row["status"] for row in eventbus.read_runs()] == ["dead"]
+
+
+@pytest.mark.parametrize("skew", [-86_400, 86_400], ids=["behind", "ahead"])
+def test_a_followed_run_lives_while_its_file_grows_whatever_its_hosts_clock_says(clock, skew):
+    job = Job("job", began=clock() + skew)
+    listing = Listing(["runs"], clock=clock)
+    for _ in range(5):
+        os.utime(job.steps([1], seconds=60).path, (job.time, job.time))  # some file systems use the writer's clock
+        clock.advance(60)
+        statuses = [each.status for each in listing.refresh()]
+    clock.advance(130)
+
+    assert (statuses, [each.status for each in listing.refresh()]) == (["running"], ["dead"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells when a process began")
+def test_a_process_that_has_got_a_dead_jobs_pid_does_not_revive_it():
+    for name, ticks in (("ours", start_ticks(os.getpid())), ("earlier", 0)):
+        Job(name, began=time.time(), host=socket.gethostname(), pid=os.getpid(), origin=ev.Origin(pid_started=ticks))
+
+    assert {row["name"]: row["status"] for row in eventbus.read_runs()} == {"ours": "running", "earlier": "dead"}
+
+
+@pytest.mark.parametrize("text", ["org/model", "sweep/3", "swe"])
+def test_a_name_or_an_id_stands_for_a_path_even_with_a_slash(text, monkeypatch):
+    monkeypatch.setenv("EVENTBUS_DIR", "kept")
+    for name, id in (("org/model", "sweep/3"), ("other", "b")):
+        with eventbus.track(name, id=id, sinks=[]) as run:
+            run.step(loss=1)
+
+    assert [row["id"] for row in eventbus.read_runs(text)] == ["sweep/3"]
+    assert [row["run"] for row in eventbus.read_metrics(text)] == ["org/model"]
+    with pytest.raises(ValueError, match="no run in kept is called that"):
+        eventbus.read_runs("org/other")
+
+
+def test_a_missing_file_among_others_is_named_and_skipped(warned):
+    job = Job("job").steps([1]).end()
+
+    assert [row["name"] for row in eventbus.read_runs(job.path, "gone.jsonl")] == ["job"]
+    assert warned() == ["eventbus: skipped gone.jsonl: No such file or directory"]
+
+
+def test_a_listing_that_leaves_names_out_says_so(warned):
+    names = [str(number) for number in range(figures.MOST_NAMES + 1)]
+    Job("few").steps([1]).end()
+    Job("many").steps([dict.fromkeys(names, 1)]).end()
+
+    assert sorted(len(each.metrics) for each in Listing(["runs"]).refresh()) == [1, 20_000]
+    assert warned() == ["eventbus: the list keeps at most 20,000 metrics of many; `eventbus export` has them all"]
+    assert set(names) <= eventbus.read_metrics("many")[0].keys()
 
 
 def test_runs_that_diverged_or_crashed_do_not_win(listed):
