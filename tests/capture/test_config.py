@@ -116,7 +116,7 @@ def test_model_size_counts_frozen_tied_and_sharded_parameters(bus, recorder):
     assert info.memory_bytes == 20 * 4 + 80 * 2 + 2 * 4
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -130,24 +130,32 @@ def test_a_file_is_a_config(bus, recorder, name, text, encoding):
     eventbus.track(bus=bus, config=name).finish()
 
     assert recorder.events[0].config == {"lr": 3e-4, "url": "http://a/*b*/,]", "api_key": "***"}
+    Path(name).write_bytes(text.encode("utf-16"))
+    with pytest.raises(ValueError, match="it is not in UTF-8"):
+        eventbus.track(bus=bus, config=name)
 
 
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("a.yaml", "a: !!python/object/apply:os.mkdir [made]", "could not determine a constructor"),
         ("a.json", '// one\n{"a": }', "line 2"),
-        ("a.json", "[" * 100_000, "recursion"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.yml", "- 1", "must hold a mapping"),
         ("a.py", "", "must end in"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_a_bad_config_file_is_refused_with_its_cause(name, text, cause):
     Path(name).write_text(text)
     with pytest.raises(ValueError, match=cause):
         eventbus.track(config=Path(name))
 
+
+def test_a_yaml_tag_is_plain_data_and_runs_nothing(bus, recorder):
+    Path("a.yaml").write_text("a: !!python/object/apply:os.mkdir [made]")
+    eventbus.track(bus=bus, config="a.yaml").finish()
+
+    assert recorder.events[0].config == {"a": {"_target_": "os.mkdir", "_args_": ["made"]}}
     assert not Path("made").exists()
 
 

@@ -1,5 +1,6 @@
 import ast
 import re
+from functools import cache
 from importlib import import_module
 
 import pytest
@@ -8,21 +9,25 @@ from support import ROOT, run_script
 from eventbus._capture import sharding
 from eventbus.adapters import _samples
 
+ORDER = re.findall(r"^\| `eventbus/(\w+)(?:/|\.py)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
 
+
+@cache
 def imports(path):
-    tree = ast.parse(path.read_text())
-    for_type_checkers = {
-        inner
-        for node in ast.walk(tree)
-        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
-        for statement in node.body
-        for inner in ast.walk(statement)
-    }
-    for node in set(ast.walk(tree)) - for_type_checkers:
+    """All that it imports when it runs, also inside functions."""
+    found, pending = [], [ast.parse(path.read_text())]
+    while pending:
+        node = pending.pop()
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            found += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            assert node.level == 0, f"{path} has a relative import, which these tests would miss"
+            found += [f"{node.module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            pending += node.orelse
+        else:
+            pending += [each for each in ast.iter_child_nodes(node) if not isinstance(each, ast.expr)]
+    return found
 
 
 def sources(folder):
@@ -62,19 +67,26 @@ def test_adapters_agree_with_the_core_on_what_they_cannot_import_from_it():
     assert _samples._SHARD_MARKS == sharding.MARKS
 
 
-def test_the_file_and_the_state_know_nothing_of_delivery():
-    for path in (*sources("eventbus/_record"), *sources("eventbus/_state")):
-        assert not [name for name in imports(path) if re.match(r"eventbus\._(delivery|run|monitor)\b", name)], path
+def packages_imported_by(package):
+    paths = [ROOT / "eventbus/events.py"] if package == "events" else sources(f"eventbus/{package}")
+    ours = {name.split(".")[1] for path in paths for name in imports(path) if name.startswith("eventbus.")}
+    return ours - {package, "__version__"}
 
 
-def test_the_state_knows_nothing_of_views():
-    for path in sources("eventbus/_state"):
-        assert not [name for name in imports(path) if name.startswith("eventbus._view")], path
+def test_the_docs_give_every_package_its_place():
+    found = [path.parent.name for path in ROOT.glob("eventbus/_*/__init__.py")]
+
+    assert sorted(ORDER) == sorted([*found, "events"])
 
 
-def test_support_needs_no_other_part():
-    for path in sources("eventbus/_support"):
-        assert not [name for name in imports(path) if re.match(r"eventbus\.(?!_support\.)", name)], path
+@pytest.mark.parametrize("package", ORDER)
+def test_a_package_imports_only_those_above_it_in_the_docs(package):
+    """So no two import each other."""
+    assert packages_imported_by(package) - set(ORDER[: ORDER.index(package)]) == set()
+
+
+def test_only_the_command_line_imports_the_launcher():
+    assert [package for package in ORDER if "_launch" in packages_imported_by(package)] == ["_cli"]
 
 
 def test_adapters_is_not_a_package_that_would_shadow_adapterhub():

@@ -21,11 +21,12 @@ def test_names_targets_options_and_the_environment_combine(monkeypatch):
     assert pickle.loads(pickle.dumps(sinks)) == sinks
 
 
-def test_the_default_writes_no_file(tmp_path, capsys):
-    eventbus.track("quiet").finish()
+@pytest.mark.parametrize(("options", "written"), [({}, ["runs"]), ({"folder": False}, [])])
+def test_the_default_writes_nothing_but_the_record(options, written, tmp_path, capsys):
+    eventbus.track("quiet", **options).finish()
 
     assert "quiet finished" in capsys.readouterr().out
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == written
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from support import of_kind
 import eventbus
 from eventbus import events as ev
 from eventbus._record.writing import encode
+from eventbus._state.figures import MOST_NAMES
 from eventbus._state.rows import Block, block_of
-from eventbus._state.scores import MOST_NAMES
 from eventbus.extending import Rows
 
 rows = st.lists(

@@ -89,9 +89,9 @@ def test_results_are_bounded_and_keep_the_best():
     assert (state.results[0].step, state.results[-1].step) == (7, 1999)
 
 
-def test_a_resume_continues_the_curves_of_its_name_without_their_later_steps(bus, recorder):
+def test_a_resume_continues_its_runs_curves_without_their_later_steps(bus, recorder):
     for start, end, loss in ((0, 15, 2.0), (10, 20, 3.0)):
-        with eventbus.track("job", bus=bus, start_step=start) as run:
+        with eventbus.track("job", bus=bus, id="a", start_step=start) as run:
             for step in range(start + 1, end + 1):
                 run.step(loss=loss)
                 if step % 5 == 0:

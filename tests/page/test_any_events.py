@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from strategies import any_event
 
-from eventbus._browse.catalog import Catalog
+from eventbus._browse.listing import Listing
 from eventbus._cli.main import main
 from eventbus._page.saved import saved_page
 from eventbus._record.writing import encode
@@ -23,6 +23,6 @@ def test_any_events_can_be_listed_and_reported(events):
     path.write_bytes(encode(events))
 
     assert main(["runs", str(path)]) == main(["runs", str(path), "--seeds", "--format", "json"]) == 0
-    page = saved_page(Catalog([path]), "any")
+    page = saved_page(Listing([path]), "any")
     for part in page.split('<script type="application/json"')[1:]:
         json.loads(part.partition(">")[2].partition("</script>")[0], parse_constant=pytest.fail)

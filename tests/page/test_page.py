@@ -307,6 +307,20 @@ def test_a_seed_that_turns_nan_ends_its_groups_line_and_a_layers_step_is_not_pas
     assert (colour, name, value, step[:9]) == ("#7d8590", "layers/grad_norm/dead", "0", "near step")
 
 
+def test_a_branch_is_drawn_from_its_parents_curves_and_the_parent_stays_whole(open_page):
+    for name, start, losses in (("trunk", 0, [9, 8, 1]), ("trunk", 2, [7, 6]), ("branch", 3, [5, 4, 3])):
+        with eventbus.track(name, id="a", start_step=start, sinks=[]) as run:
+            for loss in losses:
+                run.step(loss=loss)
+    assert main(["report"]) == 0
+    lines = series(open_page(), "loss")
+
+    assert {name: each["y"] for name, each in lines.items()} == {"trunk": [9, 8, 7, 6], "branch": [9, 8, 7, 5, 4, 3]}
+    assert lines["branch"]["x"] == [1, 2, 3, 4, 5, 6]
+    assert main(["report", "branch"]) == 0
+    assert {name: each["y"] for name, each in series(open_page(), "loss").items()} == {"branch": [9, 8, 7, 5, 4, 3]}
+
+
 def test_every_chart_is_drawn_whatever_its_values(open_page):
     def odd(step):
         sizes = {"huge": 1e308 * (-1) ** step, "tiny": 1e-320 * step, "close": 1 + 1e-15 * step, "negative": -step}

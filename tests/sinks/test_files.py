@@ -10,12 +10,24 @@ from support import board_scalars, kinds, load_board, of_kind, run_script
 import eventbus
 from eventbus._bus.registry import find_factory
 
+# Each writes to `logs`, and nowhere else.
+WRITERS = {
+    "record": {"sinks": [], "folder": "logs"},
+    "copy": {"sinks": "jsonl:logs/run.jsonl", "folder": False},
+    "board": {"sinks": "tensorboard:logs", "folder": False},
+}
 
-@pytest.mark.parametrize("sink", ["jsonl:logs/run.jsonl", "tensorboard:logs"])
-def test_a_disk_that_is_full_for_a_while_warns_once_and_loses_nothing(sink):
+
+def event_file():
+    (path,) = Path("logs").rglob("*.jsonl")
+    return path
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_disk_that_is_full_for_a_while_warns_once_and_loses_nothing(writer):
     result = run_script(f"""
         import resource, eventbus
-        with eventbus.track(sinks={sink!r}) as run:
+        with eventbus.track(**{WRITERS[writer]!r}) as run:
             resource.setrlimit(resource.RLIMIT_FSIZE, (2000, -1))
             for step in range(1, 301):
                 if step == 291:
@@ -28,16 +40,16 @@ def test_a_disk_that_is_full_for_a_while_warns_once_and_loses_nothing(sink):
     assert result.returncode == 0
     assert len(result.stderr.splitlines()) == 1
     assert "File too large" in result.stderr
-    if sink.startswith("jsonl"):
-        steps = [json.loads(line)["step"] for line in Path("logs/run.jsonl").read_text().splitlines()][1:-1]
+    if writer != "board":
+        steps = [json.loads(line)["step"] for line in event_file().read_text().splitlines()][1:-1]
     else:
         steps = [step for step, _ in board_scalars("logs")["train/loss"]]
     assert steps == list(range(1, 301))
 
 
-@pytest.mark.parametrize("sink", ["jsonl:logs/run.jsonl", "tensorboard:logs"])
-def test_a_removed_folder_warns_once_and_the_rest_of_the_run_is_kept(sink, warned):
-    with eventbus.track(sinks=sink) as run:
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_removed_folder_warns_once_and_the_rest_of_the_run_is_kept(writer, warned):
+    with eventbus.track(**WRITERS[writer]) as run:
         run.bus.flush()
         shutil.rmtree("logs")
         for _ in range(3):
@@ -45,8 +57,8 @@ def test_a_removed_folder_warns_once_and_the_rest_of_the_run_is_kept(sink, warne
             run.bus.flush()
 
     assert len(warned()) == 1
-    if sink.startswith("jsonl"):
-        assert kinds(eventbus.read_events("logs/run.jsonl")) == ["run_start", "step", "step", "step", "run_end"]
+    if writer != "board":
+        assert kinds(eventbus.read_events(event_file())) == ["run_start", "step", "step", "step", "run_end"]
     else:
         assert len(board_scalars("logs")["train/loss"]) == 3
 
@@ -77,20 +89,23 @@ def test_unknown_kinds_and_fields_are_skipped_with_their_line(warned):
 
 
 def test_a_name_cannot_lead_out_of_the_runs_folder_nor_can_chdir(tmp_path):
-    with eventbus.track("../up", sinks=["jsonl", "tensorboard"]):
+    with eventbus.track("../up", id="../a", sinks="tensorboard") as run:
         os.mkdir("elsewhere")
         os.chdir("elsewhere")
+        run.step(loss=1)
 
-    assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["_up", "_up.jsonl"]
+    assert (sorted(os.listdir(tmp_path)), os.listdir()) == (["elsewhere", "runs"], [])
+    assert [path.parent.name for path in tmp_path.rglob("*.jsonl")] == ["_up-_a"]
+    assert len(list((tmp_path / "runs").rglob("*tfevents*"))) == 1
 
 
-@pytest.mark.parametrize("sink", ["jsonl:logs/run.jsonl", "tensorboard:logs"])
-def test_a_disk_that_stays_full_for_too_long_leaves_a_gap_that_the_file_counts(sink):
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_disk_that_stays_full_for_too_long_leaves_a_gap_that_the_file_counts(writer):
     result = run_script(f"""
         import resource, eventbus
         from eventbus._bus import backlog
         backlog.CAPACITY_BYTES = 2**22
-        with eventbus.track(sinks={sink!r}) as run:
+        with eventbus.track(**{WRITERS[writer]!r}) as run:
             run.bus.flush()
             resource.setrlimit(resource.RLIMIT_FSIZE, (10, -1))
             for step in range(1, 20_001):
@@ -101,8 +116,8 @@ def test_a_disk_that_stays_full_for_too_long_leaves_a_gap_that_the_file_counts(s
             resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
     """)
 
-    if sink.startswith("jsonl"):
-        events = list(eventbus.read_events("logs/run.jsonl"))
+    if writer != "board":
+        events = list(eventbus.read_events(event_file()))
         steps, results = len(of_kind(events, "step")), len(of_kind(events, "eval_end"))
         notes = [event.text for event in of_kind(events, "message")]
     else:
@@ -124,7 +139,8 @@ def test_a_kill_just_after_a_checkpoint_leaves_no_hole():
         os.kill(os.getpid(), 9)
     """)
 
-    assert kinds(eventbus.read_events("run.jsonl")) == ["run_start", *["step"] * 50, "eval_end", "checkpoint"]
+    for path in ("run.jsonl", eventbus.read_runs()[0]["file"]):
+        assert kinds(eventbus.read_events(path)) == ["run_start", *["step"] * 50, "eval_end", "checkpoint"]
     assert {tag: len(points) for tag, points in board_scalars("board").items()} == {"train/loss": 50, "val/loss": 1}
 
 
@@ -164,8 +180,11 @@ def test_a_disk_that_is_full_at_the_start_costs_no_second_folder_or_file():
             resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
     """)
 
-    assert (os.listdir("each"), len(os.listdir("board"))) == (["job-a.jsonl"], 1)
-    assert len(eventbus.read_metrics("each/job-a.jsonl")) == len(board_scalars("board")["train/loss"]) == 3
+    assert (list(Path("each").rglob("*.jsonl")), len(list(Path("board").rglob("*tfevents*")))) == (
+        [Path("each/job-a/attempt-1.jsonl")],
+        1,
+    )
+    assert len(eventbus.read_metrics("each")) == len(board_scalars("board")["train/loss"]) == 3
 
 
 def test_a_built_in_sink_can_be_wrapped_by_one_that_sees_events():

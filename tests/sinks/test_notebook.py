@@ -117,7 +117,7 @@ def test_the_example_notebook_runs():
 def test_in_jupyterlab_the_curve_moves_show_has_the_controls_and_a_reopened_notebook_has_the_results():
     live = """
         import eventbus, os, time
-        with eventbus.track("live", sinks=["auto", "jsonl"]) as run:
+        with eventbus.track("live") as run:
             while not os.path.exists("go"):
                 run.step(loss=time.time() % 7, accuracy=0.5)
                 time.sleep(0.01)
@@ -146,7 +146,7 @@ def test_in_jupyterlab_the_curve_moves_show_has_the_controls_and_a_reopened_note
         command(page, "notebook:run-all-cells")
         page.locator(".eventbus:visible", has_text="finished").wait_for()
         before = page.get_attribute(".eventbus:visible img", "src")
-        page.locator(".widget-dropdown select").select_option(label="accuracy")
+        page.get_by_label("Metric").select_option(label="accuracy")
         wait_until(lambda: page.get_attribute(".eventbus:visible img", "src") != before)
 
         open_in_lab(page, address, "saved.ipynb")
@@ -162,7 +162,7 @@ def test_show_follows_a_run_that_is_going_and_the_controls_can_come_with_the_run
         notebook(
             """
             import eventbus, threading
-            run = eventbus.track("job", sinks={"jsonl": {}, "notebook": {"controls": True}})
+            run = eventbus.track("job", sinks={"notebook": {"controls": True}})
             run.step(loss=2); run.step(loss=1); run.bus.flush();
             """,
             "eventbus.show('runs')",
@@ -174,6 +174,19 @@ def test_show_follows_a_run_that_is_going_and_the_controls_can_come_with_the_run
         shown, controls = cell.outputs
         assert shown.data["text/plain"].startswith("job stopped: step 2")
         assert "application/vnd.jupyter.widget-view+json" in controls.data
+
+
+def test_show_draws_a_branch_from_its_parents_curves_and_the_parent_stays_whole():
+    for name, start, losses in (("trunk", 0, [9, 8, 1]), ("trunk", 2, [7, 6]), ("branch", 3, [5, 4, 3])):
+        with eventbus.track(name, id="a", start_step=start, sinks=[]) as run:
+            for loss in losses:
+                run.step(loss=loss)
+    document, _ = execute(notebook("import eventbus; eventbus.show('branch')", "eventbus.show('trunk')"))
+
+    branch, trunk = (
+        [float(loss) for _, loss in rows(each.outputs[0].data["text/html"])[1:]] for each in document.cells
+    )
+    assert (branch, trunk) == ([9, 8, 7, 5, 4, 3], [9, 8, 7, 6])
 
 
 def test_the_curve_is_redrawn_often_at_first_and_says_how_old_it_is_later():

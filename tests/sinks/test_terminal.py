@@ -211,7 +211,7 @@ def test_a_samples_words_are_aligned_and_coloured():
 
 
 def test_the_summary_lists_alerts_and_says_what_best_covers(capfd, warned):
-    with eventbus.track(start_step=100, monitor="val/accuracy") as run:
+    with eventbus.track(id="elsewhere", start_step=100, monitor="val/accuracy") as run:
         run.step(loss=float("nan"))
         run.evaluated("val", accuracy=0.5)
 
