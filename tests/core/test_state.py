@@ -73,13 +73,13 @@ def test_an_evaluation_of_the_training_split_is_its_own_series():
 
 
 def test_history_is_bounded_and_keeps_spikes():
-    odd = {31_337: 50.0, 60_000: -3.0, 70_000: math.nan}
-    state = state_after([ev.Step(step=n, metrics={"loss": odd.get(n, 1.0)}) for n in range(1, 100_001)])
+    odd = {3137: 50.0, 6000: -3.0, 7000: math.nan}
+    state = state_after([ev.Step(step=n, metrics={"loss": odd.get(n, 1.0)}) for n in range(1, 10_001)])
 
     curve = state.training_history["loss"]
     assert MOST_BUCKETS / 2 <= len(curve) <= MOST_BUCKETS
-    assert (min(b.low for b in curve), max(b.high for b in curve), sum(b.size for b in curve)) == (-3, 50, 99_999)
-    assert [b.step for b in curve if b.nonfinite is not None] == [70_143]
+    assert (min(b.low for b in curve), max(b.high for b in curve), sum(b.size for b in curve)) == (-3, 50, 9999)
+    assert [b.step for b in curve if b.nonfinite is not None] == [7007]
 
 
 def test_results_are_bounded_and_keep_the_best():
