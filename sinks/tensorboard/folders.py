@@ -1,85 +1,129 @@
-"""Chooses a run's folder, and the name of an attempt's file there."""
+"""Gives each run a folder. Our files' names say which run and attempt wrote them, so none has to be read."""
 
 import contextlib
+import hashlib
 import itertools
+import os
 import re
-import socket
 import time
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from eventbus import RunState, SinkContext
-from eventbus._view.paths import file_stem, file_stems
-from eventbus.extending import Trace, locked
-from eventbus.sinks.tensorboard.traces import FILES, trace_of
+from eventbus import RunState
+from eventbus.sinks._placing import lacks_record, start_of
 
-_STAMP = re.compile(r"events\.out\.tfevents\.(\d+)")
+# TensorBoard reads a folder's files in the order of their names, and so of their stamps.
+_OURS = re.compile(r"events\.out\.tfevents\.(?P<stamp>\d+)\.eventbus\.(?P<run>\w+)\.(?P<first>\w+)\.(?P<attempt>\w+)")
 _NUMBERED = re.compile(r"run-(\d+)")
+_ASIDE = "evaluation-at-"
 
 
-@contextlib.contextmanager
-def default_root(runs: Path, name: str) -> Iterator[Path]:
-    """`runs/<name>`, unless another name that is written the same way has it. The block must put a file there."""
-    plain, own = (runs / stem for stem in file_stems(name))
-    with contextlib.ExitStack() as lock:
-        # Held even to look: a file that another job has only just made does not yet say whose it is.
-        lock.enter_context(locked(runs / f".{plain.name}.lock"))
-        file = min(plain.glob(FILES), default=None)
-        first = None if file is None else trace_of(file, name)
-        is_taken = own.exists() or plain.is_file() or (first is not None and first.start.name != name)
-        if is_taken or file is not None:  # the block may wait for seconds, and can no longer change the answer
-            lock.close()
-        yield own if is_taken else plain
+class Place(NamedTuple):
+    home: Path
+    file_name: str
+    earlier: dict[str, list[Path]]
+    """The files of the run's earlier attempts, oldest first, by sub-run. The main one is ""."""
 
 
-@contextlib.contextmanager
-def claimed_folder(root: Path, state: RunState, context: SinkContext) -> Iterator[Path]:
-    """The folder of the run that this attempt continues, or a new one. The block must put a file there."""
-    with context.earlier_attempts(state, root, lambda: _traces(root, state.name)) as earlier:
-        if not earlier:
-            yield _new_folder(root)
-            return
-        home = earlier[-1].path
-        for stray in {each.path for each in earlier} - {home, root}:  # it evaluated before it knew its checkpoint
-            stray.rename(_side_folder(home, 0))
-        # TensorBoard forgets a tag's later points when it meets an earlier one.
-        last = earlier[-1]
-        only_looks = not state.trains or (
-            state.end is not None and state.start is not None and state.step == state.start.step
-        )
-        yield _side_folder(home, state.step) if only_looks and state.evaluated and state.step < last.step else home
+class Board:
+    """A target. It holds the first run itself, and each further one in `run-2`, `run-3` and so on."""
+
+    def __init__(self, root: Path, *, is_replay: bool) -> None:
+        self._root, self._number = root, max(_numbers_in(root), default=1)
+        # Live, a first attempt cannot be there already. A replay searches once for all its runs.
+        self._homes = _homes_in(root) if is_replay else {}
+        self._last_stamps: dict[Path | None, int] = {}
+
+    def place(self, state: RunState) -> Place:
+        """Where this attempt goes. What an earlier replay wrote of it is removed."""
+        run, first = _key(state.name, state.id), _key(state.first_attempt)
+        attempt = _key(state.run, start_of(state).time)
+        if (state.first_attempt != state.run or lacks_record(state)) and not self._files(run, first):
+            self._homes = _homes_in(self._root)
+        homes = self._homes.setdefault(run, {})
+        if lacks_record(state) and homes:
+            homes.setdefault(first, [*homes.values()][-1])
+        files = self._files(run, first)
+        stamp = max([int(time.time()), *(int(name["stamp"]) + 1 for name, _ in files)])
+        earlier: dict[str, list[Path]] = {}
+        for name, sub_run in files:
+            path, is_aside = homes[first] / sub_run / name[0], sub_run.startswith(_ASIDE)
+            if name["attempt"] == attempt:
+                path.unlink()
+                if is_aside:
+                    with contextlib.suppress(OSError):
+                        os.removedirs(path.parent)
+                if int(name["stamp"]) > self._last_stamps.get(homes[first], 0):  # it stays before later attempts
+                    stamp = int(name["stamp"])
+            elif int(name["stamp"]) < stamp and not is_aside:
+                earlier.setdefault(sub_run, []).append(path)
+        file_name = f"events.out.tfevents.{stamp:010}.eventbus.{run}.{first}.{attempt}"
+        if not files:
+            homes[first] = self._claim(file_name)
+        self._last_stamps[homes[first]] = stamp
+        return Place(homes[first], file_name, earlier)
+
+    def _files(self, run: str, first: str) -> list[tuple[re.Match[str], str]]:
+        home = self._homes.get(run, {}).get(first)
+        files = [] if home is None else [file for file in _files_in(home) if file[0]["run"] == run]
+        return sorted(files, key=lambda file: file[0][0])
+
+    def _claim(self, file_name: str) -> Path:
+        """Only one job can make a given folder, on any file system. So none needs a lock, or waits."""
+        if self._number == 1 and _make(claim := self._root / ".claim"):
+            try:
+                if not any("tfevents" in name for name in _names_in(self._root) + _names_in(self._root / "train")):
+                    (self._root / file_name).touch()
+                    return self._root
+            finally:
+                claim.rmdir()
+        self._number = next(each for each in itertools.count(self._number + 1) if _make(self._root / f"run-{each}"))
+        return self._root / f"run-{self._number}"
 
 
-def _side_folder(home: Path, step: int) -> Path:
-    names = (f"evaluation-at-{step}" + f"-{number}" * (number > 1) for number in itertools.count(1))
-    return next(home / name for name in names if not (home / name).exists())
+def side_folder(home: Path, step: int) -> Path:
+    """A new folder for an evaluation of an earlier checkpoint."""
+    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    return next(folder for ending in endings if _make(folder := home / f"{_ASIDE}{step}{ending}"))
 
 
-def _numbered(root: Path) -> dict[int, Path]:
-    return dict(
-        sorted((int(match[1]), path) for path in root.glob("run-*") if (match := _NUMBERED.fullmatch(path.name)))
-    )
+def _homes_in(root: Path) -> dict[str, dict[str, Path]]:
+    """The folders by run and first attempt, oldest first."""
+    homes: dict[str, dict[str, Path]] = {}
+    for home in (root, *(root / f"run-{number}" for number in sorted(_numbers_in(root)))):
+        for name, sub_run in _files_in(home):
+            if not sub_run or sub_run.startswith(_ASIDE):  # any other folder may be a target of its own
+                homes.setdefault(name["run"], {})[name["first"]] = home
+    return homes
 
 
-def _traces(root: Path, name: str) -> list[Trace]:
-    files = [file for folder in (root, *_numbered(root).values()) for file in sorted(folder.glob(FILES))]
-    return [trace for file in files if (trace := trace_of(file, name)) is not None]
+def _files_in(home: Path, inner: str = "") -> Iterator[tuple[re.Match[str], str]]:
+    """The name and the subfolder of each file of ours in a run's folder, its sub-runs and its side folders."""
+    for name in _names_in(home / inner):
+        if match := _OURS.fullmatch(name):
+            yield match, inner
+        elif (not inner and not _NUMBERED.fullmatch(name)) or Path(inner).name.startswith(_ASIDE):
+            yield from _files_in(home, os.path.join(inner, name))
 
 
-def _new_folder(root: Path) -> Path:
-    numbers = _numbered(root)
-    if not numbers and not any(root.glob(FILES)):
-        return root
-    for number in itertools.count(max(numbers, default=1) + 1):
-        with contextlib.suppress(FileExistsError):  # a job of version 0.1 takes no lock
-            (root / f"run-{number}").mkdir()
-            break
-    return root / f"run-{number}"
+def _numbers_in(root: Path) -> list[int]:
+    return [int(match[1]) for name in _names_in(root) if (match := _NUMBERED.fullmatch(name))]
 
 
-def new_file(folder: Path) -> Path:
-    """TensorBoard reads a folder's files in name order, so this one must sort after all the others."""
-    earlier = [int(match[1]) for path in folder.glob(FILES) if (match := _STAMP.match(path.name))]
-    stamp = max(int(time.time()), max(earlier, default=0) + 1)
-    return folder / f"events.out.tfevents.{stamp:010}.{file_stem(socket.gethostname())}.{uuid.uuid4().hex[:8]}"
+def _names_in(folder: Path) -> list[str]:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        return os.listdir(folder)
+    return []
+
+
+def _make(folder: Path) -> bool:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir()
+        return True
+    return False
+
+
+def _key(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]

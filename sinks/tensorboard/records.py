@@ -97,10 +97,6 @@ def hidden(whole: bytes, event: Any) -> bytes:
     return whole[:_HEAD] + data + _checksum(bytes(data))
 
 
-def events_in(data: bytes) -> Iterator[Any]:
-    return (event for _, _, event in located_events(data))
-
-
 def located_events(data: bytes) -> Iterator[tuple[int, int, Any]]:
     """The whole records in any part of a file: where each begins and ends, and its event."""
     at = 0

@@ -1,7 +1,7 @@
 """Maps one attempt's events to TensorBoard's tags."""
 
-import contextlib
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,8 @@ from eventbus._view.paths import file_stem
 from eventbus._view.series import Tags, series_of
 from eventbus.extending import AppendFile, Rows
 from eventbus.sinks.tensorboard import messages, records, summaries
-from eventbus.sinks.tensorboard.folders import new_file
+from eventbus.sinks.tensorboard.folders import Place
 from eventbus.sinks.tensorboard.superseded import hide_after
-from eventbus.sinks.tensorboard.traces import FILES
 
 _LONGEST_TEXT = 50_000
 _MOST_SUB_RUNS = 32
@@ -25,58 +24,49 @@ _MOST_REMARKS = 50
 class _File:
     """Gathers records, and writes them in one go. They are kept until that has worked."""
 
-    def __init__(self, folder: Path, time: float, header: bytes = b"") -> None:
+    def __init__(self, path: Path, time: float) -> None:
         self.records: list[bytes] = []
-        self.path = new_file(folder)
-        self._file = AppendFile(self.path, whole_lines=False)
-        self._file.header = records.record(wall_time=time, file_version="brain.Event:2") + header
-        if not any(folder.glob(FILES)):  # TensorBoard's Python loader ignores the first mark it sees
-            self._file.header += _restart(0, time)
-
-    def flush(self) -> None:
-        self._file.append(b"".join(self.records))
-        self.records = []
-
-    def touch(self) -> None:
-        with contextlib.suppress(OSError):
-            os.utime(self.path)
-
-    def close(self) -> None:
-        self._file.close()
+        self.output = AppendFile(path, whole_lines=False)
+        self.output.header = records.record(wall_time=time, file_version="brain.Event:2")
 
 
-def _restart(step: int, time: float) -> bytes:
-    """Makes TensorBoard forget what earlier files hold from this step on."""
+def _restart(start: ev.RunStart) -> bytes:
+    """Makes TensorBoard's Python loader forget the later steps. It ignores the first mark, so every file has one."""
     mark = messages.event.SessionLog(status=messages.event.SessionLog.START)
-    return records.record(wall_time=time, step=step, session_log=mark)
+    return records.record(wall_time=start.time, step=start.step + 1, session_log=mark)
 
 
 class RunWriter:
-    def __init__(self, folder: Path, start: ev.RunStart, *, keras: bool) -> None:
-        self._folder, self._start, self._keras = folder, start, keras
-        self._main = _File(folder, start.time, records.summary_record(summaries.start(start), start.step, start.time))
+    def __init__(self, place: Place, folder: Path, start: ev.RunStart, *, keras: bool, texts_after: int = -1) -> None:
+        """`folder` is the run's own, or one beside it that serves until the first step."""
+        self._place, self._folder, self._start, self._keras = place, folder, start, keras
+        self._main = _File(folder / place.file_name, start.time)
         self._files = {"": self._main}
-        self._texts: dict[str, tuple[int, str]] = {}
+        self._texts: defaultdict[str, tuple[int, str]] = defaultdict(lambda: (texts_after, ""))
         self._tags, self._charts = Tags(), set[str]()
         self._charted: tuple[str, ...] = ()
         self._has_settings = self._has_steps = False
-        self._unwritten: object = None
 
-    def write(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
-        if events is not self._unwritten:  # otherwise it is a second try, and the records are there
-            for file in self._files.values():
-                file.records = []
-            self._add(events, state)
-        self._unwritten = events
+    def flush(self) -> None:
+        for sub_run, file in self._files.items():
+            file.output.append(b"".join(file.records))
+            file.records = []
+            if self._has_steps and self._folder != self._place.home:
+                file.output.close()
+                os.renames(file.output.path, path := self._place.home / sub_run / self._place.file_name)
+                file.output.path = path
+        if self._has_steps:
+            self._folder = self._place.home
+
+    def discard(self) -> None:
+        """Give up what could not be written."""
         for file in self._files.values():
-            file.flush()
-        self._unwritten = None
-        self._main.touch()  # a sign of life, for a job that wonders whether to continue this run
+            file.records = []
 
-    def _add(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
+    def add(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
         if state.trains and not self._has_steps and state.step > self._start.step:
-            self._has_steps = True
             self._supersede_earlier_attempts()
+            self._has_steps = True
         if state.trains and not self._has_settings and (self._has_steps or state.end):
             self._add_settings(state)
         for event in events:
@@ -91,12 +81,12 @@ class RunWriter:
 
     def _supersede_earlier_attempts(self) -> None:
         start = self._start
-        for sub_run in [path.name for path in self._folder.glob("*") if self._keras and self._is_split(path)]:
-            self._sub_run(sub_run)
         remarks = []
+        for sub_run, paths in self._place.earlier.items():
+            remarks += hide_after(paths, start.step)
+            self._sub_run(sub_run)
         for file in self._files.values():
-            file.records.append(_restart(start.step + 1, start.time))
-            remarks += hide_after(file.path.parent, start.step, spared=file.path)
+            file.records.append(_restart(start))
         for tag in dict.fromkeys(each.tag for each in remarks):
             texts = [f"An earlier attempt, at step {each.step}:\n{each.text}" for each in remarks if each.tag == tag]
             self._add_text(tag, "\n\n".join(texts[-_MOST_REMARKS:]), start.step + 1, start.time)
@@ -124,22 +114,19 @@ class RunWriter:
 
     def _add_settings(self, state: RunState) -> None:
         """As late as this, because the HParams tab keeps the first that it sees."""
-        self._has_settings, start = True, self._start.model_copy(update={"config": dict(state.config)})
-        values = [summaries.start(start)] * (start.config != self._start.config)
-        values += [summaries.session_start(start)]
-        self._add_summaries(values, start.step, start.time)
-        if start.config:
-            self._add_text("config", summaries.settings_text(start.config), start.step, start.time)
+        self._has_settings, start = True, self._start
+        self._add_summaries([summaries.session_start(state.config, start.time)], start.step, start.time)
+        if state.config:
+            self._add_text("config", summaries.settings_text(state.config), start.step, start.time)
 
     def _add_summaries(self, values: list[Any], step: int, time: float) -> None:
         self._main.records += (records.summary_record(value, step, time) for value in values)
 
-    def _is_split(self, path: Path) -> bool:
-        return path.is_dir() and not path.name.startswith(("run-", "evaluation-at-", "."))
-
     def _sub_run(self, name: str) -> _File:
         if name not in self._files:
-            self._files[name] = _File(self._folder / name, self._start.time)
+            self._files[name] = _File(self._folder / name / self._place.file_name, self._start.time)
+            if self._has_steps:
+                self._files[name].records.append(_restart(self._start))
         return self._files[name]
 
     def _file_for(self, split: str) -> _File:
@@ -165,7 +152,7 @@ class RunWriter:
 
     def _add_text(self, tag: str, text: str, step: int, time: float) -> None:
         """TensorBoard keeps one text for a tag and step, and forgets the later ones when it meets an earlier step."""
-        last_step, earlier = self._texts.get(tag, (-1, ""))
+        last_step, earlier = self._texts[tag]
         if step < last_step:
             text, step = f"About step {step}:\n{text}", last_step + 1
         elif step == last_step:
@@ -175,13 +162,13 @@ class RunWriter:
 
     def close(self) -> None:
         for file in self._files.values():
-            file.close()
+            file.output.close()
 
 
 def _summaries_of(event: ev.Event, state: RunState) -> list[Any]:
     match event:
         case ev.RunEnd() if state.trains:
-            return [summaries.session_end(event), summaries.end(event)]
+            return [summaries.session_end(event)]
         case ev.Histogram() if any(event.counts):
             return [summaries.histogram(event)]
         case ev.Image() if max(event.width, event.height) < 2**31:

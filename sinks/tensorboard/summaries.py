@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Container, Iterable, Mapping
-from typing import Any, get_args
+from typing import Any
 
 from eventbus._view import format as fmt
-from eventbus.events import Histogram, RunEnd, RunStart, Status
+from eventbus.events import Histogram, RunEnd
 from eventbus.sinks.tensorboard import messages
 
-# No tab shows these two. They tell a later job which attempt wrote the file, and how it ended.
-START_TAG, _END_TAG = "_eventbus_/start", "_eventbus_/end"
 _COMPONENT = r"(loss/|(.*_)?supp_data_).+"
 _CHARTS = {
     "training and evaluation": r"^(.+/)?loss$",
@@ -43,34 +41,6 @@ def histogram(event: Histogram) -> Any:
     return value
 
 
-def start(event: RunStart) -> Any:
-    return _string(START_TAG, "eventbus", event.model_dump_json().encode())
-
-
-def end(event: RunEnd) -> Any:
-    return _string(_END_TAG, "eventbus", event.status.encode())
-
-
-def status_in(value: Any) -> Status | None:
-    if value.tag == _END_TAG:
-        return next((each for each in get_args(Status) if each.encode() in value.tensor.string_val), "unknown")
-    if value.tag == "_hparams_/session_end_info":  # all that a file of version 0.1 has
-        status = messages.hparams.HParamsPluginData.FromString(
-            value.metadata.plugin_data.content
-        ).session_end_info.status
-        return "finished" if status == messages.api.Status.Value("STATUS_SUCCESS") else "failed"
-    return None
-
-
-def settings_in(value: Any) -> dict[str, Any] | None:
-    if value.tag != "_hparams_/session_start_info":
-        return None
-    settings = messages.hparams.HParamsPluginData.FromString(
-        value.metadata.plugin_data.content
-    ).session_start_info.hparams
-    return {name: getattr(each, each.WhichOneof("kind") or "string_value") for name, each in settings.items()}
-
-
 def loss_charts_for(tags: Iterable[str]) -> set[str]:
     """The titles of the charts that would show one of these tags."""
     losses = [tag for tag in tags if "loss" in tag or "supp_data_" in tag]
@@ -92,11 +62,11 @@ def settings_text(config: Mapping[str, Any]) -> str:
     return "\n".join(fmt.one_line(f"{name}: {value}") for name, value in fmt.flatten(config).items())
 
 
-def session_start(start: RunStart) -> Any:
+def session_start(config: Mapping[str, Any], time: float) -> Any:
     """With no list of columns, TensorBoard shows every run's settings and the last value of every scalar."""
     data = messages.hparams.HParamsPluginData()
-    data.session_start_info.start_time_secs = start.time
-    for name, value in fmt.flatten(start.config).items():
+    data.session_start_info.start_time_secs = time
+    for name, value in fmt.flatten(config).items():
         setting = data.session_start_info.hparams[name]
         if isinstance(value, bool):
             setting.bool_value = value

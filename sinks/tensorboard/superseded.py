@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from eventbus.sinks.tensorboard import records
-from eventbus.sinks.tensorboard.traces import FILES
 
-_WINDOW = 2**20
+_WINDOW = 2**16
 _REMARKS = ("status", "alerts", "messages")
 
 
@@ -26,47 +25,52 @@ class Remark(NamedTuple):
     text: str
 
 
-def hide_after(folder: Path, step: int, spared: Path) -> list[Remark]:
+def hide_after(paths: list[Path], step: int) -> list[Remark]:
+    """`paths` are the run's files in one folder, oldest first. Only what follows the step is read."""
     remarks: list[Remark] = []
-    for path in sorted(set(folder.glob(FILES)) - {spared}):
+    for path in reversed(paths):
         with contextlib.suppress(OSError), path.open("r+b") as file:
-            before = os.fstat(file.fileno())
-            found: dict[int, Remark] = {}
-            for offset, data in _windows_from_the_end(file, before.st_size):
-                reaches_the_step, changed = False, bytearray(data)
-                for at, end, event in records.located_events(data):
-                    if event.step <= step:
-                        reaches_the_step |= any(value.HasField("simple_value") for value in event.summary.value)
-                    elif any(not value.tag.startswith("_") for value in event.summary.value):
+            for offset, data, located in _windows_from_the_end(file):
+                changed, found = bytearray(data), list[Remark]()
+                for at, end, event in located:
+                    if event.step > step and any(not value.tag.startswith("_") for value in event.summary.value):
                         changed[at:end] = records.hidden(data[at:end], event)
-                        found.update((offset + at, each) for each in _remarks_in(event))
+                        found += _remarks_in(event)
+                remarks[:0] = found
                 if changed != data:
                     file.seek(offset)
                     file.write(changed)
-                if reaches_the_step and not _begins_after(data, step):
-                    break
-            file.flush()
-            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # it is the attempt's last sign of life
-            remarks += (found[at] for at in sorted(found))
+                if any(each <= step for each in _steps_of_points(located)) and located[0][2].step <= step:
+                    return remarks
     return remarks
 
 
-def _windows_from_the_end(file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:
-    """Each ends where the first whole record of the one before began."""
-    end, length = size, _WINDOW
+def last_step(paths: list[Path]) -> int:
+    """How far the curves in these files go."""
+    for path in reversed(paths):
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            for _, _, located in _windows_from_the_end(file):
+                if steps := _steps_of_points(located):
+                    return max(steps)
+    return 0
+
+
+def _windows_from_the_end(file: BinaryIO) -> Iterator[tuple[int, bytes, list[tuple[int, int, Any]]]]:
+    """Each one's offset, bytes and records. It ends where the first whole record of the one before began."""
+    end, length = file.seek(0, os.SEEK_END), _WINDOW
     while end > 0:
         start = file.seek(max(0, end - length))
         data = file.read(end - start)
-        first = next((at for at, _, _ in records.located_events(data)), None)
-        if first is None and start:  # one record is larger than the window
+        located = list(records.located_events(data))
+        if not located and start:  # one record is larger than the window
             length *= 2
             continue
-        yield start, data
-        end, length = start and start + (first or 0), _WINDOW
+        yield start, data, located
+        end, length = start + located[0][0] if start else 0, _WINDOW
 
 
-def _begins_after(data: bytes, step: int) -> bool:
-    return next((event.step > step for event in records.events_in(data)), False)
+def _steps_of_points(located: list[tuple[int, int, Any]]) -> list[int]:
+    return [event.step for _, _, event in located if any(each.HasField("simple_value") for each in event.summary.value)]
 
 
 def _remarks_in(event: Any) -> Iterator[Remark]:

@@ -1,0 +1,66 @@
+"""Decides when an attempt is written, and whether into its run's folder or beside it.
+
+TensorBoard forgets a tag's later points when it meets an earlier one. So an attempt from an earlier checkpoint may add
+no point to the run's folder until it makes a step, and with that replaces those later points.
+"""
+
+from collections.abc import Sequence
+
+from eventbus import RunState
+from eventbus import events as ev
+from eventbus.extending import Rows
+from eventbus.sinks._placing import start_of
+from eventbus.sinks.tensorboard.folders import Board, Place, side_folder
+from eventbus.sinks.tensorboard.run import RunWriter
+from eventbus.sinks.tensorboard.superseded import last_step
+
+
+class Attempt:
+    def __init__(self, board: Board, state: RunState, *, keras: bool) -> None:
+        self._board, self._keras = board, keras
+        self.state = state
+        self._held: list[ev.Event | Rows] = []
+        self._place: Place | None = None
+        self._writer: RunWriter | None = None
+        self._unwritten: object = None
+
+    def write(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
+        if events is not self._unwritten:  # otherwise it is a second try
+            if self._unwritten is not None and self._writer is not None:
+                self._writer.discard()
+            self._held += events
+        self._unwritten, self.state = events, state
+        self._write_held(is_last=state.end is not None)
+        self._unwritten = None
+
+    def _write_held(self, *, is_last: bool) -> None:
+        self._writer = self._writer or self._open(is_last=is_last)
+        if self._writer is not None:
+            held, self._held = self._held, []
+            self._writer.add(held, self.state)
+            self._writer.flush()
+
+    def _open(self, *, is_last: bool) -> RunWriter | None:
+        state, start = self.state, start_of(self.state)
+        if start.awaits_step and not is_last:
+            return None
+        place = self._place = self._place or self._board.place(state)
+        has_steps = state.trains and state.step > start.step
+        reached = 0 if has_steps else max(map(last_step, place.earlier.values()), default=0)
+        if reached <= start.step:
+            return RunWriter(place, place.home, start, keras=self._keras)
+        if any(isinstance(event, Rows) or event.__traits__.measures for event in self._held):
+            return RunWriter(place, side_folder(place.home, start.step), start, keras=self._keras)
+        if not is_last:
+            return None
+        # It ended while starting. Only its texts are of use, and those can go after the run's last step.
+        self._held = [event for event in self._held if not isinstance(event, ev.SystemStats)]
+        return RunWriter(place, place.home, start, keras=self._keras, texts_after=reached)
+
+    def close(self) -> None:
+        try:
+            if self._writer is None and self._held:
+                self._write_held(is_last=True)
+        finally:
+            if self._writer is not None:
+                self._writer.close()
