@@ -5,6 +5,8 @@ no point to the run's folder until it makes a step, and with that replaces those
 """
 
 from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 
 from eventbus import RunState
 from eventbus import events as ev
@@ -17,8 +19,7 @@ from eventbus.sinks.tensorboard.superseded import last_step
 
 class Attempt:
     def __init__(self, board: Board, state: RunState, *, keras: bool) -> None:
-        self._board, self._keras = board, keras
-        self.state = state
+        self._board, self.state, self._keras = board, state, keras
         self._held: list[ev.Event | Rows] = []
         self._place: Place | None = None
         self._writer: RunWriter | None = None
@@ -34,18 +35,30 @@ class Attempt:
         self._unwritten = None
 
     def _write_held(self, *, is_last: bool) -> None:
-        self._writer = self._writer or self._open(is_last=is_last)
+        start = start_of(self.state)
+        if start.awaits_step and not is_last:
+            return
+        place = self._place = self._place or self._board.place(self.state)
+        if place.earlier and not (self._writer and self._writer.has_steps):
+            self._set_early_events_aside(place, start)
+        self._writer = self._writer or self._open(place, start, is_last=is_last)
         if self._writer is not None:
             held, self._held = self._held, []
             self._writer.add(held, self.state)
             self._writer.flush()
 
-    def _open(self, *, is_last: bool) -> RunWriter | None:
-        state, start = self.state, start_of(self.state)
-        if start.awaits_step and not is_last:
-            return None
-        place = self._place = self._place or self._board.place(state)
-        has_steps = state.trains and state.step > start.step
+    def _set_early_events_aside(self, place: Place, start: ev.RunStart) -> None:
+        """An attempt that learns its step late may have reported at step 0 until then."""
+        events = [each for item in self._held for each in (item.events() if isinstance(item, Rows) else [item])]
+        if early := [event for event in events if event.step < start.step and event.__traits__.measures]:
+            with closing(RunWriter(place, side_folder(place.home, early[0].step), start, keras=self._keras)) as writer:
+                writer.add(early, replace(self.state, step=start.step, end=None))
+                writer.flush()
+        kept = [event for event in events if event.step >= start.step or not event.__traits__.measures]
+        self._held = [each.model_copy(update={"step": start.step}) if each.step < start.step else each for each in kept]
+
+    def _open(self, place: Place, start: ev.RunStart, *, is_last: bool) -> RunWriter | None:
+        has_steps = self.state.trains and self.state.step > start.step
         reached = 0 if has_steps else max(map(last_step, place.earlier.values()), default=0)
         if reached <= start.step:
             return RunWriter(place, place.home, start, keras=self._keras)
@@ -58,9 +71,7 @@ class Attempt:
         return RunWriter(place, place.home, start, keras=self._keras, texts_after=reached)
 
     def close(self) -> None:
-        try:
-            if self._writer is None and self._held:
-                self._write_held(is_last=True)
-        finally:
-            if self._writer is not None:
-                self._writer.close()
+        if self._writer is None and self._held:
+            self._write_held(is_last=True)
+        if self._writer is not None:
+            self._writer.close()

@@ -14,7 +14,7 @@ from eventbus import RunState
 from eventbus.sinks._placing import lacks_record, start_of
 
 # TensorBoard reads a folder's files in the order of their names, and so of their stamps.
-_OURS = re.compile(r"events\.out\.tfevents\.(?P<stamp>\d+)\.eventbus\.(?P<run>\w+)\.(?P<first>\w+)\.(?P<attempt>\w+)")
+_OURS = re.compile(r"events\.out\.tfevents\.(?P<stamp>\d+)\.(?P<run>\w{12})-(?P<first>\w{12})-(?P<attempt>\w{12}\.\w+)")
 _NUMBERED = re.compile(r"run-(\d+)")
 _ASIDE = "evaluation-at-"
 
@@ -38,7 +38,7 @@ class Board:
     def place(self, state: RunState) -> Place:
         """Where this attempt goes. What an earlier replay wrote of it is removed."""
         run, first = _key(state.name, state.id), _key(state.first_attempt)
-        attempt = _key(state.run, start_of(state).time)
+        attempt = f"{_key(state.run, start_of(state).time)}.{start_of(state).task}"
         if (state.first_attempt != state.run or lacks_record(state)) and not self._files(run, first):
             self._homes = _homes_in(self._root)
         homes = self._homes.setdefault(run, {})
@@ -58,11 +58,21 @@ class Board:
                     stamp = int(name["stamp"])
             elif int(name["stamp"]) < stamp and not is_aside:
                 earlier.setdefault(sub_run, []).append(path)
-        file_name = f"events.out.tfevents.{stamp:010}.eventbus.{run}.{first}.{attempt}"
+        file_name = f"events.out.tfevents.{stamp:010}.{run}-{first}-{attempt}"
         if not files:
             homes[first] = self._claim(file_name)
         self._last_stamps[homes[first]] = stamp
+        for other in start_of(state).continues:
+            self._adopt(_key(state.name, other), _key(other), homes[first], f"{run}-{first}")
         return Place(homes[first], file_name, earlier)
+
+    def _adopt(self, run: str, first: str, home: Path, owner: str) -> None:
+        """An evaluation that came before the checkpoint was loaded did not know its run, and took a folder."""
+        files, stray = self._files(run, first), self._homes.get(run, {}).get(first, home)
+        if files and stray != home and not any(name[0].endswith(".train") for name, _ in files):
+            side = side_folder(home, 0)
+            for name, sub_run in files:
+                os.renames(stray / sub_run / name[0], side / sub_run / name[0].replace(f"{run}-{first}", owner))
 
     def _files(self, run: str, first: str) -> list[tuple[re.Match[str], str]]:
         home = self._homes.get(run, {}).get(first)

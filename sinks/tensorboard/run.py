@@ -45,17 +45,17 @@ class RunWriter:
         self._texts: defaultdict[str, tuple[int, str]] = defaultdict(lambda: (texts_after, ""))
         self._tags, self._charts = Tags(), set[str]()
         self._charted: tuple[str, ...] = ()
-        self._has_settings = self._has_steps = False
+        self._has_settings = self.has_steps = False
 
     def flush(self) -> None:
         for sub_run, file in self._files.items():
             file.output.append(b"".join(file.records))
             file.records = []
-            if self._has_steps and self._folder != self._place.home:
+            if self.has_steps and self._folder != self._place.home:
                 file.output.close()
                 os.renames(file.output.path, path := self._place.home / sub_run / self._place.file_name)
                 file.output.path = path
-        if self._has_steps:
+        if self.has_steps:
             self._folder = self._place.home
 
     def discard(self) -> None:
@@ -64,10 +64,10 @@ class RunWriter:
             file.records = []
 
     def add(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
-        if state.trains and not self._has_steps and state.step > self._start.step:
+        if state.trains and not self.has_steps and state.step > self._start.step:
             self._supersede_earlier_attempts()
-            self._has_steps = True
-        if state.trains and not self._has_settings and (self._has_steps or state.end):
+            self.has_steps = True
+        if state.trains and not self._has_settings and (self.has_steps or state.end):
             self._add_settings(state)
         for event in events:
             if isinstance(event, Rows):
@@ -125,7 +125,7 @@ class RunWriter:
     def _sub_run(self, name: str) -> _File:
         if name not in self._files:
             self._files[name] = _File(self._folder / name / self._place.file_name, self._start.time)
-            if self._has_steps:
+            if self.has_steps:
                 self._files[name].records.append(_restart(self._start))
         return self._files[name]
 
