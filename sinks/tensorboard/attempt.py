@@ -5,7 +5,6 @@ no point to the run's folder until it makes a step, and with that replaces those
 """
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import replace
 
 from eventbus import RunState
@@ -18,47 +17,44 @@ from eventbus.sinks.tensorboard.superseded import last_step
 
 
 class Attempt:
-    def __init__(self, board: Board, state: RunState, *, keras: bool) -> None:
-        self._board, self.state, self._keras = board, state, keras
+    def __init__(self, board: Board, *, keras: bool) -> None:
+        self._board, self._keras = board, keras
         self._held: list[ev.Event | Rows] = []
         self._place: Place | None = None
         self._writer: RunWriter | None = None
         self._unwritten: object = None
 
-    def write(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
+    def write(self, events: Sequence[ev.Event | Rows], state: RunState, *, is_last: bool) -> None:
         if events is not self._unwritten:  # otherwise it is a second try
-            if self._unwritten is not None and self._writer is not None:
-                self._writer.discard()
+            if self._unwritten is not None:  # the bus has given up on those
+                self._held = []
+                if self._writer is not None:
+                    self._writer.discard()
             self._held += events
-        self._unwritten, self.state = events, state
-        self._write_held(is_last=state.end is not None)
-        self._unwritten = None
-
-    def _write_held(self, *, is_last: bool) -> None:
-        start = start_of(self.state)
-        if start.awaits_step and not is_last:
-            return
-        place = self._place = self._place or self._board.place(self.state)
-        if place.earlier and not (self._writer and self._writer.has_steps):
-            self._set_early_events_aside(place, start)
-        self._writer = self._writer or self._open(place, start, is_last=is_last)
+        self._unwritten = events
+        if is_last or not start_of(state).awaits_step:
+            place = self._place = self._place or self._board.place(state)
+            if place.earlier and not (self._writer and self._writer.has_steps):
+                self._set_early_events_aside(place, state)
+            self._writer = self._writer or self._open(place, state, is_last=is_last)
         if self._writer is not None:
             held, self._held = self._held, []
-            self._writer.add(held, self.state)
-            self._writer.flush()
+            self._writer.write(held, state, is_last=is_last)
+        self._unwritten = None
 
-    def _set_early_events_aside(self, place: Place, start: ev.RunStart) -> None:
+    def _set_early_events_aside(self, place: Place, state: RunState) -> None:
         """An attempt that learns its step late may have reported at step 0 until then."""
+        start = start_of(state)
         events = [each for item in self._held for each in (item.events() if isinstance(item, Rows) else [item])]
         if early := [event for event in events if event.step < start.step and event.__traits__.measures]:
-            with closing(RunWriter(place, side_folder(place.home, early[0].step), start, keras=self._keras)) as writer:
-                writer.add(early, replace(self.state, step=start.step, end=None))
-                writer.flush()
+            writer = RunWriter(place, side_folder(place.home, early[0].step), start, keras=self._keras)
+            writer.write(early, replace(state, step=start.step, end=None), is_last=True)
         kept = [event for event in events if event.step >= start.step or not event.__traits__.measures]
         self._held = [each.model_copy(update={"step": start.step}) if each.step < start.step else each for each in kept]
 
-    def _open(self, place: Place, start: ev.RunStart, *, is_last: bool) -> RunWriter | None:
-        has_steps = self.state.trains and self.state.step > start.step
+    def _open(self, place: Place, state: RunState, *, is_last: bool) -> RunWriter | None:
+        start = start_of(state)
+        has_steps = state.trains and state.step > start.step
         reached = 0 if has_steps else max(map(last_step, place.earlier.values()), default=0)
         if reached <= start.step:
             return RunWriter(place, place.home, start, keras=self._keras)
@@ -69,9 +65,3 @@ class Attempt:
         # It ended while starting. Only its texts are of use, and those can go after the run's last step.
         self._held = [event for event in self._held if not isinstance(event, ev.SystemStats)]
         return RunWriter(place, place.home, start, keras=self._keras, texts_after=reached)
-
-    def close(self) -> None:
-        if self._writer is None and self._held:
-            self._write_held(is_last=True)
-        if self._writer is not None:
-            self._writer.close()

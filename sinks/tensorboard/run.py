@@ -47,23 +47,25 @@ class RunWriter:
         self._charted: tuple[str, ...] = ()
         self._has_settings = self.has_steps = False
 
-    def flush(self) -> None:
+    def write(self, events: Sequence[ev.Event | Rows], state: RunState, *, is_last: bool) -> None:
+        self._add(events, state)
         for sub_run, file in self._files.items():
             file.output.append(b"".join(file.records))
             file.records = []
-            if self.has_steps and self._folder != self._place.home:
+            moves = self.has_steps and self._folder != self._place.home
+            if moves or is_last:
                 file.output.close()
+            if moves:
                 os.renames(file.output.path, path := self._place.home / sub_run / self._place.file_name)
                 file.output.path = path
         if self.has_steps:
             self._folder = self._place.home
 
     def discard(self) -> None:
-        """Give up what could not be written."""
         for file in self._files.values():
             file.records = []
 
-    def add(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
+    def _add(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
         if state.trains and not self.has_steps and state.step > self._start.step:
             self._supersede_earlier_attempts()
             self.has_steps = True
@@ -159,10 +161,6 @@ class RunWriter:
             text = f"{earlier[-_LONGEST_TEXT:]}\n\n{text}"
         self._texts[tag] = step, text
         self._add_summaries([summaries.text(tag, text)], step, time)
-
-    def close(self) -> None:
-        for file in self._files.values():
-            file.output.close()
 
 
 def _summaries_of(event: ev.Event, state: RunState) -> list[Any]:

@@ -40,7 +40,9 @@ class TensorBoardSink(Sink):
         import_module("eventbus.sinks.tensorboard.attempt")
         self._target = None if self.path is None else local_path(self.path)
         self._boards: dict[Path, Board] = {}
-        self._attempts: dict[str, Attempt] = {}
+        self._attempts: dict[tuple[str, float | None], Attempt] = {}
+        """Also those that have ended, since events may follow an end."""
+        self._unended: dict[Attempt, RunState] = {}
 
     def output_paths(self, start: ev.RunStart) -> list[Path]:
         return [] if self._target is None else [self._target]
@@ -48,16 +50,16 @@ class TensorBoardSink(Sink):
     def write(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
         from eventbus.sinks.tensorboard.attempt import Attempt
 
-        known = self._attempts.get(state.run)
-        if known and known.state.start and state.start and known.state.start.time != state.start.time:
-            self._attempts.pop(state.run).close()  # a new attempt has an old one's id
-        if state.run not in self._attempts:
+        key = state.run, state.start and state.start.time
+        if key not in self._attempts:
             if not events:
                 return
-            self._attempts[state.run] = Attempt(self._board_for(state), state, keras=self.layout == "keras")
-        self._attempts[state.run].write(events, state)
+            self._attempts[key] = Attempt(self._board_for(state), keras=self.layout == "keras")
+        attempt = self._attempts[key]
+        self._unended[attempt] = state
+        attempt.write(events, state, is_last=state.end is not None)
         if state.end is not None:
-            self._attempts.pop(state.run).close()
+            del self._unended[attempt]
 
     def _board_for(self, state: RunState) -> Board:
         root = self._target or default_folder(state) / file_stem(state.name)
@@ -66,5 +68,5 @@ class TensorBoardSink(Sink):
         return self._boards[root]
 
     def close(self) -> None:
-        while self._attempts:
-            self._attempts.popitem()[1].close()
+        for attempt, state in self._unended.items():
+            attempt.write([], state, is_last=True)

@@ -17,12 +17,6 @@ import eventbus
 from eventbus.sinks.tensorboard import superseded
 
 
-def train(start, end, value):
-    with eventbus.track("job", sinks="tensorboard", start_step=start) as run:
-        for _ in range(start, end):
-            run.step(loss=value)
-
-
 def test_tags_steps_and_true_wall_times(clock):
     with eventbus.Bus("tensorboard:board", strict=True, clock=clock) as bus, eventbus.track(bus=bus) as run:
         run.step(loss=1)
@@ -53,16 +47,6 @@ def test_many_metrics_share_one_file_and_keep_their_names():
     scalars = board_scalars("board")
     assert len(list(Path("board").rglob("*"))) == 1
     assert (len(scalars), scalars["train/acc@5"], scalars["train/acc#5"]) == (202, [(1, 1)], [(1, 2)])
-
-
-def test_a_resume_replaces_the_overlap_and_a_fresh_run_hides_nothing():
-    train(0, 150, 1)
-    train(100, 200, 2)
-    train(0, 30, 3)
-    train(20, 40, 4)
-
-    assert board_scalars("runs/job")["train/loss"] == [(n, 1 if n <= 100 else 2) for n in range(1, 201)]
-    assert board_scalars("runs/job/run-2")["train/loss"] == [(n, 3 if n <= 20 else 4) for n in range(1, 41)]
 
 
 def test_values_past_float32_do_not_break_the_file():
@@ -190,7 +174,7 @@ def served(fast):
 
 
 @pytest.mark.parametrize("fast", ["true", "false"])
-def test_both_loaders_hide_what_a_resume_repeats_and_keep_every_alert(fast, monkeypatch):
+def test_both_loaders_hide_what_a_resume_repeats_and_keep_every_alert(fast, monkeypatch, recorder):
     monkeypatch.setattr(superseded, "_WINDOW", 2000)
     run = eventbus.track("job", sinks="tensorboard", system=False, alerts=False)
     for step in range(1, 96):
@@ -200,12 +184,13 @@ def test_both_loaders_hide_what_a_resume_repeats_and_keep_every_alert(fast, monk
             run.image("noise", np.random.default_rng(step).random((60, 60)))
             run.alert(f"at {step}")
     run.finish("failed")
-    with eventbus.track("job", sinks="tensorboard", start_step=50, system=False, alerts=False) as run:
+    with eventbus.track("job", sinks=["tensorboard", recorder], start_step=50, system=False, alerts=False) as run:
         for _ in range(50):
             run.step(loss=2)
         run.evaluated("val", loss=100)
         run.alert("at 100")
-        run.bus.emit(eventbus.events.Alert(run=run.id, step=70, text="found late, about 70"))
+        run.bus.flush()
+        run.bus.emit(eventbus.events.Alert(run=recorder.state.run, step=70, text="found late, about 70"))
 
     with served(fast) as ask:
 

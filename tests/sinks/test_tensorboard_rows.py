@@ -37,7 +37,7 @@ def test_steps_to_the_built_in_sinks_become_no_objects(monkeypatch):
         bus.flush()
         assert gc.get_stats()[1]["collections"] - before < 10
 
-    assert len(eventbus.read_metrics("runs/a.jsonl")) == 50_000
+    assert len(eventbus.read_metrics("runs")) == 50_000
 
 
 def test_tensorboard_brings_no_torch_and_leaves_tensorboardx_usable():
