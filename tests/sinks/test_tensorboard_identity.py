@@ -242,7 +242,8 @@ def test_another_programs_files_are_neither_joined_nor_changed(sinks):
     theirs = {path: data for path, data in contents().items() if path not in ours}
     train(2, 2, 4, id="a", sinks=sinks)
 
-    assert len(theirs) == 2 and theirs.items() <= contents().items()
+    assert len(theirs) == 2
+    assert theirs.items() <= contents().items()
     assert not ours.items() <= contents().items()
 
 
