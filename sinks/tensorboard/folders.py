@@ -33,7 +33,7 @@ class Board:
         self._root, self._number = root, max(_numbers_in(root), default=1)
         # Live, a first attempt cannot be there already. A replay searches once for all its runs.
         self._homes = _homes_in(root) if is_replay else {}
-        self._last_stamps: dict[Path | None, int] = {}
+        self._last_stamps: dict[Path, int] = {}
 
     def place(self, state: RunState) -> Place:
         """Where this attempt goes. What an earlier replay wrote of it is removed."""

@@ -64,8 +64,8 @@ def _fill(tags: tuple[str, ...], cells: Any, steps: Any, width: int) -> Any:
     block[:, _HEAD + 10 : _HEAD + 10 + width] |= ((steps[:, None] >> 7 * np.arange(width)) & 127).astype("u1")
     with np.errstate(over="ignore", invalid="ignore"):
         block[:, value_places] = cells[:, 2:].astype("<f4", order="C").view("u1")
-    data, size = block.tobytes(), len(template)
-    sums = np.array([crc32c(data[at + _HEAD : at + size - _FOOT]) for at in range(0, len(data), size)], "u4")
+    data = np.ascontiguousarray(block[:, _HEAD:-_FOOT])
+    sums = np.fromiter(map(crc32c, data.view(f"V{data.shape[1]}").ravel().tolist()), "u4", len(data))
     block[:, -_FOOT:] = ((sums >> 15 | sums << 17) + np.uint32(_MASK)).astype("<u4")[:, None].view("u1")
     return block
 
