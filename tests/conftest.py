@@ -14,6 +14,8 @@ from eventbus._bus.channel import open_channels
 from eventbus._capture import devices
 from eventbus.testing import Recorder
 
+pytest.register_assert_rewrite("histories")
+
 # Nothing in the developer's shell may steer a test, least of all to a real Discord channel.
 for variable in list(os.environ):
     if variable.startswith(("EVENTBUS_", "DISCORD_", "SLURM_", "APPRISE_", "MLFLOW_", "WANDB_")) or variable in (

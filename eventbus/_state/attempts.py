@@ -215,7 +215,8 @@ class RunRecord:
     @property
     def first_start(self) -> ev.RunStart:
         """Of its training, which an evaluation may have come before."""
-        return next((each for each in self.attempts if not each.is_preview), self.attempts[0]).start
+        first = next((each for each in self.attempts if not each.is_preview), None)
+        return (first or next((each for each in self.attempts if each.trains), self.attempts[0])).start
 
     @property
     def parent_step(self) -> int:

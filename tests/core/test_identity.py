@@ -450,6 +450,13 @@ def test_evaluations_before_the_checkpoint_is_loaded_go_with_the_resume(by):
     assert (curves(), listed("attempts")) == ([[1, 1, 2]], [(4,)])
 
 
+def test_a_fresh_start_takes_no_parent_from_the_branch_that_its_evaluation_first_joined():
+    go_on(begin(2, go_on(begin(id="a"), 1, 2), id="b"), 2, 2)
+    go_on(begin(after=previews(1, id="b"), id="b"), 3, 0, "failed")
+
+    assert listed("parent") == [(None,), ("a",), (None,)]
+
+
 @pytest.mark.parametrize("how", ["trainer", "start_step", "no start_step", "record"])
 def test_an_attempt_that_only_evaluates_changes_neither_the_status_nor_the_best(how):
     first = saved_at_each_step(begin(id="a"), 5, 3, 4)
@@ -557,7 +564,7 @@ def test_three_times_the_resumes_take_three_times_the_reading(work):
     recorder = Recorder()
     read_of(1)  # for the imports
 
-    assert read_of(300) < 3.5 * read_of(100)
+    assert read_of(300) < 5 * read_of(100)  # it would be 9 if each attempt read all those before it
     assert curves("runs-300") == [[*range(1, 301), 999 if work == "resume" else 0]]
     assert work != "resume" or recorder.state.best[1:3] == (1, 1)
 

@@ -196,7 +196,8 @@ def test_lightning_keeps_the_id_in_its_checkpoint_and_a_late_test_finds_its_fold
     attached().validate(Module(), loader(), ckpt_path="2/a.ckpt")
 
     assert sorted(runs_with("test/loss")) == [("cv", 5), ("cv (2)", 5)]
-    assert (runs_with("loss")[-1], [run for run, _ in runs_with("val/loss")]) == (("cv", 10), ["cv (2)"])
+    assert dict(runs_with("loss")) == {"cv": 10, "cv (2)": 5}
+    assert runs_with("val/loss") == [("cv (2)", 5)]
     assert torch.load("1/a.ckpt", weights_only=True)["eventbus"].keys() == {"id", "attempt"}
 
 

@@ -1,0 +1,221 @@
+"""What docs/runs.md promises, said as plainly as possible. It keeps every value, and reads no file."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Value(NamedTuple):
+    step: int
+    name: str
+    value: float
+    """No two are the same, so it shows who logged it."""
+
+
+@dataclass(eq=False, repr=False)
+class Attempt:
+    name: str
+    lr: int
+    start: int = 0
+    trains: bool = True
+    given_id: str | None = None
+    saver: "Attempt | None" = None
+    """The attempt that its checkpoint names."""
+    previews: list["Attempt"] = field(default_factory=list)
+    id: str = ""
+    run: "Run" = None
+    base: "Attempt | None" = None
+    """The attempt of its run that it goes on from."""
+    awaits_step: bool = False
+    goes_on: bool = False
+    """Whether it began at its run's last step."""
+    is_short: bool = False
+    """Whether it began before a step that the run had reached."""
+    status: str = "running"
+    steps: list[int] = field(default_factory=list)
+    values: list[Value] = field(default_factory=list)
+    superseded: set[Value] = field(default_factory=set)
+    is_undone: bool = False
+    """A later attempt went back to before its start."""
+    saved: list[tuple[str, int]] = field(default_factory=list)
+
+    @property
+    def step(self):
+        return max([self.start, *self.steps])
+
+    @property
+    def only_looked(self):
+        return not self.trains or (self.is_short and not self.steps and self.status == "finished")
+
+    @property
+    def counts(self):
+        """Whether its values are among those that give the run's best."""
+        return not self.is_undone and bool(self.steps or (self.goes_on and not self.only_looked))
+
+    def values_until(self, step, *, with_parents=False):
+        before = self.base or (self.run.parent if with_parents else None)
+        earlier = before.values_until(min(step, self.start), with_parents=with_parents) if before else []
+        return earlier + [each for each in self.values if each.step <= step]
+
+    def checkpoints(self):
+        """A file holds what was saved to it last."""
+        earlier = self.base.checkpoints() if self.base else {}
+        return {path: step for path, step in earlier.items() if step <= self.start} | dict(self.saved)
+
+
+@dataclass(eq=False, repr=False)
+class Run:
+    name: str
+    given_id: str | None
+    first: Attempt
+    parent: Attempt | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def id(self):
+        return self.given_id or self.first.id
+
+    @property
+    def trainings(self):
+        return [each for each in self.attempts if not each.only_looked]
+
+    @property
+    def main(self):
+        return (self.trainings or self.attempts)[-1]
+
+    @property
+    def last(self):
+        """The attempt at the end of its curves."""
+        return next((each for each in reversed(self.attempts) if each.counts), None)
+
+    @property
+    def step(self):
+        return self.last.step if self.last and not self.main.step else self.main.step
+
+    @property
+    def first_step(self):
+        return min(each.steps[0] for each in self.attempts if each.steps and not each.is_undone)
+
+    @property
+    def parent_step(self):
+        """A branch that went back to before its own start has that much less of its parent."""
+        return min(each.start for each in self.attempts if each.steps or each is self.first)
+
+    def at(self, step):
+        return next((each for each in reversed(self.attempts) if step and each.counts and each.start <= step), None)
+
+    def judged(self):
+        return (self.last or self.main).values_until(float("inf"))
+
+    def kept(self):
+        return [value for each in self.attempts for value in each.values if value not in each.superseded]
+
+    def drawn(self):
+        inherited = self.parent.values_until(self.parent_step, with_parents=True) if self.parent else []
+        own = [value for each in self.trainings for value in each.values if value not in each.superseded]
+        return inherited + own
+
+    def best_checkpoints(self):
+        """Those that were saved at one step are as good as each other."""
+        last = self.last or self.main
+        at_step = {each.step: each.value for each in self.judged() if each.name == "val/loss"}
+        judged = {path: at_step[step] for path, step in last.checkpoints().items() if step in at_step}
+        return [path for path in judged if judged[path] == min(judged.values())] or [None]
+
+
+def best_of(values):
+    return min(((each.value, each.step) for each in values if each.name == "val/loss"), default=None)
+
+
+class World:
+    def __init__(self):
+        self.attempts, self._runs = [], []
+        self.warnings = 0
+        """How often a resume had to start a new run, for want of anything to go by."""
+
+    @property
+    def runs(self):
+        return sorted((run for run in self._runs if run.attempts), key=lambda run: self.attempts.index(run.first))
+
+    def listed_id(self, run):
+        is_first = run is next(each for each in self.runs if (each.name, each.id) == (run.name, run.id))
+        return run.id if is_first else f"{run.id}-{run.first.id[:6]}"
+
+    def begin(self, attempt):
+        self.attempts += [*attempt.previews, attempt]
+        is_untold = attempt.trains and not attempt.start
+        attempt.awaits_step = is_untold and self._newest_trained(attempt) is not None
+        self._place(attempt)
+
+    def step(self, attempt, step):
+        if attempt.awaits_step:
+            for each in (*attempt.previews, attempt):
+                each.run.attempts.remove(each)
+            its_first = self._newest_trained(attempt).first_step
+            attempt.start, attempt.awaits_step = step - 1 if step > its_first else 0, False
+            self._place(attempt)
+        if not attempt.steps:
+            for earlier in attempt.run.attempts[: attempt.run.attempts.index(attempt)]:
+                earlier.is_undone |= earlier.start > attempt.start
+                earlier.superseded |= {
+                    each for each in earlier.values if earlier.is_undone or each.step > attempt.start
+                }
+        attempt.steps.append(step)
+
+    def has_made(self, attempt, step):
+        """Whether results at this step only add to the run whose id the attempt has."""
+        run = self._newest_trained(attempt)
+        return attempt.awaits_step and attempt.run is run and run.first_step < step <= run.last.step
+
+    def _namesakes(self, attempt):
+        return [run for run in self.runs if attempt.given_id and (run.name, run.id) == (attempt.name, attempt.given_id)]
+
+    def _newest_trained(self, attempt):
+        return next((run for run in reversed(self._namesakes(attempt)) if run.last), None)
+
+    def _place(self, attempt):
+        (run, parent), id = self._decide(attempt), attempt.given_id
+        if run is not None and attempt.trains and run.main.trains and run.main.status == "running":
+            run, parent = None, (run.at(attempt.start) or run.main) if attempt.start else None
+            id = None if parent else id
+        if run is None:
+            is_begun_by_preview = attempt.previews and not attempt.start and not self._namesakes(attempt)
+            run = Run(attempt.name, id, attempt.previews[0] if is_begun_by_preview else attempt, parent)
+            self._runs.append(run)
+        attempt.base = run.at(attempt.start) if attempt.trains else None
+        attempt.goes_on = run.last is not None and attempt.start >= run.last.step
+        reached = [each.step for each in (run.last, *run.trainings[-1:]) if each]
+        attempt.is_short = attempt.start < max(reached, default=0)
+        for each in (*attempt.previews, attempt):
+            each.run = run
+            run.attempts.append(each)
+        run.attempts.sort(key=self.attempts.index)
+
+    def _decide(self, attempt):
+        """The run that it continues, or else the attempt that it branches from."""
+        saver, step, namesakes = attempt.saver, attempt.start, self._namesakes(attempt)
+        if not step and attempt.trains and not attempt.awaits_step:
+            return None, None
+        if saver is not None and saver.run in namesakes:
+            return saver.run, None
+        if namesakes:
+            return self._newest_trained(attempt) or namesakes[-1], None
+        if saver is not None:
+            run = saver.run
+            later = run.attempts[run.attempts.index(saver) + 1 :]
+            has_gone_back = any(each.steps and each.start < step for each in later)
+            is_finished_beyond = run.main.status == "finished" and run.step > step
+            is_renamed = attempt.name != run.name or attempt.given_id is not None
+            if is_renamed or (attempt.trains and (has_gone_back or is_finished_beyond)):
+                return None, saver
+            return run, None
+        if attempt.given_id is not None:
+            others = [run for run in self.runs if run.id == attempt.given_id]
+            return None, others[-1].at(step) if others else None
+        alike = [
+            run
+            for run in self.runs
+            if run.name == attempt.name and any(each.trains and each.lr == attempt.lr for each in run.attempts)
+            if run.at(step) and (run.main.status != "finished" or run.step == step)
+        ]
+        self.warnings += len(alike) != 1 and attempt.trains
+        return alike[0] if len(alike) == 1 else None, None
