@@ -92,10 +92,10 @@ class Spike(Rule):
         self._losses: dict[str, _Loss] = {}
 
     def observe(self, items: Sequence[Item]) -> Iterator[Finding]:
-        for block in items:
-            for name, (steps, values) in block.columns(self._chosen_among).items() if type(block) is Block else ():
+        for block in (each for each in items if type(each) is Block):
+            for name, (steps, values) in block.columns(self._chosen_among).items():
                 if (loss := self._losses.get(name)) is not None:
-                    yield from filter(None, map(loss.add, values, steps))
+                    yield from loss.add_all(values, steps)
 
     def _chosen_among(self, names: tuple[str, ...]) -> list[int]:
         losses = [at for at in _watched_among(names) if is_loss(names[at])]
@@ -127,16 +127,30 @@ class _Loss:
         self._above = self._below = self._first_above = 0
         self._is_open = False
 
-    def add(self, value: float, step: int) -> Finding | None:
+    def add_all(self, values: list[float], steps: list[int]) -> Iterator[Finding]:
+        """The limit stays the same until the next refresh, so a calm stretch up to there is taken in one go."""
+        at = 0
+        while at < len(values):
+            stretch = values[at : at + self._until_refresh]
+            if self._is_open or not math.isfinite(sum(stretch)) or max(stretch) > self._limit:
+                yield from filter(None, map(self._add, stretch, steps[at : at + len(stretch)]))
+            else:
+                self._add_usual(stretch)
+            at += len(stretch)
+
+    def _add_usual(self, values: list[float]) -> None:
+        self._above = 0
+        self._recent.extend(values)
+        self._until_refresh -= len(values)
+        if not self._until_refresh:
+            self._refresh()
+
+    def _add(self, value: float, step: int) -> Finding | None:
         if not -math.inf < value < math.inf:
             return None
         if value > self._limit:
             return self._add_high(value, step)
-        self._above = 0
-        self._recent.append(value)
-        self._until_refresh -= 1
-        if not self._until_refresh:
-            self._refresh()
+        self._add_usual([value])
         if self._is_open:
             self._below += 1
             if self._below >= _VALUES_TO_RECOVER:

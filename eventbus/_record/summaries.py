@@ -4,11 +4,13 @@ The writer keeps one beside its file. For other files, readers keep one in the u
 stale or damaged: it says which bytes it covers, and counts only if the file still has them.
 """
 
+import base64
 import contextlib
 import hashlib
 import os
 import time
 import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -22,7 +24,7 @@ from eventbus import events as ev
 from eventbus._record.files import replace_file
 from eventbus._record.lines import BEGINNING, LONGEST_LINE, Place
 from eventbus._state.attempts import Outline
-from eventbus._state.history import regroup
+from eventbus._state.history import Bucket, packed_buckets, regroup, unpacked_buckets
 from eventbus._state.rows import Item, first_of
 from eventbus._state.saved import Recent, Saved
 from eventbus._support.fields import ALREADY_SAFE
@@ -115,7 +117,7 @@ def in_cache(event_file: str | Path) -> str:
 
 
 @cache
-def adapter_for(kind: type) -> TypeAdapter[Any]:
+def adapter_for(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
@@ -132,11 +134,12 @@ def load(path: str) -> Summary | None:
 
 def load_with_recent(path: str) -> Part | None:
     """The one part of a writer's summary, with the curves and results in its fold."""
-    with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+    with contextlib.suppress(OSError, ValueError, zlib.error), open(path, "rb") as file:
         (part,) = _head_of(file).parts
         if part.fold is not None:
-            rest = file.read(LONGEST_LINE)
-            part.fold.recent = adapter_for(Recent).validate_json(rest.removeprefix(_RECENT).removesuffix(b"}\n"))
+            rest = file.read(LONGEST_LINE).removeprefix(_RECENT).removesuffix(b"}\n")
+            part.fold.recent, curves = adapter_for(tuple[Recent, dict[str, str]]).validate_json(rest)
+            part.fold.recent.training_curves = {name: _curve_in(text) for name, text in curves.items()}
             return part
     return None
 
@@ -151,19 +154,24 @@ def _head_of(file: IO[bytes]) -> Summary:
 
 def save(path: str, summary: Summary, recent: Recent | None = None) -> int:
     """Returns the size."""
-    fields, curves = plain_json(summary)[1:-1], plain_json(recent and _thinned(recent))
+    fields, curves = plain_json(summary)[1:-1], plain_json(recent and _stored(recent))
     data = _CHECKSUM % zlib.crc32(fields) + fields + b",\n" + _RECENT + curves + b"}\n"
     replace_file(Path(path), data)
     return len(data)
 
 
-def _thinned(recent: Recent) -> Recent:
-    """A resume has to read it."""
-    curves = recent.training_curves
-    if sum(map(len, curves.values())) <= _MOST_BUCKETS:
-        return recent
-    most = _MOST_BUCKETS // len(curves)
-    return replace(recent, training_curves={name: tuple(regroup(each, most)) for name, each in curves.items()})
+def _stored(recent: Recent) -> tuple[Recent, dict[str, str]]:
+    """The steps' curves are thinned, since a resume has to read them, and packed, since numbers are slow to write."""
+    curves: Mapping[str, Sequence[Bucket]] = recent.training_curves
+    if sum(map(len, curves.values())) > _MOST_BUCKETS:
+        curves = {name: regroup(each, _MOST_BUCKETS // len(curves)) for name, each in curves.items()}
+    # zlib is there for its checksum, and does not compress.
+    texts = {name: base64.b64encode(zlib.compress(packed_buckets(each), 0)).decode() for name, each in curves.items()}
+    return replace(recent, training_curves={}), texts
+
+
+def _curve_in(text: str) -> tuple[Bucket, ...]:
+    return unpacked_buckets(zlib.decompress(base64.b64decode(text)))
 
 
 def cache_folder() -> Path:

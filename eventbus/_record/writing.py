@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -48,16 +49,22 @@ def _row_lines(block: Block) -> Iterator[bytes]:
     if any(len(template) + 24 * len(layout.names) > LONGEST_LINE for layout, template in templates.items()):
         yield from map(_line, block.events())
         return
-    count = max(1, _BYTES_AT_ONCE // max(map(len, block.data)))
+    count = max(1, _BYTES_AT_ONCE // max(8 * len(layout.names) + 16 for layout in templates))
     for at in range(0, len(block), count):
         layouts, rows = block.layouts[at : at + count], block.data[at : at + count]
-        unpacked = map(layouts[0].unpack, rows) if len(templates) == 1 else map(_unpacked, layouts, rows)
-        numbers = to_json(list(chain.from_iterable(unpacked)), inf_nan_mode="strings")[1:-1].split(b",")
-        yield b"".join(map(templates.__getitem__, layouts)) % tuple(numbers)
+        if len(templates) == 1:
+            template, cells = templates[layouts[0]] * len(rows), _cells_of_one_layout(rows)
+        else:
+            template = b"".join(map(templates.__getitem__, layouts))
+            cells = [cell for layout, row in zip(layouts, rows, strict=True) for cell in layout.unpack(row)]
+        yield template % tuple(to_json(cells, inf_nan_mode="strings")[1:-1].split(b","))
 
 
-def _unpacked(layout: Layout, row: bytes) -> tuple[float, ...]:
-    return layout.unpack(row)
+def _cells_of_one_layout(rows: list[bytes]) -> list[Any]:
+    data, width = memoryview(b"".join(rows)), len(rows[0]) // 8
+    cells = data.cast("d").tolist()
+    cells[1::width] = data.cast("q")[1::width].tolist()
+    return cells
 
 
 @lru_cache(maxsize=32)

@@ -23,9 +23,11 @@ class Extremes(NamedTuple):
     high_epoch: int | None
 
     @classmethod
-    def of(cls, steps: Sequence[int], values: Sequence[float], epoch: int | None, last: int) -> "Extremes":
+    def of(
+        cls, steps: Sequence[int], values: Sequence[float], epoch: int | None, last: int, *, is_finite: bool
+    ) -> "Extremes":
         """`last` is the index of the value with the highest step. `record` can add to an earlier one."""
-        finite = values if math.isfinite(sum(values)) else list(filter(math.isfinite, values))
+        finite = values if is_finite else list(filter(math.isfinite, values))
         if not finite:
             return cls(values[last], steps[last], math.inf, 0, None, -math.inf, 0, None)
         low, high = min(finite), max(finite)

@@ -1,12 +1,14 @@
 """A metric's whole curve in bounded memory."""
 
 import math
+import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 MOST_BUCKETS = 400
+_PACKING = struct.Struct("<qqdddd")
 
 
 class Bucket(NamedTuple):
@@ -47,6 +49,14 @@ def merge(buckets: Iterable[Bucket]) -> Bucket:
         nonfinite = merged.nonfinite if later.nonfinite is None else later.nonfinite
         merged = Bucket(later.step, size, mean, low, high, nonfinite)
     return merged
+
+
+def packed_buckets(buckets: Sequence[Bucket]) -> bytes:
+    return b"".join([_PACKING.pack(*each[:5], each.nonfinite or 0.0) for each in buckets])
+
+
+def unpacked_buckets(data: bytes) -> tuple[Bucket, ...]:
+    return tuple(Bucket._make((*each[:5], each[5] or None)) for each in _PACKING.iter_unpack(data))
 
 
 def regroup(buckets: Sequence[Bucket], most: int) -> list[Bucket]:

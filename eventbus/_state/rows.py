@@ -104,6 +104,10 @@ class Block(Rows):
         return list(map(event_of, self.layouts, self.data)) if self._originals is None else list(self._originals)
 
     def __queued_bytes__(self) -> int:
+        return self._size
+
+    @cached_property
+    def _size(self) -> int:
         packed = sum(map(len, self.data)) + sum(NAME_BYTES * len(layout.names) for layout in self.distinct[1:])
         return len(self) * EVENT_BYTES + packed * (1 if self._originals is None else 9)
 
@@ -130,8 +134,11 @@ class Block(Rows):
 
     def places(self) -> tuple[list[float], list[int]]:
         """The time and the step of each row."""
-        heads = b"".join([row[:16] for row in self.data])
-        return _every(2, 0, "d", heads), _every(2, 1, "q", heads)
+        if len(self.distinct) == 1:
+            width, data = len(self.data[0]) // 8, b"".join(self.data)
+        else:
+            width, data = 2, b"".join([row[:16] for row in self.data])
+        return _every(width, 0, "d", data), _every(width, 1, "q", data)
 
     @cached_property
     def updates(self) -> tuple[list[float], list[int]]:
@@ -164,9 +171,11 @@ class Block(Rows):
 
     def newest_values(self) -> dict[str, float]:
         """The last value of each name, in the order in which the names first came."""
+        if len(self.distinct) == 1:
+            return dict(zip(self.layouts[0].names, self.layouts[0].unpack(self.data[-1])[2:], strict=True))
         newest = dict(zip(self.layouts, self.data, strict=True))
         values: dict[str, float] = {}
-        for layout in self.distinct if len(self.distinct) > 1 else ():
+        for layout in self.distinct:
             values.update(dict.fromkeys(layout.names, 0.0))
         for layout in reversed(dict.fromkeys(reversed(self.layouts))):
             values.update(zip(layout.names, layout.unpack(newest[layout])[2:], strict=True))

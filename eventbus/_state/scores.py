@@ -1,6 +1,7 @@
 """The metrics of a run: latest, best, means, results and curves."""
 
 import fnmatch
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from types import MappingProxyType
@@ -107,16 +108,17 @@ class Scores:
         for name, (steps, values) in block.columns(self._start_curves).items():
             if steps is not last_steps:  # most columns share their steps
                 last_steps, last = steps, -1 - steps[::-1].index(max(steps))
-            found = Extremes.of(steps, values, block.epoch, last)
+            added = sum(values)
+            found = Extremes.of(steps, values, block.epoch, last, is_finite=math.isfinite(added))
             note(self.figures.training, name, found, is_monitored=name == monitor)
             if name in curves:
                 curves[name].extend(steps, values)
             if name in self._epoch_sums or len(self._epoch_sums) < (MOST_MEANS // 2 if name in bulk else MOST_MEANS):
                 total, count = self._epoch_sums.get(name, (0.0, 0))
-                self._epoch_sums[name] = (total + sum(values), count + len(values))
+                self._epoch_sums[name] = (total + added, count + len(values))
             if name == main_loss:
                 total, count = self._loss_since_result
-                self._loss_since_result = (total + sum(values), count + len(values))
+                self._loss_since_result = (total + added, count + len(values))
         self._judge_checkpoints()
 
     def _start_curves(self, names: tuple[str, ...]) -> range:
@@ -143,7 +145,7 @@ class Scores:
         if event.metrics and (event.split in by_split or len(by_split) < MOST_MEANS):
             metrics = by_split.setdefault(event.split, {})
             for name, value in event.metrics.items():
-                found = Extremes.of([event.step], [value], event.epoch, 0)
+                found = Extremes.of([event.step], [value], event.epoch, 0, is_finite=math.isfinite(value))
                 note(metrics, name, found, is_monitored=f"{event.split}/{name}" == self.monitor)
 
     def add_checkpoint(self, event: ev.Checkpoint) -> None:
