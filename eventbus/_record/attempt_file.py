@@ -15,6 +15,7 @@ from eventbus._record.lines import Place
 from eventbus._record.marks import Mark, marks_of
 from eventbus._record.summaries import Part, Summary
 from eventbus._record.writing import encode
+from eventbus._state.figures import Figures
 from eventbus._state.rows import Item, count_reports
 from eventbus._state.snapshot import RunState
 
@@ -36,6 +37,9 @@ class AttemptFile(EventFile):
             raise
         mark_settings(path.parent, start)
         self._part = Part(start, start.step, start.time, end=Place(len(self._file.header), 1))
+        self.figures_at_start: Figures | None = None
+        """They make its first mark. Without one, a resume from its first steps reads all the attempts before it."""
+        self._first_mark_at: Place | None = self._part.end
         self._reports = 0
         self._summary_due = 0.0, 0
         self._mark_due = _BYTES_BETWEEN_MARKS
@@ -67,10 +71,11 @@ class AttemptFile(EventFile):
         if self._reports != saved.progress.reports or self.path.stat().st_size != part.end.offset:
             self._remove_summary()
             return
+        place, self._first_mark_at = self._first_mark_at, None
+        if place is not None and part.start.step and self.figures_at_start is not None:
+            self._mark(part.start.step, place, self.figures_at_start)
         if has_checkpoint or part.end.offset >= self._mark_due:
-            line = summaries.plain_json(Mark(part.step, part.end, replace(saved.figures, checkpoints={}))) + b"\n"
-            AppendFile(marks_of(self.path), whole_lines=False).append(line)
-            self._mark_due = part.end.offset + max(_BYTES_BETWEEN_MARKS, _EVENT_BYTES_A_BYTE_OF_MARKS * len(line))
+            self._mark(part.step, part.end, saved.figures)
         due_time, due_offset = self._summary_due
         if state.end or has_checkpoint or state.time >= due_time or part.end.offset >= due_offset:
             part.fold, part.folded_to = replace(saved, recent=None), part.end
@@ -79,6 +84,11 @@ class AttemptFile(EventFile):
             size = summaries.save(summaries.beside(self.path), summary, saved.recent)
             due_offset = part.end.offset + max(_BYTES_BETWEEN_SUMMARIES, _EVENT_BYTES_A_BYTE_OF_SUMMARY * size)
             self._summary_due = state.time + _SECONDS_BETWEEN_SUMMARIES, due_offset
+
+    def _mark(self, step: int, place: Place, figures: Figures) -> None:
+        line = summaries.plain_json(Mark(step, place, replace(figures, checkpoints={}))) + b"\n"
+        AppendFile(marks_of(self.path), whole_lines=False).append(line)
+        self._mark_due = place.offset + max(_BYTES_BETWEEN_MARKS, _EVENT_BYTES_A_BYTE_OF_MARKS * len(line))
 
     def _remove_summary(self) -> None:
         Path(summaries.beside(self.path)).unlink(missing_ok=True)
@@ -102,4 +112,5 @@ class AttemptFile(EventFile):
             remove_if_unused(old.parent)
         self.start = self._part.start = state.start
         self._part.end = Place(len(header) + len(rest), self._part.end.line)
+        self._first_mark_at = Place(len(header), 1)
         self._summary_due = 0.0, 0

@@ -146,6 +146,8 @@ class Opening:
         past = None
         with contextlib.suppress(OSError, ValueError):  # views then say that their best is since the resume
             past = Folds().past_of(own)
+        if file is not None:
+            file.figures_at_start = None if past is None else past.figures
         opened = Opened(start, past, root, file, folders)
         if start.awaits_step and (run := self._trained_namesake()) is not None:
             opened.made_steps = range(_first_step_of(run) + 1, run.chain[-1].step + 1)

@@ -532,6 +532,27 @@ def test_a_start_reads_nothing_of_other_runs(by):
     assert listed("attempts", paths=["many"])[0] == (1 if by == "nothing" else 2,)
 
 
+@pytest.mark.parametrize("has_start_step", [True, False])
+def test_a_resume_reads_the_events_of_no_attempt_but_the_one_that_it_goes_on_from(has_start_step, recorder):
+    for step in range(4):
+        if step == 3:
+            spoil_the_middle("runs/job-a/attempt-1.jsonl")
+            spoil_the_middle("runs/job-a/attempt-2.jsonl")
+        session = begin(10 * step if has_start_step else 0, id="a", monitor="loss", sinks=[recorder])
+        session.record({"loss": 7 + step}, 10 * step + 1)
+        go_on(session, 7 + step, 10 * step + 15)
+
+    assert recorder.state.best[1:3] == (7, 1)
+
+
+def spoil_the_middle(path):
+    """Whoever reads these steps gets a wrong best. A summary still fits, since it knows a file by its ends."""
+    data = Path(path).read_bytes()
+    middle = data[300:-300].replace(b'"loss":7.0', b'"loss":0.0').replace(b'"loss":8.0', b'"loss":0.0')
+    assert middle != data[300:-300]
+    Path(path).write_bytes(data[:300] + middle + data[-300:])
+
+
 def resumed_often(folder, count):
     """Each attempt repeats its predecessor's last step. They have no summaries, which is the most to read."""
     Path(folder, "job-a").mkdir(parents=True)
