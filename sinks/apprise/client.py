@@ -1,6 +1,5 @@
-"""Talks to one service through Apprise, in a helper process."""
+"""Talks to one service through Apprise."""
 
-import contextlib
 import re
 import tempfile
 from pathlib import Path
@@ -33,7 +32,6 @@ class AppriseClient:
         self._service = self._apprise[0]
         self._service.overflow_mode = apprise.OverflowMode.TRUNCATE  # split, one message could become many
         self._secrets = sorted(re.findall(r"[^/:@?&=,]{4,}", url.partition("://")[2]), key=len, reverse=True)
-        self._last_words: dict[str, Message | None] = {}
         self._has_reached_someone = False
         self._watch_deliveries(self._service)
 
@@ -46,18 +44,6 @@ class AppriseClient:
             mark_delivered(key, per_message)
 
         service.mark_delivered = note
-
-    def expect_end(self, attempt: str, last_words: Message | None) -> None:
-        self._last_words[attempt] = last_words
-
-    def tell_end(self, attempt: str, message: Message) -> str | None:
-        self._last_words.pop(attempt, None)
-        return self.notify(message)
-
-    def leave(self, was_killed: bool) -> None:
-        for message in filter(None, self._last_words.values() if was_killed else ()):
-            with contextlib.suppress(Outage):  # the next run's message may yet get through
-                self.notify(message)
 
     def notify(self, message: Message) -> str | None:
         """Raises `Outage` if nobody got it. If only some did, it returns the reason, as a retry would repeat it."""

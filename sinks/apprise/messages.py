@@ -9,7 +9,7 @@ from eventbus._view import format as fmt
 from eventbus._view import phrases, ranking
 from eventbus._view.curves import Line, leading_charts
 from eventbus._view.series import series_of
-from eventbus.sinks._remote.notices import Newest
+from eventbus.sinks._remote.outbox import Newest
 
 _MOST_ALERTS, _MOST_METRICS, _TRACEBACK_LINES = 6, 8, 12
 
@@ -21,10 +21,10 @@ class Message(NamedTuple):
     charts: Sequence[Sequence[Line]] = ()
 
 
-def alerts(waiting: Sequence[ev.Alert], dropped: int, state: RunState) -> Message:
+def alerts(waiting: Sequence[ev.Alert], state: RunState) -> Message:
     levels = {alert.level for alert in waiting}
-    title = waiting[0].rule if len(waiting) + dropped == 1 else f"{len(waiting) + dropped:,} alerts"
-    lines = [*_alert_lines(waiting, dropped), *_progress(state)]
+    title = waiting[0].rule if len(waiting) == 1 else f"{len(waiting):,} alerts"
+    lines = [*_alert_lines(waiting), *_progress(state)]
     kind: Literal["info", "warning"] = "info" if levels <= {"debug", "info"} else "warning"
     return Message("failure" if "error" in levels else kind, f"{_name(state)}: {fmt.short(title, 40)}", lines)
 
@@ -34,13 +34,13 @@ def results(waiting: Sequence[tuple[str, Newest]], state: RunState) -> Message:
 
 
 def ending(
-    waiting: Sequence[ev.Alert], dropped: int, last: Sequence[tuple[str, Newest]], state: RunState, *, with_chart: bool
+    waiting: Sequence[ev.Alert], last: Sequence[tuple[str, Newest]], state: RunState, *, with_chart: bool
 ) -> Message:
     assert state.end is not None
     error, status = state.end.error, state.end.status
     lines = [f"{fmt.short(error.type, 80)}: {fmt.short(error.message, 500)}"] if error else []
     lines.append(f"{phrases.closing_position(state)}{_where(state)}.")
-    lines += [*_scores(state), *_result_lines(last, state), *_alert_lines(waiting, dropped)]
+    lines += [*_scores(state), *_result_lines(last, state), *_alert_lines(waiting)]
     if error and error.traceback:
         lines += ["", *(fmt.clip(line, 200) for line in fmt.lines(error.traceback)[-_TRACEBACK_LINES:])]
     kind: Literal["success", "warning"] = "success" if status in ("finished", "stopped") else "warning"
@@ -48,11 +48,7 @@ def ending(
     return Message("failure" if status == "failed" else kind, title, lines, leading_charts(state) if with_chart else ())
 
 
-def death(state: RunState) -> Message:
-    return Message("failure", f"{_name(state)} died", [f"Its process{_where(state)} was killed, and reported no end."])
-
-
-def _alert_lines(waiting: Sequence[ev.Alert], dropped: int) -> list[str]:
+def _alert_lines(waiting: Sequence[ev.Alert]) -> list[str]:
     half = _MOST_ALERTS // 2
     shown = waiting if len(waiting) <= _MOST_ALERTS else [*waiting[:half], *waiting[-half:]]
     lines = [
@@ -60,8 +56,9 @@ def _alert_lines(waiting: Sequence[ev.Alert], dropped: int) -> list[str]:
         f"{fmt.short(fmt.lines(each.text)[0], 300)}"
         for each in shown
     ]
-    left_out = len(waiting) - len(shown) + dropped
-    return lines + [f"{left_out:,} more alerts are left out."] * bool(left_out)
+    if len(waiting) > len(shown):
+        lines.append(f"{len(waiting) - len(shown):,} more alerts are left out.")
+    return lines
 
 
 def _result_lines(waiting: Sequence[tuple[str, Newest]], state: RunState) -> list[str]:
@@ -78,8 +75,10 @@ def _progress(state: RunState) -> list[str]:
 
 def _scores(state: RunState) -> list[str]:
     latest = phrases.pairs(ranking.latest(state)[:_MOST_METRICS])
-    best = [f"Best: {fmt.clip(phrases.best(state.best, state), 200)}"] if state.best else []
-    return best + [f"Latest: {', '.join(latest)}"] * bool(latest)
+    lines = [f"Best: {fmt.clip(phrases.best(state.best, state), 200)}"] if state.best else []
+    if latest:
+        lines.append(f"Latest: {', '.join(latest)}")
+    return lines
 
 
 def _where(state: RunState) -> str:

@@ -3,22 +3,23 @@
 import os
 import re
 from dataclasses import KW_ONLY
+from typing import Any
 
 from pydantic import ConfigDict, Field, SecretStr
 from pydantic.dataclasses import dataclass
 
 from eventbus import events as ev
 from eventbus.extending import keep_secret, require
+from eventbus.sinks._remote.chat import ChatSink
+from eventbus.sinks._remote.courier import Courier
 from eventbus.sinks._remote.failures import Unusable
-from eventbus.sinks._remote.sink import RemoteSink
-from eventbus.sinks.apprise.courier import AppriseCourier
 
 _BETWEEN_URLS = re.compile(r"[\s,]+(?=[a-z0-9]+://)", re.IGNORECASE)
 _SCHEME = re.compile(r"[a-z0-9]+://", re.IGNORECASE)
 
 
 @dataclass(config=ConfigDict(extra="forbid", hide_input_in_errors=True))
-class AppriseSink(RemoteSink):
+class AppriseSink(ChatSink):
     """Alerts and the end, to Slack, Telegram, Teams, email, ntfy or any other service that Apprise knows."""
 
     urls: SecretStr | None = Field(None, description="Apprise URLs with spaces between them, instead of APPRISE_URLS")
@@ -44,5 +45,8 @@ class AppriseSink(RemoteSink):
         if not all(map(_SCHEME.match, self._urls())):
             raise Unusable("an Apprise URL begins with its service, as ntfy://my-topic does")
 
-    def make_couriers(self) -> list[AppriseCourier]:
-        return [AppriseCourier(url, wants_results=self.results) for url in self._urls()]
+    def make_couriers(self) -> list[Courier[Any]]:
+        from eventbus.sinks.apprise.courier import AppriseCourier
+
+        urls = enumerate(self._urls())
+        return [AppriseCourier(url, number, self.bus_context, wants_results=self.results) for number, url in urls]

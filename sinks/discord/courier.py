@@ -3,21 +3,21 @@
 import asyncio
 import math
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
 from time import monotonic
 from typing import Any
 
 import discord
 
-from eventbus import RunState
+from eventbus import RunState, SinkContext
 from eventbus import events as ev
 from eventbus._view.format import error_text
 from eventbus.extending import warn
 from eventbus.sinks._remote.courier import Courier
 from eventbus.sinks._remote.failures import Refused, TryLater, Unusable
 from eventbus.sinks._remote.outbox import URGENT, Job
+from eventbus.sinks._remote.service import Service
 from eventbus.sinks.discord.channel import Channel, Post
-from eventbus.sinks.discord.outbox import Outbox, Wanted
+from eventbus.sinks.discord.outbox import DiscordOutbox, Wanted
 
 _FIRST_TIMEOUT_SECONDS, _LONGEST_TIMEOUT_SECONDS = 5.0, 40.0
 _LONGEST_WAIT_FOR_A_LAST_EDIT = 2.0
@@ -25,29 +25,36 @@ _DELETED, _ARCHIVED, _OLD_MESSAGE_QUOTA = 10008, 50083, 30046
 _CHANNEL_IS_GONE = (10003, 10015, 50008, 50027, 160005)
 
 
-class DiscordCourier(Courier[Outbox]):
-    def __init__(self, channel: Channel, wanted: Wanted, on_reactions: Callable[[RunState, list[int]], str | None]):
+class DiscordCourier(Courier[DiscordOutbox]):
+    def __init__(
+        self,
+        channel: Channel,
+        wanted: Wanted,
+        context: SinkContext,
+        on_reactions: Callable[[RunState, list[int]], str | None],
+    ) -> None:
         """`on_reactions` is told who has asked a run to stop, and gives the answer to post, if any."""
         self._channel, self._wanted, self._on_reactions = channel, wanted, on_reactions
         self._timeouts = 0
         self._takes_files = True
-        self._loop: asyncio.AbstractEventLoop | None = None
-        super().__init__("Discord", "discord", shortest_pause=wanted.edit_seconds / 10)
+        self._loop = asyncio.new_event_loop()
+        pause = wanted.edit_seconds / 10
+        service = Service("Discord", context.patience_seconds, shortest_pause=pause, longest_pause=60 * pause)
+        super().__init__(service, context.memory, "discord")
 
-    def new_outbox(self, state: RunState) -> Outbox:
-        return Outbox(state, self._wanted)
+    def new_outbox(self, state: RunState, told: dict[str, Any]) -> DiscordOutbox:
+        return DiscordOutbox(state, told, self._wanted)
 
-    def deliver(self, job: Job, outbox: Outbox) -> None:
-        if self._loop is None:  # on this thread, since making a loop can change the program's signal handling
-            self._loop = asyncio.SelectorEventLoop()
-            self._loop.set_default_executor(_Inline())
+    def deliver(self, job: Job, outbox: DiscordOutbox) -> None:
         work = {Job.REACTIONS: self._read_reactions, Job.CLOSING: self._delete_outdated}.get(job)
-        self._loop.run_until_complete(self._within_patience(job, work(outbox) if work else self._post(job, outbox)))
+        try:
+            self._loop.run_until_complete(self._within_patience(job, work(outbox) if work else self._post(job, outbox)))
+        finally:
+            outbox.update_told()
 
     def disconnect(self) -> None:
-        if self._loop is not None:
-            self._loop.run_until_complete(self._channel.disconnect())
-            self._loop.close()
+        self._loop.run_until_complete(self._channel.disconnect())
+        self._loop.close()
 
     async def _within_patience(self, job: Job, work: Coroutine[Any, Any, None]) -> None:
         """Time each request and not the call, which also sleeps to keep within the rate limit."""
@@ -55,13 +62,11 @@ class DiscordCourier(Courier[Outbox]):
         task = asyncio.ensure_future(work)
         try:
             while not (await asyncio.wait([task], timeout=0.25))[0]:
-                urgent, waited = self.urgent(), monotonic() - self._channel.asked_at
+                waited = monotonic() - self._channel.asked_at
                 patience = min(_FIRST_TIMEOUT_SECONDS * 2**self._timeouts, _LONGEST_TIMEOUT_SECONDS)
-                if any(outbox.state.end is not None for outbox in urgent):  # the exit's deadline is near
-                    patience = _FIRST_TIMEOUT_SECONDS
                 # An edit can be made again at no cost, and a new message only at the risk of a duplicate.
                 is_slow = waited > 3.0 if job in (Job.OPENING, Job.RESULTS) else monotonic() - began > 1.0
-                if self.is_closed or (urgent and job not in URGENT and is_slow):
+                if is_slow and job not in URGENT and self.agenda.has_urgent:
                     raise TryLater(0.0)
                 if waited > patience:
                     self._timeouts = min(self._timeouts + 1, 3)
@@ -76,7 +81,7 @@ class DiscordCourier(Courier[Outbox]):
         except discord.LoginFailure as error:
             raise Unusable(str(error)) from None
 
-    async def _post(self, job: Job, outbox: Outbox) -> None:
+    async def _post(self, job: Job, outbox: DiscordOutbox) -> None:
         with self.lock:
             post, delivered = outbox.compose(job)
         place, is_live = outbox.place, job in (Job.OPENING, Job.LIVE)
@@ -95,16 +100,16 @@ class DiscordCourier(Courier[Outbox]):
         with self.lock:
             delivered()
 
-    async def _edit(self, post: Post, outbox: Outbox) -> None:
+    async def _edit(self, post: Post, outbox: DiscordOutbox) -> None:
         try:
             await self._with_files_if_allowed(self._channel.edit, post, outbox)
             return
         except TryLater as limit:
-            if outbox.state.end is None or limit.seconds <= _LONGEST_WAIT_FOR_A_LAST_EDIT:
+            if not outbox.is_closing or limit.seconds <= _LONGEST_WAIT_FOR_A_LAST_EDIT:
                 raise
             is_deleted = False
         except discord.HTTPException as error:
-            if error.code == _OLD_MESSAGE_QUOTA and outbox.state.end is None:
+            if error.code == _OLD_MESSAGE_QUOTA and not outbox.is_closing:
                 raise TryLater(60.0) from None
             if error.code not in (_DELETED, _ARCHIVED, _OLD_MESSAGE_QUOTA):
                 raise
@@ -113,7 +118,7 @@ class DiscordCourier(Courier[Outbox]):
             outbox.abandon_live_message(is_deleted=is_deleted)
         raise TryLater(0.0)
 
-    async def _with_files_if_allowed(self, send: Callable[..., Any], post: Post, outbox: Outbox) -> Any:
+    async def _with_files_if_allowed(self, send: Callable[..., Any], post: Post, outbox: DiscordOutbox) -> Any:
         """A server can refuse uploads alone. The words matter more than the chart."""
         if not (post.files and self._takes_files):
             return await send(post.without_files(), outbox.place)
@@ -124,18 +129,18 @@ class DiscordCourier(Courier[Outbox]):
                 raise
             result = await send(post.without_files(), outbox.place)
             self._takes_files = error.status == 413
-            self.warn_once("files", f"Discord refuses files, so messages go without charts: {error}")
+            self.service.warn_once("files", f"Discord refuses files, so messages go without charts: {error}")
             return result
 
-    async def _delete_outdated(self, outbox: Outbox) -> None:
+    async def _delete_outdated(self, outbox: DiscordOutbox) -> None:
         try:
             await self._channel.delete(outbox.outdated_messages[0], outbox.place)
         except discord.HTTPException as error:
             if error.code != _DELETED:
-                self.warn_once("delete", f"an old Discord message still shows the run as going: {error}")
+                self.service.warn_once("delete", f"an old Discord message still shows the run as going: {error}")
         del outbox.outdated_messages[0]
 
-    async def _read_reactions(self, outbox: Outbox) -> None:
+    async def _read_reactions(self, outbox: DiscordOutbox) -> None:
         try:
             users = await self._channel.who_asks_to_stop(outbox.place)
         except discord.HTTPException as error:
@@ -147,15 +152,3 @@ class DiscordCourier(Courier[Outbox]):
             with self.lock:
                 outbox.watches_reactions = False
                 outbox.alerts.append(ev.Alert(rule="stop", level="info", text=answer, step=outbox.state.step))
-
-
-class _Inline(ThreadPoolExecutor):
-    """Host lookups run in the loop's executor, and at exit no pool takes work any more."""
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
-        future: Future[Any] = Future()
-        try:
-            future.set_result(function(*args, **kwargs))
-        except Exception as error:
-            future.set_exception(error)
-        return future

@@ -114,7 +114,8 @@ def _scores(state: RunState) -> list[dict[str, Any]]:
     shown = [(fmt.short(name, _NAME_WIDTH), value) for name, value in pairs[:_MOST_LATEST]]
     width = max((len(name) for name, _ in shown), default=0)
     lines = [f"{name:{width}} {fmt.number(value):>9}" for name, value in shown]
-    lines += [f"and {len(pairs) - len(shown):,} more"] * (len(pairs) > len(shown))
+    if len(pairs) > len(shown):
+        lines.append(f"and {len(pairs) - len(shown):,} more")
     fields = [_field("Latest", code("\n".join(lines), 600))] if lines else []
     return [*fields, _field("Best", escaped(phrases.best(state.best, state), 200))] if state.best else fields
 

@@ -1,6 +1,8 @@
 """The options, and the hand-over to the courier."""
 
 import os
+import sys
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -10,13 +12,13 @@ from pydantic.dataclasses import dataclass
 from eventbus import RunState
 from eventbus import events as ev
 from eventbus.extending import require, warn
+from eventbus.sinks._remote.chat import ChatSink
 from eventbus.sinks._remote.courier import Courier
-from eventbus.sinks._remote.sink import RemoteSink
 from eventbus.sinks.discord.settings import find_destination, parse_mentions
 
 
 @dataclass(config=ConfigDict(extra="forbid", hide_input_in_errors=True))
-class DiscordSink(RemoteSink):
+class DiscordSink(ChatSink):
     """A live message in a Discord channel, with results, alerts and the end."""
 
     webhook_url: SecretStr | None = Field(None, description="instead of DISCORD_WEBHOOK_URL")
@@ -52,6 +54,16 @@ class DiscordSink(RemoteSink):
             prefers_bot=bool(self.stop_users),
         )
 
+    def prepare_run(self, run: str) -> str | None:
+        """The API's address, in case the program has pointed discord.py at a proxy or a stand-in."""
+        http = sys.modules.get("discord.http")
+        return None if http is None else str(http.Route.BASE)
+
+    def write(self, events: Sequence[ev.Event], state: RunState) -> None:
+        if address := self.bus_context.prepared.get(state.run):
+            sys.modules["discord.http"].Route.BASE = address
+        super().write(events, state)
+
     def make_couriers(self) -> list[Courier[Any]]:
         from eventbus.sinks.discord.channel import Channel
         from eventbus.sinks.discord.courier import DiscordCourier
@@ -63,7 +75,9 @@ class DiscordSink(RemoteSink):
         self.min_interval = min(2.0, self.edit_seconds / 2)
         wanted = Wanted(self.results, self.logs, self.samples, is_bot and bool(self.stop_users), self.edit_seconds)
         mentioned = parse_mentions(str(self.mention or os.environ.get("DISCORD_MENTION", "")))
-        return [DiscordCourier(Channel(self._destination, *mentioned), wanted, self._answer_reactions)]
+        return [
+            DiscordCourier(Channel(self._destination, *mentioned), wanted, self.bus_context, self._answer_reactions)
+        ]
 
     def _answer_reactions(self, state: RunState, users: list[int]) -> str | None:
         allowed = next((user for user in users if user in self.stop_users), None)

@@ -3,13 +3,14 @@
 import os
 import sys
 from dataclasses import KW_ONLY
+from importlib import import_module
 
 from pydantic import ConfigDict, Field, SecretStr
 from pydantic.dataclasses import dataclass
 
+from eventbus import RunState
 from eventbus.extending import require
-from eventbus.sinks._remote.helper import Helper
-from eventbus.sinks._remote.tracker import TrackerCourier, TrackerSink
+from eventbus.sinks._remote.tracker import RemoteRun, TrackerSink
 
 
 @dataclass(config=ConfigDict(extra="forbid", hide_input_in_errors=True))
@@ -21,31 +22,28 @@ class MlflowSink(TrackerSink):
     experiment: str | None = Field(None, description="its name, instead of MLFLOW_EXPERIMENT_NAME")
     join: bool = Field(True, description="log to the run that the program has started, if there is one")
 
+    service_name = "MLflow"
     fields_are_options = True
 
     def __post_init__(self) -> None:
         require("the mlflow sink", "mlflow", "mlflow", "PIL")
 
-    def make_couriers(self) -> list[TrackerCourier]:
-        helper = Helper("eventbus.sinks.mlflow.client:MlflowClient", uri=self._uri(), experiment=self.experiment)
-        self._courier = TrackerCourier("MLflow", "mlflow", self.bus_context, helper)
-        return [self._courier]
+    def prepare_run(self, run: str) -> dict[str, str | None]:
+        """What the program has told MLflow. Its active run belongs to a thread, and this is the one that trains."""
+        mlflow = sys.modules.get("mlflow")
+        active = mlflow and mlflow.active_run()
+        return {"uri": mlflow and mlflow.get_tracking_uri(), "run": active and active.info.run_id}
 
-    def _uri(self) -> str | None:
-        return self.uri.get_secret_value() if self.uri else _programs_uri()
+    def open(self) -> None:
+        super().open()
+        self._client = import_module("eventbus.sinks.mlflow.client")
 
-    def prepare_run(self, run: str) -> None:
-        if not self.join or self.bus_context.is_replay:
-            return
-        # MLflow's active run belongs to a thread, and this is the one that trains.
-        active = getattr(sys.modules.get("mlflow"), "active_run", lambda: None)()
-        if active is not None and self._uri() == _programs_uri():
-            self._courier.joined[run] = _programs_uri(), active.info.run_id
-        elif os.environ.get("MLFLOW_RUN_ID"):
-            self._courier.joined[run] = self._uri(), os.environ["MLFLOW_RUN_ID"]
-
-
-def _programs_uri() -> str | None:
-    """What the program has told MLflow, if it has imported that."""
-    uri: str | None = getattr(sys.modules.get("mlflow"), "get_tracking_uri", lambda: None)()
-    return uri
+    def find_run(self, state: RunState) -> RemoteRun:
+        program = self.bus_context.prepared.get(state.run) or {}
+        uri = self.uri.get_secret_value() if self.uri else program.get("uri")
+        joined = None
+        if self.join and not self.bus_context.is_replay:
+            active = program.get("run") if uri == program.get("uri") else None
+            joined = active or os.environ.get("MLFLOW_RUN_ID") or None
+        run: RemoteRun = self._client.MlflowRun(state, uri, self.experiment, joined)
+        return run

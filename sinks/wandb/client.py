@@ -1,132 +1,164 @@
-"""Talks to wandb: in a helper process for a run of our own, and in the program's for a run that it started."""
+"""Talks to wandb, which hands everything to a process of its own that uploads and retries."""
 
 import io
 import os
-from collections.abc import Iterator
-from importlib import import_module
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import wandb
+from PIL import Image
+
+from eventbus import RunState
 from eventbus import events as ev
 from eventbus._view import format as fmt
 from eventbus._view.png import png_of
-from eventbus.sinks._remote.failures import Refused, Unusable
+from eventbus.sinks._placing import start_of
+from eventbus.sinks._remote import places
+from eventbus.sinks._remote.failures import Unusable
 from eventbus.sinks._remote.points import Point
-from eventbus.sinks._remote.tracker import About, TrackerClient
-from eventbus.sinks.wandb.joining import define_axis
+from eventbus.sinks._remote.tracker import RemoteRun
 
 # wandb's own step only ever goes up, and a resume goes back. Hugging Face's callback uses this axis too.
 AXIS = "train/global_step"
 _EXIT_CODES = {"finished": 0, "stopped": 0, "interrupted": 255}  # wandb shows 255 as killed
-_SETTINGS = {
+_OURS, _KEY = "eventbus/", "eventbus_key"
+# These lead to the program's own run, or to its uploading process, which ends when the program does.
+_THE_PROGRAMS = ("SERVICE", "RUN_ID", "RESUME", "RESUME_FROM", "FORK_FROM", "SWEEP_ID", "SWEEP_PARAM_PATH", "LAUNCH")
+_SETTINGS: dict[str, Any] = {
     "init_timeout": 30,
-    "silent": True,
-    # These would describe the helper process, and not the training.
+    "sagemaker_disable": True,  # it would take the program's id
+    "symlink": False,  # `wandb/latest-run` is the program's
+    # These would describe this process, and not the training.
     "console": "off",
     "disable_git": True,
     "save_code": False,
     "x_disable_stats": True,
     "x_disable_meta": True,
 }
+_open_projects: set["Project"] = set()
 
 
-class WandbClient(TrackerClient):
-    def __init__(self, project: str | None, *, is_helper: bool, first_id: str | None = None) -> None:
-        """`first_id` is the user's choice of id for the first run. Later runs must not be merged into it."""
-        self._first_id, self._first_key = first_id, ""
-        if is_helper:
-            os.environ.pop("WANDB_SERVICE", None)  # the program's service ends when the program does
-        self._wandb = import_module("wandb")
-        self._entity, _, self._project = (project or "").rpartition("/")
-        self._runs: dict[str, tuple[Any, About]] = {}
-        self._statuses: dict[str, ev.Status] = {}
+class Project:
+    def __init__(self, target: str | None) -> None:
+        for name in _THE_PROGRAMS:
+            os.environ.pop(f"WANDB_{name}", None)
+        os.environ["WANDB_SILENT"] = "true"  # so it never asks for a login either
+        self._entity, _, self._name = (target or "").rpartition("/")
+        self._runs: dict[str, Any] = {}
+        self._attempts: Counter[str] = Counter()
+        """How many attempts use each run. wandb cannot have one open twice."""
+        _open_projects.add(self)
 
-    def open(self, about: About) -> int:
-        return int(self._run(about).summary.get(_counter(about)) or 0)
-
-    def configure(self, about: About, config: dict[str, Any]) -> None:
-        run = self._run(about)
-        theirs = set() if about.joined is None else set(run.config.keys())
-        run.config.update({name: each for name, each in config.items() if name not in theirs}, allow_val_change=True)
-
-    def annotate(self, about: About, notes: dict[str, str]) -> None:
-        self._run(about).summary.update({f"eventbus/{name}": text[-5000:] for name, text in notes.items()})
-
-    def log(self, about: About, points: list[Point], delivered: int) -> None:
-        run = self._run(about)
-        for row in self._rows(points):
-            if about.joined is not None:
-                define_axis(run, row.keys() - {"_timestamp"}, AXIS)
-            run.log(row)
-        run.summary.update({_counter(about): delivered})
-
-    def _rows(self, points: list[Point]) -> Iterator[dict[str, Any]]:
-        for point in points:
-            row: dict[str, Any] = {f"{name}_" if name == AXIS else name: each for name, each in point.metrics.items()}
-            if point.picture is not None and (media := self._media(point.picture)) is not None:
-                row[f"{point.picture.kind}/{point.picture.name}"] = media
-            if row:
-                yield {**row, AXIS: point.step, "_timestamp": point.time}
-
-    def _media(self, event: ev.Image | ev.Matrix | ev.Histogram) -> Any:
-        if isinstance(event, ev.Histogram):
-            count = len(event.counts)
-            edges = [event.low + (event.high - event.low) * at / count for at in range(count + 1)] if count else []
-            is_spread = any(low < high for low, high in pairwise(edges))
-            return self._wandb.Histogram(np_histogram=(list(event.counts), edges)) if is_spread else None
-        png = png_of(event)
-        return png and self._wandb.Image(import_module("PIL.Image").open(io.BytesIO(png)))
-
-    def end(self, about: About, status: ev.Status, time: float) -> None:
-        self._statuses[about.attempt] = status
-
-    def close(self, about: About, status: ev.Status) -> None:
-        if about.joined is None:
-            self._run(about).finish(exit_code=_EXIT_CODES.get(status, 1))
-        self._runs.pop(about.attempt, None)
-        self._statuses.pop(about.attempt, None)
-        if about.joined is None and not self._runs:
-            # `finish` can return before wandb's own process has written the run's file, and that dies with ours.
-            self._wandb.teardown()
-
-    def leave(self, was_killed: bool) -> None:
-        """A run whose end is known gets it, even if some of its points did not come in time."""
-        for _, about in list(self._runs.values()):
-            if about.attempt in self._statuses:
-                self.close(about, self._statuses[about.attempt])
-            elif was_killed and about.is_trained_here:
-                self.annotate(about, {"status": "unknown", "error": "its process was killed"})
-                self.close(about, "unknown")
-
-    def _run(self, about: About) -> Any:
-        if about.joined is not None:
-            if getattr(about.joined, "_is_finished", False):
-                raise Refused("the program has finished its wandb run; call wandb.finish() after the run's end")
-            return about.joined
-        if about.attempt not in self._runs:
-            self._runs[about.attempt] = self._start(about), about
-        return self._runs[about.attempt][0]
-
-    def _start(self, about: About) -> Any:
-        start, errors = about.start, self._wandb.errors
-        self._first_key = self._first_key or about.key
+    def find_run(self, state: RunState) -> RemoteRun:
         try:
-            run = self._wandb.init(
-                entity=self._entity or None,
-                project=self._project or os.environ.get("WANDB_PROJECT") or "uncategorized",
-                id=self._first_id if self._first_id and about.key == self._first_key else about.key,
-                name=fmt.one_line(start.name),
-                group=start.group and fmt.clip(start.group, 128),
-                tags=[fmt.clip(tag, 64) for tag in start.tags if tag] or None,
-                resume="allow",
-                reinit="create_new",
-                settings=self._wandb.Settings(**_SETTINGS, host=start.host or None),
-            )
-        except (errors.UsageError, errors.AuthenticationError) as error:
-            raise Unusable(str(error)[:400]) from None
+            settings = wandb.setup().settings
+            self._entity = self._entity or settings.entity or ""
+            self._name = self._name or settings.project or "uncategorized"
+            run_id = self._online_id(state) if settings.mode in ("online", "shared") else self._offline_id(state)
+            if run_id not in self._runs:
+                self._runs[run_id] = self._start(run_id, state)
+        except (wandb.errors.UsageError, wandb.errors.AuthenticationError) as error:
+            raise Unusable(str(error)) from None
+        self._attempts[run_id] += 1
+        return _Run(self._runs[run_id], partial(self._leave, run_id))
+
+    def _online_id(self, state: RunState) -> str:
+        key = places.shared_key(state)
+        if state.id == state.first_attempt:  # nobody gave the id, so no other run has it
+            return key
+        filters = {"$or": [{f"config.{_KEY}": key}, {"name": key}]}  # `name` is wandb's word for the id
+        try:
+            runs = list(wandb.Api().runs(f"{self._entity}/{self._name}".lstrip("/"), filters, "-created_at"))
+        except ValueError as error:
+            if "Could not find project" not in str(error):
+                raise
+            runs = []
+        found = [places.Found(run.id, list(map(_note_name, run.summary_metrics))) for run in runs]
+        return places.choose(found, state) or places.own_key(state)
+
+    def _offline_id(self, state: RunState) -> str:
+        """Each attempt is a run of its own, since syncing a second folder under one id would erase the first."""
+        run_id = places.digest(places.own_key(state), places.counter_of(state))
+        if state.id == state.run:
+            run_id = places.shared_key(state)
+        while run_id in self._attempts:  # points have followed its end
+            run_id = places.digest(run_id)
+        return run_id
+
+    def _start(self, run_id: str, state: RunState) -> Any:
+        start = start_of(state)
+        run = wandb.init(
+            entity=self._entity or None,
+            project=self._name,
+            id=run_id,
+            name=fmt.one_line(start.name),
+            group=start.group and fmt.clip(start.group, 128),
+            tags=[fmt.clip(tag, 64) for tag in start.tags if tag] or None,
+            config={_KEY: places.shared_key(state)},
+            resume="allow",
+            reinit="create_new",
+            settings=wandb.Settings(**_SETTINGS, host=start.host or None),
+        )
         run.define_metric("*", step_metric=AXIS)
         return run
 
+    def _leave(self, run_id: str) -> None:
+        """Leaving a run always sets its state. So an attempt that must not change that repeats the one it found."""
+        if self._attempts[run_id] == 1:
+            run = self._runs[run_id]
+            run.finish(exit_code=_EXIT_CODES.get(run.summary.get(_summary_name("status")), 1))
+            del self._runs[run_id]
+        self._attempts[run_id] -= 1
 
-def _counter(about: About) -> str:
-    return f"eventbus/delivered/{about.attempt}"
+    def close(self) -> None:
+        _open_projects.discard(self)
+        if not _open_projects:
+            # `finish` can return before wandb's process has written the run's file, and that process ends with ours.
+            wandb.teardown(exit_code=255)  # for runs that have no end yet, which must not look finished
+
+
+class _Run(RemoteRun):
+    def __init__(self, run: Any, leave: Callable[[], None]) -> None:
+        self._run, self._leave = run, leave
+
+    def read_notes(self, *names: str) -> dict[str, str]:
+        notes = {name: self._run.summary.get(_summary_name(name)) for name in names}
+        return {name: str(value) for name, value in notes.items() if value is not None}
+
+    def write_notes(self, notes: Mapping[str, str]) -> None:
+        self._run.summary.update({_summary_name(name): text for name, text in notes.items()})
+
+    def configure(self, config: dict[str, Any]) -> None:
+        self._run.config.update(config, allow_val_change=True)
+
+    def log(self, points: list[Point]) -> None:
+        for point in points:
+            row: dict[str, Any] = {f"{name}_" if name == AXIS else name: each for name, each in point.metrics.items()}
+            if point.picture is not None and (media := _media(point.picture)) is not None:
+                row[f"{point.picture.kind}/{point.picture.name}"] = media
+            if row:
+                self._run.log({**row, AXIS: point.step, "_timestamp": point.time})
+
+    def close(self) -> None:
+        self._leave()
+
+
+def _summary_name(note: str) -> str:
+    return _OURS + note.replace(".", "/")  # wandb reads a dot as nesting
+
+
+def _note_name(name: str) -> str:
+    return name.removeprefix(_OURS).replace("/", ".") if name.startswith(_OURS) else ""
+
+
+def _media(event: ev.Image | ev.Matrix | ev.Histogram) -> Any:
+    if isinstance(event, ev.Histogram):
+        count = len(event.counts)
+        edges = [event.low + (event.high - event.low) * at / count for at in range(count + 1)] if count else []
+        is_spread = any(low < high for low, high in pairwise(edges))
+        return wandb.Histogram(np_histogram=(list(event.counts), edges)) if is_spread else None
+    png = png_of(event)
+    return png and wandb.Image(Image.open(io.BytesIO(png)))
