@@ -3,6 +3,7 @@
 import contextlib
 import email
 import email.policy
+import gzip
 import json
 import os
 import signal
@@ -141,6 +142,74 @@ class Mlflow:
     def images(self, run):
         files = self.ask("artifacts/list", run_id=run["run_id"], path="images").get("files", ())
         return [each["path"] for each in files if each["path"].endswith(".png")]
+
+
+class FakeWandb(Receiver):
+    """Answers what wandb's client asks when it searches, resumes and uploads. It was never compared with the service."""
+
+    def __init__(self):
+        super().__init__()
+        self.RequestHandlerClass = _WandbHandler
+        self.runs = {}
+        """By id, from the oldest."""
+        self.environment = {"WANDB_MODE": "online", "WANDB_BASE_URL": f"http://{self.address}"}
+        self.environment["WANDB_API_KEY"] = "a" * 40
+
+    def answer(self, query, asked):
+        project = {"id": "1", "name": "project", "entity": {"id": "1", "name": "team"}}
+        if "upsertBucket" in query:
+            run = self.runs.setdefault(asked["name"], {"history": [], "summary": "{}", "exit_code": None})
+            run["config"] = asked.get("config") or run["config"]
+            return {"upsertBucket": {"bucket": {**self._node(asked["name"]), "project": project}, "inserted": True}}
+        if "RunResumeStatus" in query:
+            return {"model": {**project, "bucket": self._node(asked["name"]) if asked["name"] in self.runs else None}}
+        if "createRunFiles" in query:
+            return {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []}}
+        if "runs(" in query:
+            ids = [each for each in reversed(self.runs) if self._matches(each, json.loads(asked["filters"]))]
+            runs = {"edges": [{"node": self._node(each), "cursor": each} for each in ids]}
+            runs["pageInfo"] = {"endCursor": None, "hasNextPage": False}
+            return {"project": {"runCount": len(ids), "runs": runs} if self.runs else None}
+        if "run(" in query:
+            return {"project": {"run": self._node(asked["name"])}}
+        viewer = {"id": "1", "entity": "team", "username": "user", "flags": "{}", "teams": {"edges": []}}
+        return {"viewer": viewer, "serverInfo": {"features": []}}
+
+    def _matches(self, run_id, filters):
+        fields = {f"config.{name}": each["value"] for name, each in json.loads(self.runs[run_id]["config"]).items()}
+        return any(each.items() <= {**fields, "name": run_id}.items() for each in filters["$or"])
+
+    def _node(self, run_id):
+        run = self.runs[run_id]
+        return {
+            **{"id": run_id, "name": run_id, "projectId": "1", "state": "finished", "tags": [], "eventsTail": "[]"},
+            **{"config": run["config"], "summaryMetrics": run["summary"], "wandbConfig": '{"t": 1}'},
+            **{"historyLineCount": len(run["history"]), "eventsLineCount": 0, "logLineCount": 0},
+            "historyTail": json.dumps(list(map(json.dumps, run["history"][-1:]))),
+        }
+
+    def stream(self, run_id, sent):
+        run, files = self.runs[run_id], sent.get("files", {})
+        if history := files.get("wandb-history.jsonl"):
+            run["history"][history["offset"] :] = map(json.loads, history["content"])
+        if summary := files.get("wandb-summary.json"):
+            run["summary"] = summary["content"][-1]
+        run["exit_code"] = sent.get("exitcode", run["exit_code"])
+
+
+class _WandbHandler(_Handler):
+    def do_POST(self):
+        body, data = self.rfile.read(int(self.headers["Content-Length"])), {}
+        sent = json.loads(gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body)
+        if self.path.endswith("/file_stream"):
+            self.server.stream(self.path.split("/")[-2], sent)
+        else:
+            data = self.server.answer(sent["query"], sent.get("variables"))
+        answer = json.dumps({"data": data}).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
 
 
 def wandb_runs(folder="wandb"):
