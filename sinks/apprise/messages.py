@@ -12,10 +12,12 @@ from eventbus._view.series import series_of
 from eventbus.sinks._remote.outbox import Newest
 
 _MOST_ALERTS, _MOST_METRICS, _TRACEBACK_LINES = 6, 8, 12
+_Kind = Literal["info", "success", "warning", "failure"]
+_KINDS: dict[ev.Status, _Kind] = {"finished": "success", "stopped": "success", "interrupted": "warning"}
 
 
 class Message(NamedTuple):
-    kind: Literal["info", "success", "warning", "failure"]
+    kind: _Kind
     title: str
     lines: list[str]
     charts: Sequence[Sequence[Line]] = ()
@@ -25,7 +27,7 @@ def alerts(waiting: Sequence[ev.Alert], state: RunState) -> Message:
     levels = {alert.level for alert in waiting}
     title = waiting[0].rule if len(waiting) == 1 else f"{len(waiting):,} alerts"
     lines = [*_alert_lines(waiting), *_progress(state)]
-    kind: Literal["info", "warning"] = "info" if levels <= {"debug", "info"} else "warning"
+    kind: _Kind = "info" if levels <= {"debug", "info"} else "warning"
     return Message("failure" if "error" in levels else kind, f"{_name(state)}: {fmt.short(title, 40)}", lines)
 
 
@@ -43,9 +45,8 @@ def ending(
     lines += [*_scores(state), *_result_lines(last, state), *_alert_lines(waiting)]
     if error and error.traceback:
         lines += ["", *(fmt.clip(line, 200) for line in fmt.lines(error.traceback)[-_TRACEBACK_LINES:])]
-    kind: Literal["success", "warning"] = "success" if status in ("finished", "stopped") else "warning"
     title = f"{_name(state)} {phrases.ENDINGS[status]}"
-    return Message("failure" if status == "failed" else kind, title, lines, leading_charts(state) if with_chart else ())
+    return Message(_KINDS.get(status, "failure"), title, lines, leading_charts(state) if with_chart else ())
 
 
 def _alert_lines(waiting: Sequence[ev.Alert]) -> list[str]:

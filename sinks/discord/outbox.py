@@ -49,13 +49,13 @@ class DiscordOutbox(Outbox):
             abandoned=self._abandoned,
             watches_reactions=self.watches_reactions,
         )
+        if self._shown is not None and self._shown.end is not None:
+            self.told["shows_end"] = True
 
     def add(self, events: Sequence[ev.Event], state: RunState) -> None:
         if self._wanted.logs and state.training and (state.step != self.state.step or self._shown is None):
             self.keep("Training", ev.Log(step=state.step, time=0, metrics=dict(state.training)), counts=False)
         super().add(events, state)
-        if self.told["end"] and self.place.live_message is None and self._abandoned:
-            self._shown = state  # its last message says the same
         for event in events:
             if isinstance(event, ev.Sample) and self._wanted.samples:
                 self.keep("Sample", event, counts=False)
@@ -69,7 +69,7 @@ class DiscordOutbox(Outbox):
             gaps[Job.END] = 0
         if self.alerts and not (Job.END in gaps and len(self.alerts) > _MOST_ALERTS_BEFORE_THE_END):
             gaps[Job.ALERTS] = shortest / 2
-        if self._shown is not self.state:
+        if self._shown is not self.state and not self.told.get("shows_end"):
             gaps[Job.LIVE] = max(shortest, min(self.state.elapsed / 30, _LONGEST_EDIT_SECONDS))
         if self.results:
             gaps[Job.RESULTS] = 2 * shortest

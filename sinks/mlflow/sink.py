@@ -30,9 +30,10 @@ class MlflowSink(TrackerSink):
 
     def prepare_run(self, run: str) -> dict[str, str | None]:
         """What the program has told MLflow. Its active run belongs to a thread, and this is the one that trains."""
-        mlflow = sys.modules.get("mlflow")
-        active = mlflow and mlflow.active_run()
-        return {"uri": mlflow and mlflow.get_tracking_uri(), "run": active and active.info.run_id}
+        if (mlflow := sys.modules.get("mlflow")) is None:
+            return {}
+        active = mlflow.active_run()
+        return {"uri": mlflow.get_tracking_uri(), "run": active and active.info.run_id}
 
     def open(self) -> None:
         super().open()

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import wandb
 from PIL import Image
 
@@ -159,6 +160,6 @@ def _media(event: ev.Image | ev.Matrix | ev.Histogram) -> Any:
         count = len(event.counts)
         edges = [event.low + (event.high - event.low) * at / count for at in range(count + 1)] if count else []
         is_spread = any(low < high for low, high in pairwise(edges))
-        return wandb.Histogram(np_histogram=(list(event.counts), edges)) if is_spread else None
+        return wandb.Histogram(np_histogram=(np.array(event.counts), np.array(edges))) if is_spread else None
     png = png_of(event)
     return png and wandb.Image(Image.open(io.BytesIO(png)))

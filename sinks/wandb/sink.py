@@ -18,7 +18,7 @@ class WandbSink(TrackerSink):
     fields_are_options = True
 
     def __post_init__(self) -> None:
-        require("the wandb sink", "wandb", "wandb", "PIL")
+        require("the wandb sink", "wandb", "wandb", "numpy", "PIL")
 
     def open(self) -> None:
         from eventbus.sinks.wandb.client import Project

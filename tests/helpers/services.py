@@ -16,7 +16,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlencode
 
+import psutil
 from support import answers, free_port, wait_until
+
+
+def companions(folder="."):
+    """Those of the jobs that were started in a test's own folder."""
+    return [
+        process
+        for process in psutil.process_iter(["cwd", "cmdline"])
+        if process.info["cwd"] == os.path.realpath(folder) and "._companion." in " ".join(process.info["cmdline"] or ())
+    ]
 
 
 class Receiver(ThreadingHTTPServer):
@@ -145,7 +155,7 @@ class Mlflow:
 
 
 class FakeWandb(Receiver):
-    """Answers what wandb's client asks when it searches, resumes and uploads. It was never compared with the service."""
+    """Answers wandb's client when that searches, resumes and uploads. It was never compared with the service."""
 
     def __init__(self):
         super().__init__()
@@ -182,9 +192,18 @@ class FakeWandb(Receiver):
     def _node(self, run_id):
         run = self.runs[run_id]
         return {
-            **{"id": run_id, "name": run_id, "projectId": "1", "state": "finished", "tags": [], "eventsTail": "[]"},
-            **{"config": run["config"], "summaryMetrics": run["summary"], "wandbConfig": '{"t": 1}'},
-            **{"historyLineCount": len(run["history"]), "eventsLineCount": 0, "logLineCount": 0},
+            "id": run_id,
+            "name": run_id,
+            "projectId": "1",
+            "state": "finished",
+            "tags": [],
+            "eventsTail": "[]",
+            "config": run["config"],
+            "summaryMetrics": run["summary"],
+            "wandbConfig": '{"t": 1}',
+            "historyLineCount": len(run["history"]),
+            "eventsLineCount": 0,
+            "logLineCount": 0,
             "historyTail": json.dumps(list(map(json.dumps, run["history"][-1:]))),
         }
 

@@ -2,12 +2,14 @@ import base64
 import pickle
 import re
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
-from services import Receiver, mail_server
-from support import script, state_after, wait_until
+from recorded import Job as Recorded
+from services import Receiver, companions, mail_server
+from support import run_script, script, state_after, wait_until
 
 import eventbus
 from eventbus import events as ev
@@ -75,9 +77,9 @@ def test_a_flood_is_one_message_at_once_and_the_rest_goes_with_the_end(receiver)
 
 
 def test_the_gap_between_alerts_doubles_up_to_an_hour():
-    unsent, gaps = Unsent(state_after([ev.RunStart()]), wants_results=False), []
+    unsent, gaps = Unsent(state_after([ev.RunStart()]), {}, wants_results=False), []
     unsent.add([ev.Alert(text="again")], unsent.state)
-    for unsent.alert_messages in (1, 2, 3, 50):
+    for unsent.told["alert_messages"] in (1, 2, 3, 50):
         gaps.append(unsent.gaps()[Job.ALERTS])
 
     assert gaps == [30, 60, 120, 3600]
@@ -119,7 +121,7 @@ def test_an_outage_is_one_warning_and_a_refused_chart_is_left_out(receiver, warn
         wait_until(lambda: receiver.refused)
 
     (warning,) = warned()
-    assert ("eventbus replay FILE --sinks apprise" in warning, "413" in warning) == (True, True)
+    assert ("we keep trying" in warning, "413" in warning) == (True, True)
     assert (receiver.messages()[-1]["title"], receiver.messages()[-1]["attachments"]) == ("job finished", [])
     assert SECRET not in warning
 
@@ -141,7 +143,81 @@ def test_a_trainer_that_is_killed_is_reported_though_its_worker_lives_on(receive
         wait_until(lambda: len(receiver.messages()) == 2)
         trainer.stdin.write(b"\n")
 
-    assert receiver.messages()[1]["title"] == "job died"
+    assert [receiver.messages()[1][part] for part in ("title", "type")] == ["job ended, status unknown", "failure"]
+    assert "its process was killed" in receiver.messages()[1]["message"]
+
+
+def test_a_companion_that_is_killed_is_started_again_and_no_alert_is_repeated_or_lost(receiver, warned):
+    with patient(f"apprise:{receiver.url}") as bus, eventbus.track("job", bus=bus) as run:
+        run.alert("told", rule="first")
+        wait_until(receiver.messages)
+        receiver.status = 503
+        with eventbus.track("other", bus=bus) as other:
+            other.alert("refused")
+            wait_until(warned)  # a later delivery, so the first has been noted
+            run.alert("waiting", rule="second")
+            (companion,) = companions()
+            companion.kill()
+            wait_until(lambda: len(warned()) > 1)
+            receiver.status = 200
+        run.alert("afterwards", rule="third")
+
+    told = re.findall(r"at step 0: (\w+)", " ".join(message["message"] for message in receiver.messages()))
+    assert sorted(told) == ["afterwards", "refused", "told", "waiting"]
+    assert [message["title"] for message in receiver.messages()].count("job finished") == 1
+
+
+def test_a_full_disk_does_not_silence_the_disk_alert_or_the_end(receiver):
+    run_script(f"""
+        import glob, os, resource, shutil, signal, eventbus
+        bus = eventbus.Bus("apprise:{receiver.url}", close_seconds=8)
+        run = eventbus.track("job", bus=bus, system=False)
+        run.step(loss=1)
+        bus.flush()
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        (size,) = map(os.path.getsize, glob.glob("runs/*/*.jsonl"))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+        run.step(loss=2)
+        run.alert("no space is left", rule="disk", level="error")
+        raise OSError("cannot save the checkpoint")
+    """)
+    wait_until(lambda: not companions())
+
+    (record,) = Path("runs").glob("*/*.jsonl")
+    assert "no space is left" not in record.read_text()
+    assert str(receiver.messages()).count("no space is left") == 1
+    assert [message["title"] for message in receiver.messages() if "disk" not in message["title"]] == ["job failed"]
+
+
+def test_watch_tells_every_alert_and_end_of_many_live_runs(receiver):
+    jobs = [Recorded(f"job{number}", began=time.time()) for number in range(200)]
+    with subprocess.Popen(
+        [sys.executable, "-m", "eventbus", "watch", "runs", "--sinks", f"apprise:{receiver.url}"]
+    ) as watch:
+        try:
+            # Alerts from before it looked are history, so one run calls until it is heard.
+            wait_until(lambda: jobs[0].add(ev.Alert, text=f"call {time.time()}") and receiver.messages())
+            for number, job in enumerate(jobs[1:], 1):
+                job.add(ev.Alert, text=f"ALERT{number}")
+            wait_until(lambda: len(receiver.requests) >= 200)
+            for job in jobs:
+                job.end()
+            assert watch.wait(60) == 0
+        finally:
+            watch.kill()
+
+    assert sorted(map(int, re.findall(r"ALERT(\d+)", str(receiver.messages())))) == list(range(1, 200))
+    assert sum(message["title"].endswith("finished") for message in receiver.messages()) == 200
+
+
+def test_a_message_that_always_fails_keeps_no_other_run_waiting(receiver):
+    receiver.status = lambda body: 400 if b"poison" in body else 200
+    with patient(f"apprise:{receiver.url}") as bus, eventbus.track("bad", bus=bus) as bad:
+        bad.alert("poison")
+        wait_until(lambda: receiver.refused)
+        eventbus.track("good", bus=bus).finish()
+        assert wait_until(receiver.messages)[0]["title"] == "good finished"
+        receiver.status = 200
 
 
 def test_a_service_that_hangs_holds_neither_the_loop_nor_the_exit(receiver):
@@ -159,6 +235,10 @@ def test_a_service_that_hangs_holds_neither_the_loop_nor_the_exit(receiver):
 
     assert time.time() - float(output) < 20  # far short of the request's own limit
     assert (errors.count(b"eventbus:"), b"eventbus replay" in errors) == (1, True)
+    receiver.status = 200
+    receiver.closing.set()
+    wait_until(lambda: not companions())
+    assert "unanswered" in str(receiver.messages())
 
 
 def test_a_bad_url_is_one_warning_at_the_start(warned):
@@ -178,7 +258,7 @@ def test_the_url_is_in_no_file_repr_or_pickle():
     assert split_names(f"tqdm,apprise:{url},jsonl:a") == ["tqdm", f"apprise:{url}", "jsonl:a"]
 
 
-def test_workers_that_fork_as_the_helper_starts_do_not_hold_it_up(receiver):
+def test_workers_that_fork_as_the_companion_starts_do_not_hold_it_up(receiver):
     command = script(f"""
         import os, sys, eventbus
         with eventbus.Bus("apprise:{receiver.url}", close_seconds=100) as bus, eventbus.track(bus=bus):

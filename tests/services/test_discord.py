@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import json
 import logging
@@ -12,16 +13,21 @@ import pytest
 from fake_discord import BOT_TOKEN, CHANNEL_ID, GUILD_ID, WEBHOOK_TOKEN, WEBHOOK_URL, validate
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
+from recorded import Job as Recorded
+from services import companions
 from strategies import any_event
 from support import run_script, state_after, wait_until
 
 import eventbus
 from eventbus import events as ev
 from eventbus._bus.registry import make_sinks
+from eventbus._cli.play import replay
+from eventbus._companion import commands
 from eventbus.sinks._remote.failures import TryLater
 from eventbus.sinks._remote.outbox import Job
 from eventbus.sinks.discord.courier import DiscordCourier
-from eventbus.sinks.discord.outbox import Outbox, Wanted
+from eventbus.sinks.discord.outbox import DiscordOutbox, Wanted
+from eventbus.sinks.discord.sink import DiscordSink
 from eventbus.sinks.discord.text import code, escaped
 
 WEBHOOK, BOT = {"webhook_url": WEBHOOK_URL}, {"token": BOT_TOKEN, "channel": "#training"}
@@ -29,8 +35,25 @@ either = pytest.mark.parametrize("login", [WEBHOOK, BOT], ids=["webhook", "bot"]
 
 
 @pytest.fixture
-def server(discord_server):
+def remote_server(discord_server, monkeypatch):
+    """For a sink in a companion. If that missed the server's address, the proxy would still keep it on loopback."""
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{discord_server.port}")
     return discord_server
+
+
+@pytest.fixture
+def server(discord_server, monkeypatch):
+    """The sink stays in this process, which spares each test the start of a companion."""
+    monkeypatch.setattr(DiscordSink, "is_remote", False)
+    return discord_server
+
+
+def patient(login=WEBHOOK, **options):
+    return eventbus.Bus({"discord": {**login, "edit_seconds": 0.05, **options}}, close_seconds=100)
+
+
+def alerts_in(server):
+    return [embed["description"] for embed in server.embeds() if embed["title"].startswith("⚠️")]
 
 
 def track(login=WEBHOOK, name="job", total_steps=None, **options):
@@ -77,15 +100,52 @@ def test_a_run_has_one_live_message_its_results_and_an_end_that_pings(server, lo
     assert warned() == []
 
 
-def test_alerts_that_are_dropped_during_a_send_are_counted_in_the_next():
-    state, flood = state_after([ev.RunStart(run="a")]), [ev.Alert(run="a", text="again")] * 100
-    outbox = Outbox(state, Wanted(False, False, False, False, 5))
-    outbox.add(flood, state)
-    _, delivered = outbox.compose(Job.ALERTS)
-    outbox.add(flood[:7], state)
-    delivered()
+def test_no_alert_of_a_flood_is_dropped_and_the_end_does_not_wait_behind_them(server):
+    server.mode = "500"
+    with patient() as bus:
+        with eventbus.track("job", bus=bus) as run:
+            for number in range(500):
+                run.alert(f"number {number}")
+        bus.flush()
+        server.mode = "ok"
 
-    assert outbox.compose(Job.ALERTS)[0].embeds[-1]["footer"]["text"].endswith(" 7 more alerts were left out")
+    assert alerts_in(server) == [f"number {number}" for number in range(500)]
+    assert [embed["title"] for embed in server.embeds()[:2]].count("✅ job finished") >= 1
+
+
+def test_a_companion_that_is_killed_repeats_nothing_loses_nothing_and_edits_the_same_message(remote_server, warned):
+    server = remote_server
+    with patient() as bus:
+        eventbus.track("earlier", bus=bus).finish()
+        with eventbus.track("job", bus=bus) as run:
+            run.evaluated("val", loss=1)
+            run.alert("told")
+            wait_until(lambda: alerts_in(server) and server.titled("val") and len(server.titled("earlier fin")) == 2)
+            run.step(loss=1)
+            shows(server, "step 1")  # a later delivery, so the earlier ones have been noted
+            server.mode = "500"
+            run.alert("not yet told")
+            wait_until(warned)
+            (companion,) = companions()
+            companion.kill()
+            wait_until(lambda: len(warned()) > 1)
+            server.mode, seen = "ok", len(server.requests)
+            run.alert("afterwards")
+
+    assert alerts_in(server) == ["told", "not yet told", "afterwards"]
+    assert [len(server.titled(words)) for words in ("val", "✅ job", "✅ earlier", "⏳")] == [1, 2, 2, 0]
+    assert "earlier" not in str([request["payload"] for request in server.requests[seen:]])
+
+
+def test_an_alert_after_the_end_is_told_and_the_end_is_not_repeated(server):
+    with patient() as bus:
+        bus.emit(ev.RunStart(name="job"))
+        bus.emit(ev.Alert(text="first", time=5))
+        bus.emit(ev.RunEnd(status="finished"))
+        wait_until(lambda: len(server.titled("finished")) == 2)
+        bus.emit(ev.Alert(text="late", time=4))
+
+    assert (alerts_in(server), len(server.messages)) == (["first", "late"], 4)
 
 
 def test_fast_evaluations_are_merged_within_the_rate_limit(server):
@@ -103,7 +163,7 @@ def test_fast_evaluations_are_merged_within_the_rate_limit(server):
 def test_edits_slow_down_as_a_run_gets_long():
     def gap_after(seconds):
         state = state_after([eventbus.events.RunStart(time=0), eventbus.events.Step(step=1, time=seconds)])
-        outbox = Outbox(state, Wanted(True, False, False, False, 5.0))
+        outbox = DiscordOutbox(state, {}, Wanted(True, False, False, False, 5.0))
         outbox.mark_done(Job.LIVE, 0.0)
         return outbox.due_times()[Job.LIVE]
 
@@ -150,8 +210,9 @@ def test_a_proxy_from_the_environment_is_used(server, login, scheme, monkeypatch
     monkeypatch.setattr(discord.http.Route, "BASE", f"{scheme}://discord.invalid/api/v10")
     monkeypatch.delenv(f"{scheme}_proxy", raising=False)
     monkeypatch.setenv(f"{scheme.upper()}_PROXY", f"http://127.0.0.1:{server.port}")
-    with eventbus.Bus({"discord": login}, close_seconds=2) as bus, eventbus.track(bus=bus):
-        wait_until(lambda: server.requests)
+    monkeypatch.setattr(commands, "_REPLAY_PATIENCE_SECONDS", 0.2)
+    with pytest.raises(ConnectionError) if scheme == "https" else contextlib.nullcontext():
+        replay([Recorded("job").end().path], {"discord": {**login, "edit_seconds": 0.5}})
 
     assert server.titled("finished") if scheme == "http" else server.requests[0]["path"] == "discord.invalid:443"
 
@@ -252,7 +313,7 @@ many_metrics = st.builds(
 @settings(max_examples=120, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(any_event(long_text, many_metrics), min_size=1, max_size=12))
 def test_no_events_make_a_message_that_discord_would_refuse(events):
-    outbox = Outbox(state_after(events), Wanted(True, True, True, False, 5.0))
+    outbox = DiscordOutbox(state_after(events), {}, Wanted(True, True, True, False, 5.0))
     outbox.add(events, outbox.state)
     while jobs := outbox.due_times():
         post, delivered = outbox.compose(min(jobs))
@@ -301,7 +362,8 @@ def test_outages_warn_once_each_and_the_crash_report_goes_first(server, login, w
     assert (WEBHOOK_TOKEN in everything, BOT_TOKEN in everything) == (False, False)
 
 
-def test_a_server_that_never_answers_holds_neither_the_loop_nor_the_exit(server):
+def test_a_server_that_does_not_answer_holds_neither_the_loop_nor_the_exit_and_is_told_later(remote_server):
+    server = remote_server
     server.mode = "hang"
     result = run_script(f"""
         import sys, time, discord, eventbus
@@ -313,15 +375,20 @@ def test_a_server_that_never_answers_holds_neither_the_loop_nor_the_exit(server)
         sys.exit(3)
     """)
 
-    assert (result.returncode, "Discord did not get all" in result.stderr) == (3, True)
+    assert (result.returncode, "has not got everything yet" in result.stderr) == (3, True)
     assert time.time() - float(result.stdout) < 8  # well under any timeout of a request or of discord.py
+    server.mode = "ok"
+    wait_until(lambda: not companions())
+    assert any(embed["description"].startswith("At step 50") for embed in server.embeds())
 
 
-def test_an_uncaught_crash_is_delivered_at_exit_through_a_host_name(server):
+def test_an_uncaught_crash_is_delivered_at_exit_through_a_host_name(remote_server):
+    server = remote_server
     result = run_script(f"""
         import discord, eventbus
         discord.http.Route.BASE = {server.base.replace("127.0.0.1", "localhost")!r}
-        run = eventbus.track(sinks=["discord:{WEBHOOK_URL}", "jsonl:run.jsonl"], config={{"url": "{WEBHOOK_URL}"}})
+        bus = eventbus.Bus(["discord:{WEBHOOK_URL}", "jsonl:run.jsonl"], close_seconds=100)
+        run = eventbus.track(bus=bus, config={{"url": "{WEBHOOK_URL}"}})
         1 / 0
     """)
 
@@ -340,11 +407,13 @@ def test_the_token_is_in_no_repr_or_pickle_and_survives_a_copy():
     assert copy.deepcopy(sink) == sink
 
 
-def test_only_an_allowed_users_reaction_stops_the_run_and_it_is_acknowledged(server):
+def test_only_an_allowed_users_reaction_stops_the_run_and_it_is_acknowledged(remote_server):
+    server = remote_server
+
     def reads():
         return sum("/reactions/" in request["path"] and request["method"] == "GET" for request in server.requests)
 
-    with track(BOT, stop_users=[42]) as run:
+    with patient(BOT, stop_users=[42]) as bus, eventbus.track("job", bus=bus) as run:
         wait_until(lambda: any(request["method"] == "PUT" and request["status"] for request in server.requests))
         live = next(iter(server.messages))
         server.react(live, "🛑", 7)

@@ -1,9 +1,9 @@
+import json
 import math
 import os
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +11,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from recorded import Job
-from services import Mlflow, Receiver, wandb_runs
+from services import FakeWandb, Mlflow, Receiver, companions, wandb_runs
 from support import run_script, script, wait_until
 
 import eventbus
 from eventbus import events as ev
 from eventbus._cli.main import main
 from eventbus._cli.play import replay
+from eventbus._companion import commands
 from eventbus._view.png import encode_png
 from eventbus.extending import RunOptions
-from eventbus.sinks._remote import points
+from eventbus.sinks._remote.places import digest
 from eventbus.sinks.mlflow.names import key_for
 
 
@@ -57,7 +58,8 @@ def test_mlflow_gets_every_point_and_the_true_end_and_a_resume_and_a_replay_add_
     with patient(f"mlflow:{mlflow.uri}", "jsonl:run.jsonl", clock=clock) as bus:
         attempts = crash_then_resume(bus, "resumed", clock)
         next(attempts)
-        (run,) = wait_until(lambda: [each for each in mlflow.runs("resumed") if each["tags"].get("eventbus.error")])
+        (run,) = wait_until(lambda: [each for each in mlflow.runs("resumed") if each["status"] != "RUNNING"])
+        assert len(mlflow.history(run, "train/loss")) == 400
         assert (run["status"], run["end_time"]) == ("FAILED", (began + 400) * 1000)
         assert "RuntimeError: planted" in run["tags"]["eventbus.error"]
         next(attempts)
@@ -98,63 +100,163 @@ def test_mlflow_tells_runs_apart_as_every_other_view_does(mlflow):
     assert [run["status"] for run in runs] == ["FINISHED"] * 3 + ["KILLED"]
 
 
-def test_an_outage_is_one_warning_and_a_replay_fills_the_gap(mlflow, warned):
+def steps_of(mlflow, run):
+    return [point[0] for point in mlflow.history(run, "train/loss")]
+
+
+def sent_steps(proxy):
+    """As they were sent, since the server drops a point that it has."""
+    bodies = [json.loads(body) for path, body in proxy.requests if path.endswith("log-batch")]
+    return [int(each["step"]) for body in bodies for each in body.get("metrics", ()) if each["key"] == "train/loss"]
+
+
+def move_between_folders(bus):
+    """Two starts, a resume with no record, another start, a resume of the resume, and a look with no record."""
+    for folder, start, loss in [("a", 0, 1), ("b", 0, 2), ("c", 1, 3), ("d", 0, 4), ("c", 2, 5)]:
+        with eventbus.track("moved", bus=bus, id="x", folder=folder, start_step=start, system=False) as run:
+            run.step(loss=loss)
+            run.finish("interrupted" if loss == 4 else "finished")
+    look = RunOptions(name="moved", id="x", bus=bus, folder="e")
+    eventbus.Session(look, task="evaluate", start_step=1).finish()
+
+
+def test_mlflow_keeps_a_restart_apart_and_joins_a_resume_that_has_no_record(mlflow):
+    with patient(f"mlflow:{mlflow.uri}") as bus:
+        move_between_folders(bus)
+
+    runs = mlflow.runs("moved")
+    assert [[point[1] for point in mlflow.history(run, "train/loss")] for run in runs] == [[1], [2, 3, 5], [4]]
+    assert [run["status"] for run in runs] == ["FINISHED", "FINISHED", "KILLED"]
+
+
+def test_online_wandb_does_the_same_and_a_replay_sends_nothing_twice(monkeypatch, warned):
+    with FakeWandb() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        with patient("wandb") as bus:
+            move_between_folders(bus)
+        result = subprocess.run(
+            [sys.executable, "-m", "eventbus", "replay", "b", "--sinks", "wandb"], capture_output=True, text=True
+        )
+
+    runs = server.runs.values()
+    assert [[row["train/loss"] for row in run["history"]] for run in runs] == [[1], [2, 3, 5], [4]]
+    assert [run["exit_code"] for run in runs] == [0, 0, 255]
+    assert (result.returncode, result.stdout, result.stderr, warned()) == (0, "", "", [])
+
+
+def test_a_branch_is_a_run_of_its_own_that_names_its_parent(mlflow):
+    with patient(f"mlflow:{mlflow.uri}") as bus, eventbus.track("branched", bus=bus, id="trunk") as trunk:
+        trunk.step(loss=1)
+        bus.flush()
+        with eventbus.track("branched", bus=bus, id="trunk", start_step=1) as branch:  # a live run is never continued
+            branch.step(loss=2)
+
+    trunk, branch = mlflow.runs("branched")
+    assert [steps_of(mlflow, run) for run in (trunk, branch)] == [[1], [2]]
+    assert (branch["tags"]["eventbus.parent"], branch["tags"]["eventbus.parent_step"]) == ("trunk", "1")
+
+
+def test_a_run_that_an_earlier_version_sent_is_found_again(mlflow):
+    first = Job("sent before", id="a").steps([1, 1])
+    began = first.time - 2
+    tags = {"eventbus.key": digest("sent before", "a"), f"eventbus.delivered.{digest(first.run, began)}": "1"}
+    tags = [{"key": name, "value": value} for name, value in tags.items()]
+    mlflow.ask("runs/create", {"experiment_id": "0", "run_name": "sent before", "tags": tags})
+    Job("sent before", id="a", step=2, began=first.time + 9).steps([2]).end()
+    replay([Path("runs")], f"mlflow:{mlflow.uri}")
+
+    assert [(steps_of(mlflow, run), run["status"]) for run in mlflow.runs("sent before")] == [([2, 3], "FINISHED")]
+
+
+def test_an_outage_that_outlasts_the_job_is_one_warning_and_costs_no_point(mlflow, warned):
     with Receiver(forwards_to=mlflow.uri) as proxy:
-        bus = eventbus.Bus([f"mlflow:http://{proxy.address}", "jsonl:run.jsonl"], close_seconds=2)
+        bus = eventbus.Bus([f"mlflow:http://{proxy.address}"], close_seconds=2)
         with bus, eventbus.track("outage", bus=bus, system=False) as run:
             run.step(loss=1)
             wait_until(lambda: any(each["metrics"] for each in mlflow.runs("outage")))
             proxy.status = 503
-            for step in range(2, 301):
+            for step in range(2, 3001):
                 run.step(loss=step)
             wait_until(lambda: proxy.refused >= 2)
-    (warning,) = warned()
-    assert "`eventbus replay FILE --sinks mlflow` fills any gap" in warning
-    assert [run["status"] for run in mlflow.runs("outage")] == ["RUNNING"]
+        assert [run["status"] for run in mlflow.runs("outage")] == ["RUNNING"]
+        proxy.status = 200
+        wait_until(lambda: not companions())
 
-    assert main(["replay", "run.jsonl", "--sinks", f"mlflow:{mlflow.uri}"]) == 0
-    (run,) = mlflow.runs("outage")
-    assert [point[:2] for point in mlflow.history(run, "train/loss")] == [(step, step) for step in range(1, 301)]
-    assert run["status"] == "FINISHED"
+    assert ["cannot be reached" in warned()[0], "goes on sending" in warned()[1], len(warned())] == [True, True, 2]
+    assert sent_steps(proxy) == list(range(1, 3001))
+    assert proxy.requests[-1][0].endswith("runs/update")
+    assert [run["status"] for run in mlflow.runs("outage")] == ["FINISHED"]
 
 
-def test_a_replay_that_is_refused_fails(capsys):
-    eventbus.track(sinks="jsonl:run.jsonl").finish()
+def test_a_companion_that_is_killed_is_started_again_and_sends_nothing_twice(mlflow):
+    with Receiver(forwards_to=mlflow.uri) as proxy:
+        bus = patient(f"mlflow:http://{proxy.address}")
+        with bus, eventbus.track("restarted", bus=bus, system=False) as run:
+            run.step(loss=1)
+            wait_until(lambda: any(b"eventbus.delivered" in body for _, body in proxy.requests))
+            (companion,) = companions()
+            companion.kill()
+            run.step(loss=2)
+
+    assert sent_steps(proxy) == [1, 2]
+    assert [run["status"] for run in mlflow.runs("restarted")] == ["FINISHED"]
+
+
+def test_what_mlflow_refuses_costs_only_itself(mlflow, warned):
+    def status(body):
+        return 400 if b"unwanted" in body or body.count(b"train/loss") > 250 else 200
+
+    job = Job("picky", config={"a": 1, "unwanted": 2, "z": 3}).steps([1] * 600)
+    job.steps([{"loss": 1, "unwanted": 1}]).end()
+    with Receiver(forwards_to=mlflow.uri) as proxy:
+        proxy.status = status
+        assert replay([job.path], f"mlflow:http://{proxy.address}") == 0
+
+    (run,) = mlflow.runs("picky")
+    assert (run["params"], run["status"]) == ({"a": "1", "z": "3"}, "FINISHED")
+    assert steps_of(mlflow, run) == list(range(1, 602))
+    assert ["refused something" in warning for warning in warned()] == [True]
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_a_replay_fails_if_it_is_refused_or_an_outage_lasts(status, capsys, monkeypatch):
+    monkeypatch.setattr(commands, "_REPLAY_PATIENCE_SECONDS", 0.1)
+    Job("job").end()
     with Receiver() as server:
-        server.status = 403
-        assert main(["replay", "run.jsonl", "--sinks", f"mlflow:http://{server.address}"]) == 2
+        server.status = status
+        assert main(["replay", "runs", "--sinks", f"mlflow:http://{server.address}"]) == 2
 
     assert "MLflow did not get everything" in capsys.readouterr().err
 
 
-def test_the_programs_own_runs_are_joined_and_not_ended(mlflow):
-    result = run_script(f"""
+def test_the_programs_mlflow_run_is_joined_and_its_wandb_run_is_left_alone(mlflow):
+    source = f"""
         import eventbus, mlflow, wandb
         mlflow.set_tracking_uri({mlflow.uri!r})
         mlflow.start_run(run_name="theirs")
-        wandb.init(config={{"lr": "theirs"}})
+        wandb.init().log({{"bleu": 10}}, commit=False)
         with eventbus.Bus(["mlflow", "wandb"], close_seconds=150) as bus:
-            with eventbus.track(bus=bus, config={{"lr": "ours", "seed": 1}}, system=False) as run:
+            with eventbus.track(bus=bus, config={{"seed": 1}}, system=False) as run:
                 run.step(loss=2)
                 run.step(loss=1)
         assert mlflow.get_run(mlflow.active_run().info.run_id).info.status == "RUNNING"
-        wandb.log({{"later": 1}})
-        with eventbus.track(sinks="wandb", system=False) as run:
-            for step in range(99):
-                run.step(loss=0)
-        wandb.log({{"own_step": 50}}, step=0)
-        wandb.log({{"own_step": 51}}, step=1)
+        wandb.log({{"epoch": 1}})
         wandb.finish(7)
-    """)
+    """
+    Path("wandb").mkdir()
+    Path("wandb/settings").write_text("[default]\nproject = usual\n")
+    result = run_script(source, env={"WANDB_RUN_ID": "chosen"})
 
     assert (result.returncode, result.stderr.count("eventbus:")) == (0, 0), result.stderr
     (run,) = mlflow.runs("theirs")
     assert [point[:2] for point in mlflow.history(run, "train/loss")] == [(1, 2), (2, 1)]
-    (run,) = wandb_runs()
-    assert [row.get("train/loss") for row in run["history"][:3]] == [2, 1, None]
-    assert [(row["step"], row["own_step"]) for row in run["history"] if "own_step" in row] == [(0, 50), (1, 51)]
-    assert sum("train/loss" in row for row in run["history"]) == 101
-    assert (run["exit_code"], run["config"]["seed"], run["config"].get("lr") != "ours") == (7, 1, True)
+    theirs, ours = wandb_runs()
+    assert [(row["bleu"], row["epoch"]) for row in theirs["history"]] == [(10, 1)]
+    assert (theirs["id"], theirs["exit_code"], "seed" in theirs["config"]) == ("chosen", 7, False)
+    assert [row["train/loss"] for row in ours["history"]] == [2, 1]
+    assert (ours["id"] != "chosen", ours["project"], ours["exit_code"]) == (True, "usual", 0)
+    assert Path("wandb/latest-run").resolve() == theirs["folder"].resolve()
 
 
 def test_a_killed_trainer_does_not_stay_running_and_imported_no_tracker(mlflow):
@@ -172,17 +274,18 @@ def test_a_killed_trainer_does_not_stay_running_and_imported_no_tracker(mlflow):
 
     assert trainer.returncode == -9
     wait_until(lambda: mlflow.runs("killed")[0]["status"] == "KILLED")
-    wait_until(lambda: [run for run in wandb_runs() if run["exit_code"] == 1])
+    wait_until(lambda: not companions())
+    assert [(run["exit_code"], run["summary"]["eventbus/status"]) for run in wandb_runs()] == [(1, "unknown")]
+    assert "its process was killed" in mlflow.runs("killed")[0]["tags"]["eventbus.error"]
 
 
-def test_wandb_gets_every_point_and_the_true_end_and_a_resume_keeps_the_id(clock, warned):
+def test_offline_wandb_gets_every_point_and_the_true_end_and_a_resume_cannot_erase_them(clock, warned):
     began = clock()
     with patient("wandb:digits", clock=clock) as bus:
-        for _ in crash_then_resume(bus, "resumed", clock):
-            time.sleep(1 - time.time() % 1)  # an offline run's folder is named after the second and the id
+        list(crash_then_resume(bus, "resumed", clock))
 
     first, second = wandb_runs()
-    assert (first["id"], first["exit_code"], second["exit_code"]) == (second["id"], 1, 0)
+    assert (first["id"] != second["id"], first["exit_code"], second["exit_code"]) == (True, 1, 0)
     assert [first[name] for name in ("name", "project", "group")] == ["resumed", "digits", "sweep"]
     assert (list(map(len, first["tags"])), first["config"]["optimizer"]) == ([5, 64], {"lr": 0.1})
     rows = [row for run in (first, second) for row in run["history"] if "train/loss" in row]
@@ -216,18 +319,6 @@ def test_any_names_are_valid_for_mlflow_and_stay_apart(names):
     for key in keys:
         assert re.fullmatch(r"[/\w.\- ]{1,250}", key)
         assert not re.search(r"^/|^\.\.|(^|/)\.{0,2}(/|$)", key)
-
-
-def test_after_a_long_outage_the_newest_points_are_kept_and_the_gap_is_remembered(monkeypatch):
-    monkeypatch.setattr(points, "MOST_BYTES", 5000)
-    waiting = points.Points()
-    waiting.add([ev.Step(step=1, metrics={"loss": 1})])
-    batch, delivered = waiting.next_batch()
-    waiting.forget(len(batch), delivered)
-    waiting.add(ev.Step(step=step, metrics={"loss": 1}) for step in range(2, 101))
-
-    batch, delivered = waiting.next_batch()
-    assert ([point.step for point in batch], delivered, waiting.dropped) == ([97, 98, 99, 100], 1, 95)
 
 
 def test_a_replay_outlasts_an_outage_and_an_image_that_cannot_be_stored(mlflow, warned):
