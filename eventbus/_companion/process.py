@@ -36,6 +36,8 @@ from eventbus._support.warn import Guard, logger
 
 # A scheduler sends these to every process of a job, and the companion must outlive the trainer to report its end.
 _IGNORED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_opening = threading.Lock()
+"""Sinks import their libraries as they open. Two threads that import one package can each find it half made."""
 
 
 def main() -> None:
@@ -78,7 +80,9 @@ def _listen(messages: Iterable[Message], heard: Heard, contexts: list[SinkContex
 
 def _follow(sink: Sink, context: SinkContext, heard: Heard) -> None:
     with Guard(type(sink).__name__):
-        Following(heard, Playback([sink], context, time.time)).run()
+        with _opening:
+            playback = Playback([sink], context, time.time)
+        Following(heard, playback).run()
 
 
 def _wait_for(cursors: list[threading.Thread], heard: Heard, parent: int) -> None:
@@ -108,11 +112,11 @@ class _Memory(UserDict[str, Any]):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._path = path
+        self._path, self._saving = path, threading.Lock()
         with contextlib.suppress(OSError, ValueError):
             self.data = json.loads(path.read_bytes())
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.data[key] = value
-        with contextlib.suppress(OSError):
+        with self._saving, contextlib.suppress(OSError):  # or one thread's older copy could replace another's newer
+            self.data[key] = value
             replace_file(self._path, json.dumps(self.data).encode())
