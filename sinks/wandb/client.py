@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -61,8 +62,10 @@ class Project:
             run_id = self._online_id(state) if settings.mode in ("online", "shared") else self._offline_id(state)
             if run_id not in self._runs:
                 self._runs[run_id] = self._start(run_id, state)
-        except (wandb.errors.UsageError, wandb.errors.AuthenticationError) as error:
-            raise Unusable(str(error)) from None
+        except wandb.errors.Error as error:
+            if _is_for_good(error):
+                raise Unusable(str(error)) from None
+            raise
         self._attempts[run_id] += 1
         return _Run(self._runs[run_id], partial(self._leave, run_id))
 
@@ -145,6 +148,14 @@ class _Run(RemoteRun):
 
     def close(self) -> None:
         self._leave()
+
+
+def _is_for_good(error: Exception) -> bool:
+    # wandb also raises an AuthenticationError if it cannot reach the server to check the login.
+    if isinstance(error, wandb.errors.AuthenticationError) and error.__cause__ is not None:
+        return getattr(getattr(error.__cause__, "response", None), "http_status", None) in (401, 403)
+    is_refused = re.search(r"returned error 40[13]\b", str(error)) is not None  # in a CommError, which has no code
+    return is_refused or isinstance(error, wandb.errors.UsageError | wandb.errors.AuthenticationError)
 
 
 def _summary_name(note: str) -> str:

@@ -220,12 +220,14 @@ class _WandbHandler(_Handler):
     def do_POST(self):
         body, data = self.rfile.read(int(self.headers["Content-Length"])), {}
         sent = json.loads(gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body)
-        if self.path.endswith("/file_stream"):
+        if (status := self.server.status) != 200:
+            self.server.refused += 1
+        elif self.path.endswith("/file_stream"):
             self.server.stream(self.path.split("/")[-2], sent)
         else:
             data = self.server.answer(sent["query"], sent.get("variables"))
         answer = json.dumps({"data": data}).encode()
-        self.send_response(200)
+        self.send_response(status)
         self.send_header("Content-Length", str(len(answer)))
         self.end_headers()
         self.wfile.write(answer)

@@ -129,17 +129,32 @@ def test_mlflow_keeps_a_restart_apart_and_joins_a_resume_that_has_no_record(mlfl
     assert [run["status"] for run in runs] == ["FINISHED", "FINISHED", "KILLED"]
 
 
-def test_online_wandb_does_the_same_and_a_replay_sends_nothing_twice(monkeypatch, warned):
+@pytest.fixture
+def wandb_server(monkeypatch):
     with FakeWandb() as server:
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)
-        with patient("wandb") as bus:
-            move_between_folders(bus)
-        result = subprocess.run(
-            [sys.executable, "-m", "eventbus", "replay", "b", "--sinks", "wandb"], capture_output=True, text=True
-        )
+        yield server
 
-    runs = server.runs.values()
+
+@pytest.mark.parametrize(("status", "id"), [(401, "a"), (401, None), (404, "a")])
+def test_only_a_refused_login_turns_wandb_off(wandb_server, status, id, warned):
+    wandb_server.status = status
+    with patient("wandb") as bus, eventbus.track(bus=bus, id=id, system=False) as run:
+        run.step(loss=1)
+        wait_until(warned)
+        wandb_server.status = 200
+
+    assert (["is off" in warning for warning in warned()], len(wandb_server.runs)) == ([status == 401], status != 401)
+
+
+def test_online_wandb_tells_runs_apart_like_mlflow_and_a_replay_sends_nothing_twice(wandb_server, warned):
+    with patient("wandb") as bus:
+        move_between_folders(bus)
+    command = [sys.executable, "-m", "eventbus", "replay", "b", "--sinks", "wandb"]
+    result = subprocess.run(command, capture_output=True, text=True)
+
+    runs = wandb_server.runs.values()
     assert [[row["train/loss"] for row in run["history"]] for run in runs] == [[1], [2, 3, 5], [4]]
     assert [run["exit_code"] for run in runs] == [0, 0, 255]
     assert (result.returncode, result.stdout, result.stderr, warned()) == (0, "", "", [])
