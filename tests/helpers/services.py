@@ -16,17 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlencode
 
-import psutil
 from support import answers, free_port, wait_until
-
-
-def companions(folder="."):
-    """Those of the jobs that were started in a test's own folder."""
-    return [
-        process
-        for process in psutil.process_iter(["cwd", "cmdline"])
-        if process.info["cwd"] == os.path.realpath(folder) and "._companion." in " ".join(process.info["cmdline"] or ())
-    ]
 
 
 class Receiver(ThreadingHTTPServer):

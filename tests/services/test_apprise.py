@@ -1,4 +1,5 @@
 import base64
+import os
 import pickle
 import re
 import subprocess
@@ -7,8 +8,9 @@ import time
 from pathlib import Path
 
 import pytest
+from companions import companions
 from recorded import Job as Recorded
-from services import Receiver, companions, mail_server
+from services import Receiver, mail_server
 from support import run_script, script, state_after, wait_until
 
 import eventbus
@@ -157,7 +159,7 @@ def test_a_companion_that_is_killed_is_started_again_and_no_alert_is_repeated_or
             wait_until(warned)  # a later delivery, so the first has been noted
             run.alert("waiting", rule="second")
             (companion,) = companions()
-            companion.kill()
+            os.kill(companion, 9)
             wait_until(lambda: len(warned()) > 1)
             receiver.status = 200
         run.alert("afterwards", rule="third")

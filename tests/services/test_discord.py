@@ -2,6 +2,7 @@ import contextlib
 import copy
 import json
 import logging
+import os
 import pickle
 import re
 import threading
@@ -10,11 +11,11 @@ from pathlib import Path
 
 import discord
 import pytest
+from companions import companions
 from fake_discord import BOT_TOKEN, CHANNEL_ID, GUILD_ID, WEBHOOK_TOKEN, WEBHOOK_URL, validate
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from recorded import Job as Recorded
-from services import companions
 from strategies import any_event
 from support import run_script, state_after, wait_until
 
@@ -127,7 +128,7 @@ def test_a_companion_that_is_killed_repeats_nothing_loses_nothing_and_edits_the_
             run.alert("not yet told")
             wait_until(warned)
             (companion,) = companions()
-            companion.kill()
+            os.kill(companion, 9)
             wait_until(lambda: len(warned()) > 1)
             server.mode, seen = "ok", len(server.requests)
             run.alert("afterwards")

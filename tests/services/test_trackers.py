@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from companions import companions
 from hypothesis import given
 from hypothesis import strategies as st
 from recorded import Job
-from services import FakeWandb, Mlflow, Receiver, companions, wandb_runs
+from services import FakeWandb, Mlflow, Receiver, wandb_runs
 from support import run_script, script, wait_until
 
 import eventbus
@@ -211,7 +212,7 @@ def test_a_companion_that_is_killed_is_started_again_and_sends_nothing_twice(mlf
             run.step(loss=1)
             wait_until(lambda: any(b"eventbus.delivered" in body for _, body in proxy.requests))
             (companion,) = companions()
-            companion.kill()
+            os.kill(companion, 9)
             run.step(loss=2)
 
     assert sent_steps(proxy) == [1, 2]
