@@ -64,7 +64,7 @@ def _placed_in(root: Path, state: RunState) -> AttemptFile:
 
 
 class RecordSink(FileSink):
-    """Writes each attempt to the file that its session has opened. Without one, it uses `temporary` if that is set."""
+    """Writes each attempt to the file that its session has opened. `temporary` is for one that has no record."""
 
     def __init__(self, temporary: Path | None) -> None:
         self.opened: dict[str, AttemptFile] = {}
@@ -73,7 +73,8 @@ class RecordSink(FileSink):
     def _file_for(self, state: RunState) -> EventFile | None:
         if state.run in self.opened:
             return self.opened.pop(state.run)
-        return _placed_in(self._temporary, state) if self._temporary and not state.folder else None
+        root = state.folder or self._temporary  # its disk was full at the start, or it wants no record
+        return None if root is None else _placed_in(root, state)
 
 
 @dataclass(config=ConfigDict(extra="forbid"), eq=False)

@@ -1,12 +1,13 @@
 """Delivers events to subscribed functions, one at a time."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from blinker import Signal
 
 from eventbus._bus.sink import Sink
-from eventbus._state.rows import Rows
+from eventbus._state.rows import Rows, unpacked
 from eventbus._state.snapshot import RunState
 from eventbus._support.text import error_text
 from eventbus._support.warn import WarnOnce
@@ -15,54 +16,70 @@ from eventbus.events import Event, Log, Step
 Handler = Callable[[Any], object]
 
 
-class Handlers(Sink):
-    """A sink that calls the subscribed functions.
+class _OrderedSet(dict[Any, None]):
+    def add(self, item: Any) -> None:
+        self[item] = None
 
-    Each is connected to a blinker signal, with the event classes that it wants as the senders.
-    """
+    def discard(self, item: Any) -> None:
+        self.pop(item, None)
+
+
+class _OrderedSignal(Signal):
+    """Calls its receivers in the order in which they were connected."""
+
+    set_class = _OrderedSet  # type: ignore[assignment]
+
+
+@dataclass(eq=False)
+class _Subscription:
+    """A receiver that never raises, since that would make blinker skip the rest."""
+
+    handler: Handler
+    event_types: tuple[type[Event], ...]
+    on_error: Callable[[Handler, BaseException], None]
+
+    def __call__(self, event: Event) -> None:
+        try:
+            if issubclass(type(event), self.event_types):
+                self.handler(event)
+        except BaseException as error:
+            self.on_error(self.handler, error)
+
+
+class Handlers(Sink):
+    """A sink that sends each event on a blinker signal."""
 
     takes_rows = True
 
     def __init__(self) -> None:
         self.first_error: BaseException | None = None
-        self._signal = Signal()
+        self._signal = _OrderedSignal()
         self._warn = WarnOnce()
 
     def connect(self, handler: Handler, event_types: tuple[type[Event], ...]) -> None:
-        for kind in event_types or (Event,):
-            self._signal.connect(self._as_connected(handler), sender=kind, weak=False)
+        subscription = self._subscription_of(handler) or _Subscription(handler, (), self._note_error)
+        subscription.event_types += event_types or (Event,)
+        self._signal.connect(subscription, weak=False)
 
     def disconnect(self, handler: Handler) -> None:
-        self._signal.disconnect(self._as_connected(handler))
+        if (subscription := self._subscription_of(handler)) is not None:
+            self._signal.disconnect(subscription)
 
-    def _as_connected(self, handler: Handler) -> Handler:
-        """The connected handler that equals `handler`, or else `handler` itself.
-
-        blinker compares by identity, and a bound method such as `events.append` is a new object each time.
-        """
-        return next((each for each in self._in_order() if each == handler), handler)
-
-    def _in_order(self) -> list[Any]:
+    def _subscriptions(self) -> list[Any]:
         return list(self._signal.receivers.values())
 
-    def _handlers_of(self, kind: type[Event]) -> list[Handler]:
-        wanting = {id(handler) for base in kind.__mro__ for handler in self._signal.receivers_for(base)}
-        return [handler for handler in self._in_order() if id(handler) in wanting]
+    def _subscription_of(self, handler: Handler) -> _Subscription | None:
+        """By equality, since a bound method such as `events.append` is a new object each time."""
+        return next((each for each in self._subscriptions() if each.handler == handler), None)
 
-    def write(self, events: Sequence[Event | Rows], state: RunState) -> None:
-        for item in events:
-            if not isinstance(item, Rows):
-                self._send(item)
-            elif self._handlers_of(Step) or self._handlers_of(Log):
-                for event in item.events():
-                    self._send(event)
+    def write(self, events: Sequence[Any], state: RunState) -> None:
+        wanted = tuple(kind for each in self._subscriptions() for kind in each.event_types)
+        if not issubclass(Step, wanted) and not issubclass(Log, wanted):  # making rows into events is costly
+            events = [each for each in events if not isinstance(each, Rows)]
+        for event in unpacked(events):
+            self._signal.send(event)
 
-    def _send(self, event: Event) -> None:
-        # Not `Signal.send`, which calls in no fixed order and stops at the first that raises.
-        for handler in self._handlers_of(type(event)):
-            try:
-                handler(event)
-            except BaseException as error:
-                self.first_error = self.first_error or error
-                name = getattr(handler, "__qualname__", type(handler).__name__)
-                self._warn(id(handler), f"handler {name} raised {error_text(error)}")
+    def _note_error(self, handler: Handler, error: BaseException) -> None:
+        self.first_error = self.first_error or error
+        name = getattr(handler, "__qualname__", type(handler).__name__)
+        self._warn(id(handler), f"handler {name} raised {error_text(error)}")

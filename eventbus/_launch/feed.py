@@ -65,8 +65,11 @@ class Feed:
         self.attempts = self._record.refresh()
 
     def _pass_on(self, message: Message) -> None:
+        is_new = "run" in message and message["run"] not in self.heard.runs
         self.heard.take(message)
         if self._companion is not None:
+            if is_new:
+                self._companion.prepare_run(message["run"])
             self._companion.send(message)
 
     def is_open(self, attempt: Attempt) -> bool:

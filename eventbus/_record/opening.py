@@ -1,6 +1,7 @@
 """Opens an attempt's record: decides which run it belongs to, takes its file, and reads what it goes on from."""
 
 import contextlib
+import errno
 import itertools
 import os
 import time
@@ -28,6 +29,7 @@ from eventbus._state.saved import Past
 from eventbus._support.warn import warn
 
 _SECONDS_FOR_A_SIGN = HEARTBEAT_SECONDS + 3
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TRIES_FOR_A_NUMBER, _SECONDS_BETWEEN_TRIES = 20, 0.05
 
 
@@ -50,16 +52,17 @@ class Opening:
         self._asked, self._ids, self._is_id_given = start, ids, is_id_given
 
     def open(self, root: Path) -> Opened:
-        """If no place can be written, the attempt stays undecided, for a reader of some copy to place."""
+        """If no place can be written, the attempt stays undecided, for its readers to place."""
         try:
             return self._open_in(root)
         except OSError as error:
-            cause = f"{root} cannot be written ({error.strerror})"
+            cause, is_full = f"{root} cannot be written ({error.strerror})", error.errno in _NO_ROOM
         try:
             opened = self._open_in(spare_folder(root))
         except (OSError, RuntimeError):  # the second if the user has no home
-            warn(f"{cause}, nor can your data folder, so this run is not recorded")
-            return Opened(self._asked)
+            outcome = "recorded only once there is room" if is_full else "not recorded"
+            warn(f"{cause}, nor can your data folder, so this run is {outcome}")
+            return Opened(self._asked, root=root if is_full else None)
         warn(f"{cause}, so this run is recorded in {opened.root}")
         return opened
 

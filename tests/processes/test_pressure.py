@@ -90,3 +90,21 @@ def test_a_malformed_line_takes_memory_in_proportion_to_its_size(part):
     count, mebibytes = map(int, result.stdout.split())
     assert (count, "line 2: skipped" in result.stderr) == (1, True)
     assert mebibytes < 50 * 8
+
+
+def test_a_run_that_starts_on_a_full_disk_is_recorded_once_there_is_room():
+    result = run_script("""
+        import resource, signal, eventbus
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+        with eventbus.track("job") as run:
+            run.step(loss=2)
+            assert not run.bus.flush()
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+            run.step(loss=1)
+    """)
+
+    assert "recorded only once there is room" in result.stderr
+    assert [row["loss"] for row in eventbus.read_metrics("runs")] == [2, 1]
+    assert [run["status"] for run in eventbus.read_runs()] == ["finished"]
