@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 from support import board_scalars, of_kind, run_in_terminal
 
@@ -10,7 +11,7 @@ import eventbus
 def test_the_demo_learns_and_leaves_both_files():
     written = run_in_terminal([sys.executable, "-m", "eventbus", "demo"])
 
-    events = list(eventbus.read_events("runs/digits.jsonl"))
+    events = list(eventbus.read_events(*Path("runs").glob("digits-*/attempt-1.jsonl")))
     assert re.search(r"Epoch \d+/12", written)
     assert events[-1].status == "finished"
     assert of_kind(events, "predict_end")[0].metrics["accuracy"] > 0.9
