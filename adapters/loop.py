@@ -96,7 +96,10 @@ class Run:
         `start` is how many to skip, because an earlier attempt finished them.
         """
         numbers = epochs if isinstance(epochs, Iterable) else range(count_argument("epochs", epochs))
-        return self._epochs(numbers, count_argument("start", start))
+        start = count_argument("start", start)
+        if start and not self._session.step:
+            self._warn("start", "epochs are skipped, but steps count from 0; to resume a run, pass start_step= too")
+        return self._epochs(numbers, start)
 
     def _epochs(self, numbers: Iterable[int], start: int) -> Iterator[int]:
         session, count = self._session, length_of(numbers)

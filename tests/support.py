@@ -18,7 +18,6 @@ from pathlib import Path
 
 import eventbus
 from eventbus._state.fold import RunFold, stand_in_start
-from eventbus._state.rows import packed
 
 ROOT = Path(__file__).parent.parent
 FORMAT_1 = ROOT / "tests/data/format-1.jsonl"
@@ -71,7 +70,7 @@ def of_kind(events, kind):
 
 def state_after(events):
     fold = RunFold(events[0] if events[0].kind == "run_start" else stand_in_start(events[0]))
-    for item in packed(events):
+    for item in events:
         fold.apply(item)
     return fold.snapshot()
 

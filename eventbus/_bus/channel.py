@@ -56,10 +56,9 @@ class Channel:
     def is_open(self) -> bool:
         return self._inbox.is_open
 
-    @property
-    def has_listening_parent(self) -> bool:
-        """Whether a parent process hears of our attempts, and so will record how this process ends."""
-        return self._recording is not None and self._recording.has_listening_parent
+    def leave_end_to_parent(self, run: str) -> bool:
+        """Say that the process is exiting by itself, to a parent that will see its exit code. False if none listens."""
+        return self._recording is not None and self._recording.leave_end_to_parent(run)
 
     def open_sinks(self) -> None:
         if self._recording is None and self.is_open:

@@ -32,14 +32,14 @@ class FileSink(Sink):
         self._told: dict[str, Path] = {}
 
     @abstractmethod
-    def _file_for(self, state: RunState) -> EventFile | None: ...
+    def _file_for(self, state: RunState, first: object) -> EventFile | None: ...
 
     def write(self, events: Sequence[Any], state: RunState) -> None:
         file = self._files.get(state.run)
-        if events and type(events[0]) is RunStart and file and (not file.start or file.start.time != events[0].time):
+        if events and type(events[0]) is RunStart and file and file.start.time != events[0].time:
             self._close(state.run)  # a new attempt with an old one's id
             file = None
-        if file is None and (not events or (file := self._file_for(state)) is None):
+        if file is None and (not events or (file := self._file_for(state, events[0])) is None):
             return
         self._files[state.run] = file
         file.write(events, state, self.bus_context.request_stop)
@@ -58,11 +58,6 @@ class FileSink(Sink):
             self._close(run)
 
 
-def _placed_in(root: Path, state: RunState) -> AttemptFile:
-    start = state.start or RunStart(run=state.run, name=state.name, time=state.time - state.elapsed)
-    return AttemptFile.placed_in(root, start, state)
-
-
 class RecordSink(FileSink):
     """Writes each attempt to the file that its session has opened. `temporary` is for one that has no record."""
 
@@ -70,11 +65,11 @@ class RecordSink(FileSink):
         self.opened: dict[str, AttemptFile] = {}
         self._temporary = temporary
 
-    def _file_for(self, state: RunState) -> EventFile | None:
+    def _file_for(self, state: RunState, first: object) -> EventFile | None:
         if state.run in self.opened:
             return self.opened.pop(state.run)
         root = state.folder or self._temporary  # its disk was full at the start, or it wants no record
-        return None if root is None else _placed_in(root, state)
+        return None if root is None else AttemptFile.placed_in(root, state)
 
 
 @dataclass(config=ConfigDict(extra="forbid"), eq=False)
@@ -116,12 +111,12 @@ class JsonlSink(FileSink):
     def output_paths(self, start: RunStart) -> list[Path]:
         return [self._target]
 
-    def _file_for(self, state: RunState) -> EventFile | None:
+    def _file_for(self, state: RunState, first: object) -> EventFile | None:
         if self._is_one_file:
-            return EventFile(self._target, state.start, is_shared=True)
+            return EventFile(self._target, state.start, is_shared=True, has_start=type(first) is RunStart)
         if state.folder is not None and (self.path is None or _real(self._target) == _real(state.folder)):
             return None  # this is the record, which its session has opened
-        return _placed_in(self._target, state)
+        return AttemptFile.placed_in(self._target, state)
 
 
 def _real(path: Path | str) -> str:

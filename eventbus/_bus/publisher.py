@@ -68,13 +68,14 @@ class Publisher:
         self._holds_result = False
         self._guard, self._warn = Guard("alerts"), WarnOnce()
 
-    def begin(self, fold: RunFold, owner: Owner | None = None) -> None:
+    def begin(self, fold: RunFold, owner: Owner | None = None, *, has_start: bool = True) -> None:
+        """Without `has_start`, the fold's start is made up, and no sink gets it as an event."""
         self.publish()
         start, now = fold.start, self._clock()
         live = _Live(fold, owner, now, now, self._outlets.next_snapshot_time(start.time))
         self._current = self._live[start.run] = live
         self._ended.pop(start.run, None)
-        if fold.has_start:
+        if has_start:
             self._batch.append(start)
         if len(self._live) > _MOST_LIVE:
             self._abandon(next(iter(self._live)))
@@ -89,9 +90,7 @@ class Publisher:
         if type(item) is ev.RunStart:
             self.begin(RunFold(item))
         elif live is None:
-            fold = RunFold(stand_in_start(item))
-            fold.has_start = False
-            self.begin(fold)
+            self.begin(RunFold(stand_in_start(item)), has_start=False)
             self.add(item)
         elif live.owner is not None and live.fold.end is not None:
             if type(item) is not ev.RunEnd:

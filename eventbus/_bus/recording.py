@@ -30,9 +30,11 @@ class Recording:
             if isinstance(sink, FileSink):
                 sink.on_file = self._tell_of_copy
 
-    @property
-    def has_listening_parent(self) -> bool:
-        return self._to_parent is not None and self._to_parent.is_listened_to()
+    def leave_end_to_parent(self, run: str) -> bool:
+        if self._to_parent is None or not self._to_parent.is_listened_to():
+            return False
+        self._to_parent.send({"kind": "exit", "run": run})
+        return True
 
     def begin(self, opened: Opened) -> None:
         run = opened.start.run

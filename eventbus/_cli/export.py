@@ -30,7 +30,7 @@ def export(paths: Sequence[Path], output: Path | None, form: str | None, *, with
         catalog.refresh()
         if not catalog.runs:
             raise no_events(paths)
-        table = MetricTable(catalog.runs, superseded=superseded)
+        table = MetricTable(catalog.runs, superseded=superseded, reserved=("id", "status") if with_config else ())
         columns, rows = _with_config(table) if with_config else (list(table.columns), table)
         if output is None:
             with formats.standard_output() as stream:
@@ -46,7 +46,7 @@ def export(paths: Sequence[Path], output: Path | None, form: str | None, *, with
 
 
 def _with_config(table: MetricTable) -> tuple[list[str], Iterable[Row]]:
-    """Each row also gets its run's id, status and settings. A metric with one of those names keeps it."""
+    """Each row also gets its run's id, status and settings."""
     about: dict[str, Row] = {}
     folds = Folds()
     for run, label in table.labels.items():

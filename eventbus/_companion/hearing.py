@@ -27,6 +27,8 @@ class Heard:
         """The process id of the job, or of its supervisor."""
         self.runs: set[str] = set()
         """The job's attempts. Other jobs may have some in the same folders."""
+        self.exited: set[str] = set()
+        """Those whose process has exited by itself, and left their end to whoever sees its exit code."""
         self.ended: set[str] = set()
         self.folders: list[Path] = []
         self.urgent: list[Urgent] = []
@@ -43,6 +45,8 @@ class Heard:
             self.runs.add(run)
             self.files[run] = path = Path(message["path"])
             self.folders += [*map(Path, message["related"]), path.parent]
+        elif kind == "exit":
+            self.exited.add(run)
         elif kind == "copy":
             self.copies.setdefault(run, set()).add(Path(message["path"]))
         elif kind == "event":

@@ -110,9 +110,8 @@ class Playback:
         """Send its next events. Returns whether it wants another turn: a long one must let the others have theirs."""
         if (played := self._played.get(attempt.key)) is None:
             fold = RunFold(attempt.start, self._folds.past_of(attempt))
-            fold.has_start = not attempt.parts or any(part.has_start for _, part in attempt.parts)
             self._begin(attempt, played := _Played(Cursor(), fold), fold)
-        elif played.fold is not None and played.fold.start.awaits_step and not attempt.start.awaits_step:
+        elif played.fold is not None and played.fold.start.awaits_step and _has_moved(played.fold, attempt):
             self._publisher.revise(attempt.start, self._folds.past_of(attempt))
         for turn, items in enumerate(played.cursor.read(attempt), 1):
             for item in items:
@@ -165,7 +164,7 @@ class Playback:
         for worker in self._outlets.workers:
             if not worker.sink.is_remote:
                 worker.writer.guarded(partial(worker.sink.prepare_run, attempt.start.run))
-        self._publisher.begin(fold)
+        self._publisher.begin(fold, has_start=not attempt.parts or any(part.has_start for _, part in attempt.parts))
 
     def end_without_word(self, attempt: Attempt, cause: str) -> None:
         self._forget(attempt)
@@ -200,3 +199,8 @@ class Playback:
     def _raise_any_error(self) -> None:
         if self._strict and (error := self._outlets.take_error()) is not None:
             raise error
+
+
+def _has_moved(fold: RunFold, attempt: Attempt) -> bool:
+    """Whether its first step, or its end, has shown where an attempt belongs."""
+    return not attempt.start.awaits_step or fold.past.first_attempt != attempt.run.first_attempt

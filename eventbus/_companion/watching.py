@@ -8,6 +8,7 @@ from eventbus._record.catalog import Catalog, file_of
 from eventbus._record.liveness import CAUSE_OF_SILENCE, is_alive
 from eventbus._record.timing import HEARTBEAT_SECONDS
 from eventbus._state.attempts import Attempt, Key, RunRecord
+from eventbus._state.settings import fingerprint
 from eventbus._support.text import error_text
 from eventbus._support.warn import WarnOnce
 from eventbus._view import format as fmt
@@ -125,9 +126,12 @@ class Watching:
 
 
 def _series_of(attempt: Attempt) -> object:
-    """Runs that take each other's place: those that share a file, or else those of one name."""
+    """Runs that take each other's place: those that share a file, or else one job that is started again."""
     source = attempt.parts[0][0]
-    return source.path if len(source.parts) > 1 else attempt.run.name
+    if len(source.parts) > 1:
+        return source.path
+    run = attempt.run
+    return fingerprint(run.main.start), None if run.id == run.first_attempt else run.id
 
 
 def _last_sitting(attempts: Iterable[Attempt]) -> set[RunRecord]:

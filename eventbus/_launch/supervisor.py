@@ -92,7 +92,12 @@ class Supervisor:
             self._stand_in.end(**fields)
         elif unfinished := self._open_attempts():
             for attempt in unfinished:
-                if not process_lives(attempt.start):  # a process in the background goes on, and ends its run itself
+                if process_lives(attempt.start):  # a process in the background goes on, and ends its run itself
+                    continue
+                has_exited = attempt.start.run in self._feed.heard.exited or attempt.start.pid == self._process.pid
+                if cause.status == "finished" and not has_exited:  # the exit code is that of a shell around it
+                    self._end(attempt.end_without_word("its process was killed, and the command went on"))
+                else:
                     self._end(ev.RunEnd(run=attempt.start.run, step=attempt.step, epoch=attempt.epoch, **fields))
         elif self._feed.attempts:
             self._add_late_failure(self._feed.attempts[-1].run.main, cause, fields)

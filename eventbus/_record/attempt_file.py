@@ -41,20 +41,22 @@ class AttemptFile(EventFile):
         """They make its first mark. Without one, a resume from its first steps reads all the attempts before it."""
         self._first_mark_at: Place | None = self._part.end
         self._reports = 0
+        self._new_path: Path | None = None
         self._summary_due = 0.0, 0
         self._mark_due = _BYTES_BETWEEN_MARKS
 
     @classmethod
-    def placed_in(cls, root: Path, start: ev.RunStart, state: RunState) -> "AttemptFile":
+    def placed_in(cls, root: Path, state: RunState) -> "AttemptFile":
         """For an attempt that has not been given its file, as in a replay."""
         folder = folder_of_run(root, state.name, state.id, state.first_attempt)
-        for number in itertools.count(start.number or 1):
+        for number in itertools.count(state.start.number or 1):
             with contextlib.suppress(FileExistsError):
-                return cls(attempt_path(folder, number), start)
+                return cls(attempt_path(folder, number), state.start)
         raise AssertionError
 
     def _append(self, data: bytes, items: Sequence[Item], state: RunState) -> None:
         self._file.append(data)
+        self._file.header = self._file.header or encode([self.start])
         part = self._part
         part.end = Place(part.end.offset + len(data), part.end.line + data.count(b"\n"))
         for item in items:
@@ -96,17 +98,15 @@ class AttemptFile(EventFile):
 
     def _revise_start(self, state: RunState) -> None:
         """Write the file anew, in the folder of the run that the attempt has turned out to be of."""
-        assert state.start is not None
         old, header, rest = self.path, encode([state.start]), b""
         with contextlib.suppress(FileNotFoundError):
             rest = old.read_bytes().partition(b"\n")[2]
         self._remove_summary()
         if (state.id, state.first_attempt) != (self._part.start.id, self._part.start.first_attempt):
-            self.path = AttemptFile.placed_in(old.parent.parent, state.start, state).path
-        replace_file(self.path, b"")
-        self._file = AppendFile(self.path, whole_lines=False)
-        self._file.header = header
-        self._file.append(rest)
+            self._new_path = self._new_path or AttemptFile.placed_in(old.parent.parent, state).path
+        replace_file(self._new_path or old, header + rest)
+        self.path = self._new_path or old
+        self._file = AppendFile(self.path, whole_lines=False)  # with no header yet, since the file has that
         if self.path != old:
             old.unlink(missing_ok=True)
             remove_if_unused(old.parent)

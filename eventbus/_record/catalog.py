@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from eventbus._record.finding import Finder, may_name_a_run
+from eventbus._record.folders import folders_with_ids, spare_folder
 from eventbus._record.naming import runs_named
 from eventbus._record.source import Source
 from eventbus._record.summaries import Part
@@ -37,12 +38,16 @@ class Catalog:
         self.known = Runs(())
         """All that the files hold, which can be more than was asked for."""
         self.runs: list[RunRecord] = []
-        self._names = [str(path) for path in self.paths if may_name_a_run(path)]
+        self._names = [str(path) for path in self.paths if may_name_a_run(path) or _is_known_id(path)]
         if not may_be_absent and not default_folder().is_dir():
             self._names = []
         self._warn, self._on_progress, self._may_be_absent = warn or WarnOnce(), on_progress, may_be_absent
         searched = [path for path in self.paths if may_be_absent or str(path) not in self._names]
-        self.finder = Finder([*searched, default_folder()] if self._names else searched, self._warn)
+        if self._names:
+            searched.append(default_folder())
+        if default_folder() in searched and (spare := spare_folder(default_folder().absolute())).is_dir():
+            searched.append(spare)  # where jobs here went while the default folder could not be written
+        self.finder = Finder(searched, self._warn)
         self._sources: dict[str, Source] = {}
         self._attempts: dict[Key, Attempt] = {}
         self._shape: list[object] = []
@@ -166,6 +171,13 @@ def _without_copies(parts: list[tuple[Source, Part]]) -> list[tuple[Source, Part
             kept.append((source, part))
             reach = reach.joined(part.last)
     return kept
+
+
+def _is_known_id(path: Path) -> bool:
+    """For an id that looks like a file's name."""
+    return (
+        not path.is_absolute() and not os.path.lexists(path) and bool(folders_with_ids(default_folder(), [str(path)]))
+    )
 
 
 def _lies_in(run: RunRecord, paths: Sequence[Path]) -> bool:

@@ -16,17 +16,18 @@ from eventbus._state.snapshot import RunState
 class EventFile:
     """One attempt's lines in a file, and its ear for `eventbus stop`."""
 
-    def __init__(self, path: Path, start: ev.RunStart | None, *, is_shared: bool) -> None:
+    def __init__(self, path: Path, start: ev.RunStart, *, is_shared: bool, has_start: bool = True) -> None:
         self.path, self.start = path, start
         self._file = AppendFile(path, whole_lines=is_shared)
-        self._file.header = b"" if start is None else encode([start])
+        if has_start:
+            self._file.header = encode([start])
         self._stop_request: StopRequest | None = None
         self._written_at = 0.0
         self._signal: str | None = None
 
     def write(self, items: Sequence[Item], state: RunState, request_stop: Callable[[str], str | None]) -> None:
         """Pass on what `Sink.write` gets. With no events, this leaves a heartbeat every five seconds."""
-        if state.start is not None and state.start is not self.start:
+        if state.start is not self.start:
             self._revise_start(state)
         self._stop_request = StopRequest(self.path, state.run)
         self._stop_request.heed(partial(request_stop, state.run))
@@ -38,15 +39,16 @@ class EventFile:
         beat = heartbeat(state.run, state.time, signal) if is_beat_due or signal else b""
         self._append(encode(items) + beat, items, state)
         self._written_at, self._signal = state.time, state.signal
-        if (start := self.start) is not None and any(type(each) is ev.ConfigUpdate for each in items):
-            update = ev.ConfigUpdate(run=state.run, time=start.time, step=start.step, config=dict(state.config))
-            self._file.header = encode([start, update])
+        if any(type(each) is ev.ConfigUpdate for each in items):
+            update = ev.ConfigUpdate(
+                run=state.run, time=self.start.time, step=self.start.step, config=dict(state.config)
+            )
+            self._file.header = encode([self.start, update])
 
     def _append(self, data: bytes, items: Sequence[Item], state: RunState) -> None:
         self._file.append(data)
 
     def _revise_start(self, state: RunState) -> None:
-        assert state.start is not None
         self._file.append(line := encode([state.start]))
         self.start, self._file.header = state.start, line
 

@@ -53,9 +53,10 @@ def mark_settings(folder: Path, start: ev.RunStart) -> None:
 
 def folders_with_ids(root: Path, ids: Iterable[str]) -> list[Path]:
     """Those that may hold a run with one of these ids, or with one that begins so, under any name."""
-    endings = "|".join(re.escape(run_stem("", id).partition("-")[2]) for id in ids)
+    if not (endings := "|".join(re.escape(run_stem("", id).partition("-")[2]) for id in ids)):
+        return []
     pattern = re.compile(rf".*-({endings})([0-9a-f]{{6}})?(-\w{{6}}(-\d+)?)?", re.DOTALL)
-    return [root / name for name in _folder_names(root) if endings and pattern.fullmatch(name)]
+    return [root / name for name in _folder_names(root) if pattern.fullmatch(name) and os.path.isdir(root / name)]
 
 
 def folders_with_settings(root: Path, start: ev.RunStart) -> list[Path]:
@@ -71,7 +72,7 @@ def folders_with_settings(root: Path, start: ev.RunStart) -> list[Path]:
 
 
 def _folder_names(root: Path) -> list[str]:
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return sorted(os.listdir(root))
     return []
 

@@ -23,7 +23,7 @@ from eventbus._record.folds import Folds
 from eventbus._record.liveness import is_alive, process_lives
 from eventbus._record.timing import HEARTBEAT_SECONDS
 from eventbus._state.attempts import Attempt, RunRecord
-from eventbus._state.identity import Decision, decide, decided, has_id
+from eventbus._state.identity import Decision, decide, decided, has_id, meant_among
 from eventbus._state.runs import Runs
 from eventbus._state.saved import Past
 from eventbus._support.warn import warn
@@ -107,8 +107,8 @@ class Opening:
         self._known = Runs(self._others)
 
     def _trained_namesake(self) -> RunRecord | None:
-        runs = reversed(self._known.with_id(str(self._asked.id)))
-        return next((run for run in runs if run.name == self._asked.name and run.chain), None)
+        runs = [run for run in self._known.with_id(str(self._asked.id)) if run.name == self._asked.name and run.chain]
+        return meant_among(runs, self._asked) if runs else None
 
     def _decide(self, root: Path, start: ev.RunStart) -> Decision:
         decision = decide(start, self._known, self._is_still_alive, is_id_given=self._is_id_given)
@@ -142,7 +142,8 @@ class Opening:
         return 1 + max(each.start.number or 0 for each in (*run.attempts, *named_so))
 
     def _opened(self, root: Path, start: ev.RunStart, file: AttemptFile | None) -> Opened:
-        own = Attempt(start, start.step, start.time)
+        # Until it makes a step, the job treats an attempt that awaits one as a look at the run.
+        own = Attempt(start, start.step, start.time, "finished" if start.awaits_step else None)
         Runs([*self._others, own])
         related = [*own.run.attempts[:-1], *(attempt for attempt, _ in own.run.ancestors())]
         folders = list(dict.fromkeys(file_of(each).parent for each in related if each is not own))
@@ -154,6 +155,7 @@ class Opening:
         opened = Opened(start, past, root, file, folders)
         if start.awaits_step and (run := self._trained_namesake()) is not None:
             opened.made_steps = range(_first_step_of(run) + 1, run.chain[-1].step + 1)
+        del self._catalog, self._others, self._known  # a program may keep each of its runs
         return opened
 
     @staticmethod

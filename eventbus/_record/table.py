@@ -2,7 +2,7 @@
 
 import heapq
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -43,7 +43,9 @@ class _Entry(NamedTuple):
 class MetricTable:
     """Reads the runs twice: for the columns and for what was added to earlier steps, and then for the rows."""
 
-    def __init__(self, runs: list[RunRecord], *, superseded: bool = False) -> None:
+    def __init__(self, runs: list[RunRecord], *, superseded: bool = False, reserved: Sequence[str] = ()) -> None:
+        """`reserved` names the columns that the caller will add."""
+        self._reserved = reserved
         self.labels = labels_of(runs)
         self._has_superseded = superseded
         self._place = ["run", "step", "epoch", "time"]
@@ -104,7 +106,7 @@ class MetricTable:
         columns = []
         for name in names:
             column = name
-            while column in self._place or (column != name and column in names):
+            while column in self._place or column in self._reserved or (column != name and column in names):
                 column = f"train/{column}"
             columns.append(column)
         return columns

@@ -154,7 +154,7 @@ class Ending:
             status = "interrupted"  # the signal's handler exited before `finish` could begin
         if error is not None or status == "interrupted":
             self._end_on_own_thread(status, error)
-        elif self._channel.has_listening_parent:  # it will see the exit code
+        elif self._channel.leave_end_to_parent(self._sender.run):
             self._sender.devices.wait_for_all(self._patience(went_well=True))
         else:
             self._end_on_own_thread("unknown", None)

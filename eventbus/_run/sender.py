@@ -22,6 +22,7 @@ from eventbus._support.warn import WarnOnce
 _SECONDS_BETWEEN_CHORES = 0.25
 _MOST_LAYOUTS = 32
 _FEW_METRICS = 8
+_MOST_LOGS_BEFORE_A_STEP = 100
 
 
 class Sender:
@@ -38,7 +39,8 @@ class Sender:
         self.warn = WarnOnce()
         self.clock = channel.clock
         self.before_first_step: Callable[[int], None] | None = None
-        """Is called with that step's number."""
+        """Is called with that step's number, or with 0 for a program that logs on and on and makes none."""
+        self._logs = 0
         self._channel, self._put, self._chores = channel, channel.put, chores
         self._means, self._sums = Means(), Sums()
         self._extras: list[Captured] = []
@@ -72,9 +74,7 @@ class Sender:
         self._advance_in_full(metrics, now)
 
     def _advance_in_full(self, metrics: Mapping[Any, Any], now: float) -> None:
-        if (before := self.before_first_step) is not None:
-            self.before_first_step = None
-            before(self.step + 1)
+        self._tell_first_step(self.step + 1)
         if self._left_epoch_at is not None:
             self.end_epoch()
         own = captured = self.read(metrics)
@@ -92,6 +92,11 @@ class Sender:
             self._chores()
         if is_quick and isinstance(own, dict) and totals is None and self.is_open:
             self._allow_quick(layout, tuple(metrics))
+
+    def _tell_first_step(self, step: int) -> None:
+        if (before := self.before_first_step) is not None:
+            self.before_first_step = None
+            before(step)
 
     def _allow_quick(self, layout: Layout, names: tuple[Any, ...]) -> None:
         if layout.names == names and MATRIX_MARK not in "\0".join(names):
@@ -141,6 +146,9 @@ class Sender:
         self._extras.append(self.read(metrics))
 
     def log(self, metrics: Mapping[Any, Any], step: int | None = None) -> None:
+        self._logs += bool(metrics)
+        if self._logs == _MOST_LOGS_BEFORE_A_STEP:
+            self._tell_first_step(0)
         self._log(self.read(metrics), len(metrics), step)
         self.emit_matrices()
 

@@ -154,6 +154,8 @@ class RunRecord:
         if before is not None and before.trains:
             reached = self.chain[-1].step if self.chain else 0  # `before` may have died before its first step
             attempt.goal_before = max(reached, before.step, before.start.total_steps or 0)
+            if attempt.goal_before and not (before.start.total_steps or attempt.start.total_steps):
+                attempt.goal_before = attempt.start.step + 1  # nothing shows that the run has no more steps to make
             attempt.only_looked = is_a_look(
                 attempt.start, attempt.status, has_steps=attempt.has_steps, goal=attempt.goal_before
             )
@@ -241,5 +243,6 @@ _MOST_ANCESTORS = 100_000  # files that were edited could name each other as par
 def _lineage_of(attempt: Attempt) -> str:
     if (base := attempt.base) is None:
         return ""
-    grounds = base.lineage, base.key, min(base.step, attempt.start.step)
+    # Its first step and its number of parts show if some of it had been moved out of sight.
+    grounds = base.lineage, base.key, min(base.step, attempt.start.step), base.first_step, len(base.parts)
     return hashlib.sha256(repr(grounds).encode()).hexdigest()[:16]

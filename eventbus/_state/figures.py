@@ -94,7 +94,7 @@ class Figures:
             for path, saved in reversed(self.checkpoints.items()):
                 if saved.step < found.last_step:
                     break
-                if saved.step == found.last_step:
+                if saved.step == found.last_step and saved.metric != metric:  # a later look may be at other weights
                     self.checkpoints[path] = SavedAt(saved.step, metric, found.last)
 
 

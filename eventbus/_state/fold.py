@@ -32,7 +32,6 @@ class RunFold:
         self.past = past = past or _no_past(start)
         self.folder: Path | None = None
         self.signal: str | None = None
-        self.has_start = True
         self.scores = Scores(start)
         self._activity: Activity | None = None
         self._sample: ev.Sample | None = None
@@ -173,7 +172,7 @@ class RunFold:
             signal=self.signal,
             status=status or "running",
             run_status=(past.status if only_looks else status) or "running",
-            start=start if self.has_start else None,
+            start=start,
             end=self.end,
             time=now,
             elapsed=now - start.time,

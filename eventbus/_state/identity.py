@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from eventbus import events as ev
 from eventbus._state.attempts import Attempt, RunRecord
+from eventbus._state.settings import fingerprint, names_other_weights
 
 
 class Known(Protocol):
@@ -32,6 +33,13 @@ class Decision(NamedTuple):
 def has_id(start: ev.RunStart) -> bool:
     """Whether the user or a checkpoint gave it. Otherwise the attempt's own id stands in."""
     return start.id not in (None, start.run)
+
+
+def may_carry_on(attempt: Attempt, run: RunRecord) -> bool:
+    """Whether an attempt that has not learnt its step can count as the run's. It may as well be a start from 0."""
+    if attempt.has_steps or attempt.status == "finished":  # then it only evaluated
+        return True
+    return run.main.status != "finished" and fingerprint(attempt.start) == fingerprint(run.main.start)
 
 
 def lacks_record(start: ev.RunStart) -> bool:
@@ -77,13 +85,21 @@ def decide(
         return _unless_alive(start, saver.run, is_alive)
     if saver is not None and not namesakes:
         return Decision(parent=saver)
-    if trained := [run for run in namesakes if run.chain] or namesakes:
-        return _unless_alive(start, trained[-1], is_alive)
+    if namesakes:
+        return _unless_alive(start, meant_among(namesakes, start), is_alive)
     if not start.step:
         return new_run
     if id is None:
         return _from_settings(start, known, is_alive)
     return Decision(parent=with_id[-1].base_at(start.step)) if with_id else new_run
+
+
+def meant_among(namesakes: list[RunRecord], start: ev.RunStart) -> RunRecord:
+    """Of runs that share a name and an id, as a job's folds do: the newest with steps, and with its settings if any."""
+    trained = [run for run in namesakes if run.chain] or namesakes
+    if len(trained) == 1:
+        return trained[0]
+    return ([run for run in trained if fingerprint(run.main.start) == fingerprint(start)] or trained)[-1]
 
 
 def decided(start: ev.RunStart, decision: Decision) -> ev.RunStart:
@@ -118,6 +134,7 @@ def _is_superseded(saver: Attempt, step: int) -> bool:
 
 def _from_settings(start: ev.RunStart, known: Known, is_alive: Callable[[Attempt], bool]) -> Decision:
     runs = [run for run in known.with_settings(start) if _could_go_on_from(run, start.step)]
+    runs = [run for run in runs if not names_other_weights(start, run.first_start)]
     for trait in (_job_of, _command_of):
         if trait(start):
             runs = [run for run in runs if trait(run.main.start) == trait(start)] or runs

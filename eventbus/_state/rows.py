@@ -7,7 +7,7 @@ cheap to make, small to keep, and invisible to the garbage collector.
 import struct
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, lru_cache
 from itertools import compress
 from typing import Any, TypeAlias
@@ -207,23 +207,6 @@ Item: TypeAlias = Event | Block
 """What travels from the dispatcher to the workers."""
 
 _place_of = struct.Struct("=dq").unpack_from
-
-
-def packed(events: Iterable[Event]) -> Iterator[Item]:
-    """The events in order, with each stretch of one attempt's steps and logs as a block."""
-    stretch: list[Step | Log] = []
-    for event in events:
-        # `type() is`, because pydantic's metaclass makes a failing `isinstance` slow.
-        is_row = type(event) is Step or type(event) is Log
-        if stretch and (not is_row or event.run != stretch[0].run):
-            yield block_of(stretch)
-            stretch = []
-        if is_row:
-            stretch.append(event)  # type: ignore[arg-type]
-        else:
-            yield event
-    if stretch:
-        yield block_of(stretch)
 
 
 def block_of(events: list[Step | Log]) -> Block:

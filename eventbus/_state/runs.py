@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from eventbus import events as ev
 from eventbus._state.attempts import Attempt, RunRecord, suffixed
-from eventbus._state.identity import decide, decided, has_only, lacks_record, previews_of
+from eventbus._state.identity import decide, decided, has_only, lacks_record, may_carry_on, previews_of
 from eventbus._state.settings import fingerprint
 
 _CLOCK_SKEW_SECONDS = 60.0
@@ -43,6 +43,9 @@ class Runs:
 
     def _add(self, attempt: Attempt) -> None:
         start = attempt.start
+        named = self._by_first.get(start.first_attempt or "")
+        if start.awaits_step and named is not None and named.attempts and not may_carry_on(attempt, named):
+            start = start.model_copy(update={"first_attempt": start.run})
         if start.first_attempt is None or lacks_record(start):
             run = self._decided_now(attempt)
         else:

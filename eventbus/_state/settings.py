@@ -13,6 +13,7 @@ _NAMES_THE_CHECKPOINT = re.compile(
     r"|(init|load)[_-](from|path|dir)$|load$|(start|initial)[_-](step|epoch|iter\w*)$)",
     re.IGNORECASE,
 )
+_NO_WEIGHTS = ("scratch", "none", "None", "never", "no", "auto", "allow")
 
 
 def is_bookkeeping(setting: str) -> bool:
@@ -29,3 +30,15 @@ def fingerprint(start: ev.RunStart) -> str:
         if name != "logging_dir" and not _NAMES_THE_CHECKPOINT.search(name)
     }
     return hashlib.sha256(json.dumps([start.name, settings], sort_keys=True).encode()).hexdigest()[:16]
+
+
+def names_other_weights(start: ev.RunStart, first: ev.RunStart) -> bool:
+    """A `checkpoint` that a run had from step 0 is no resume's. It may be the model that the run fine-tunes."""
+    if first.step:
+        return False
+    settings = flatten(start.config)
+    return any(
+        value and isinstance(value, str) and value != settings.get(name) and value not in _NO_WEIGHTS
+        for name, value in flatten(first.config).items()
+        if _NAMES_THE_CHECKPOINT.search(name)
+    )

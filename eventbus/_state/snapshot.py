@@ -49,7 +49,7 @@ class RunState:
     status: Status | Literal["running"]
     run_status: Status | Literal["running"]
     """The same, except that an attempt which only evaluates leaves the run's status as it was."""
-    start: RunStart | None
+    start: RunStart
     end: RunEnd | None
     time: float
     elapsed: float
@@ -97,7 +97,7 @@ class RunState:
     @property
     def trains(self) -> bool:
         """False for a run that only evaluates or predicts."""
-        return self.start is None or self.start.task == "train"
+        return self.start.task == "train"
 
     @property
     def fraction(self) -> float | None:

@@ -95,7 +95,10 @@ class _Copier:
         for key in islice(fields, _MOST_ITEMS):
             name = redact(str(key))
             try:
-                copied[name] = self._value(fields[key], parents, max(secrecy, secrecy_of(name)))
+                # Kubernetes and its kin list variables as {name: API_KEY, value: ...}.
+                label = fields.get("name") if name == "value" else None
+                own = secrecy_of(label if isinstance(label, str) else name)
+                copied[name] = self._value(fields[key], parents, max(secrecy, own))
             except Exception as error:  # such as an OmegaConf value that is still missing
                 copied[name] = f"<unreadable: {type(error).__name__}>"
         if len(fields) > _MOST_ITEMS:

@@ -63,7 +63,7 @@ def source(event: Event, label: str) -> str:
 
 
 def best(found: Best, state: RunState) -> str:
-    resumed_at = state.start.step if state.start and state.trains else 0
+    resumed_at = state.start.step if state.trains else 0
     knows_the_past = not resumed_at or state.knows_past
     epoch = "" if found.epoch is None else f", epoch {found.epoch}"
     since = "" if knows_the_past else f" (since the resume at {resumed_at})"
@@ -73,7 +73,7 @@ def best(found: Best, state: RunState) -> str:
 
 def identity(state: RunState) -> list[str]:
     """The run's id and, as far as they are known, its group, tags, scheduler job and commit."""
-    start, origin = state.start, state.start.origin if state.start else None
+    start, origin = state.start, state.start.origin
     parts = [f"id {state.id}"]
     if start is not None:
         parts += [f"group {start.group}"] * bool(start.group) + [f"tags {', '.join(start.tags)}"] * bool(start.tags)
@@ -86,8 +86,8 @@ def identity(state: RunState) -> list[str]:
 
 def chosen_settings(state: RunState) -> dict[str, object]:
     """Those that are not simply the framework's defaults, by dotted name."""
-    at_start = fmt.flatten(state.start.config) if state.start else {}
-    defaults = set(state.start.defaults if state.start else ())
+    at_start = fmt.flatten(state.start.config)
+    defaults = set(state.start.defaults)
     prefixes = tuple(f"{name}." for name in defaults)
     return {
         name: value

@@ -10,7 +10,6 @@ from typing import Any, Generic
 from eventbus import RunState
 from eventbus import events as ev
 from eventbus.extending import start_thread
-from eventbus.sinks._placing import start_of
 from eventbus.sinks._remote.agenda import Agenda, Box
 from eventbus.sinks._remote.failures import Refused, TryLater
 from eventbus.sinks._remote.outbox import Job
@@ -78,7 +77,7 @@ class Courier(ABC, Generic[Box]):
 
     def _key_of(self, state: RunState) -> str:
         """An attempt that was taken for dead, and speaks again, has its old id and a new start."""
-        return f"{self._label} {state.run} {start_of(state).time}"
+        return f"{self._label} {state.run} {state.start.time}"
 
     def _review(self, outbox: Box) -> None:
         self.agenda.review(outbox, monotonic())

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from eventbus import RunState
-from eventbus.sinks._placing import lacks_record, start_of
+from eventbus.sinks._placing import lacks_record
 
 _MARK = "run."
 
@@ -40,7 +40,7 @@ def mark_of(state: RunState) -> str:
 
 def counter_of(state: RunState) -> str:
     """The name of the note that says how many of the attempt's points the tracker has."""
-    return f"delivered.{digest(state.run, start_of(state).time)}"
+    return f"delivered.{digest(state.run, state.start.time)}"
 
 
 def choose(newest_first: Sequence[Found], state: RunState) -> str | None:

@@ -30,6 +30,9 @@ class Service:
             except Refused as error:
                 self.note_refusal(error)
                 return None
+            except (TypeError, OverflowError, UnicodeError) as error:  # the library cannot even express it
+                self.note_refusal(Refused(error_text(error)))
+                return None
             except Exception as error:
                 self.note_failure(error)
                 if self.why_off is None:

@@ -9,7 +9,6 @@ from eventbus import RunState, Sink
 from eventbus import events as ev
 from eventbus._view import phrases
 from eventbus._view.series import Tags
-from eventbus.sinks._placing import start_of
 from eventbus.sinks._remote.places import counter_of, mark_of
 from eventbus.sinks._remote.points import KINDS, Point, in_batches, point_of
 from eventbus.sinks._remote.service import Service
@@ -62,7 +61,7 @@ class TrackerSink(Sink):
         self._attempts: dict[tuple[str, float], _Attempt] = {}
 
     def write(self, events: Sequence[ev.Event], state: RunState) -> None:
-        if (key := (state.run, start_of(state).time)) not in self._attempts:
+        if (key := (state.run, state.start.time)) not in self._attempts:
             self._attempts[key] = _Attempt(self._service, self.find_run)
         self._attempts[key].write(events, state)
 
@@ -86,7 +85,7 @@ class _Attempt:
         if self._has_ended and not events:
             return
         self._waiting += [point_of(event, self._tags) for event in events]
-        if start_of(state).awaits_step and state.end is None:  # its first step will say which run it belongs to
+        if state.start.awaits_step and state.end is None:  # its first step will say which run it belongs to
             return
         points, self._waiting = self._waiting, []
         if (run := self._run or self._open(state)) is None:
@@ -110,7 +109,7 @@ class _Attempt:
         self._is_newest = _sets_status(state, notes)
         self._note(run, **_opening_notes(state))
         if self._is_newest:
-            self._note(run, status="running", **{_NEWEST: repr(start_of(state).time)})
+            self._note(run, status="running", **{_NEWEST: repr(state.start.time)})
             self._insist(run.begin)
         return run
 
@@ -138,13 +137,13 @@ class _Attempt:
 
 def _sets_status(state: RunState, notes: Mapping[str, str]) -> bool:
     """The run's status is that of its newest attempt at training. An evaluation sets it only on a run of its own."""
-    began = start_of(state).time
+    began = state.start.time
     newest = float(notes.get(_NEWEST, began))
     return newest == began or (state.trains and newest < began)
 
 
 def _opening_notes(state: RunState) -> dict[str, str]:
-    start, notes = start_of(state), {mark_of(state): "true"}
+    start, notes = state.start, {mark_of(state): "true"}
     if start.parent is not None and state.run == state.first_attempt:
         notes.update(parent=start.parent, parent_step=str(start.step))
     return notes

@@ -83,7 +83,7 @@ def _scores(state: RunState) -> list[str]:
 
 
 def _where(state: RunState) -> str:
-    return f" on {fmt.short(state.start.host, 80)}" if state.start and state.start.host else ""
+    return f" on {fmt.short(state.start.host, 80)}" if state.start.host else ""
 
 
 def _name(state: RunState) -> str:

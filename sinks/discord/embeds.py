@@ -97,7 +97,7 @@ def _embed(title: str, colour: int, step: int, state: RunState) -> Embed:
 def _status_embed(state: RunState) -> Embed:
     icon, colour = _STATUSES.get(state.status, ("⏹️", _AMBER))
     status = "" if state.status == "running" else f" {phrases.ENDINGS[state.status]}"
-    host = state.start.host if state.start else ""
+    host = state.start.host
     title = f"{icon} {escaped(state.name, 120)}{status}"
     return {"title": title, "color": colour, "footer": {"text": plain(host, 80)}}
 

@@ -22,7 +22,6 @@ from eventbus import RunState
 from eventbus import events as ev
 from eventbus._view import format as fmt
 from eventbus._view.png import png_of
-from eventbus.sinks._placing import start_of
 from eventbus.sinks._remote import places
 from eventbus.sinks._remote.failures import Refused, Unusable
 from eventbus.sinks._remote.points import Point
@@ -61,7 +60,7 @@ class MlflowRun(RemoteRun):
         self._tags = _tags_of(state, is_joined=self._is_joined)
 
     def _find_or_make(self, state: RunState, experiment: str | None) -> str:
-        place, key, began = self._experiment_id(experiment), places.shared_key(state), start_of(state).time
+        place, key, began = self._experiment_id(experiment), places.shared_key(state), state.start.time
         runs = self._client.search_runs([place], f"tags.`{_OURS}key` = '{key}'", order_by=["start_time DESC"])
         found = [places.Found(run.info.run_id, _notes_on(run)) for run in runs]
         if (chosen := places.choose(found, state)) is not None:
@@ -166,7 +165,7 @@ def _milliseconds(time: float) -> int:
 
 
 def _tags_of(state: RunState, *, is_joined: bool) -> dict[str, str]:
-    start = start_of(state)
+    start = state.start
     origin = start.origin or ev.Origin()
     tags = {"eventbus.id": state.id, "eventbus.host": start.host, "eventbus.job": origin.job_id, "group": start.group}
     if not is_joined:

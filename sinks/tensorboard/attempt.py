@@ -10,7 +10,6 @@ from dataclasses import replace
 from eventbus import RunState
 from eventbus import events as ev
 from eventbus.extending import Rows
-from eventbus.sinks._placing import start_of
 from eventbus.sinks.tensorboard.folders import Board, Place, side_folder
 from eventbus.sinks.tensorboard.run import RunWriter
 from eventbus.sinks.tensorboard.superseded import last_step
@@ -32,7 +31,7 @@ class Attempt:
                     self._writer.discard()
             self._held += events
         self._unwritten = events
-        if is_last or not start_of(state).awaits_step:
+        if is_last or not state.start.awaits_step:
             place = self._place = self._place or self._board.place(state)
             if place.earlier and not (self._writer and self._writer.has_steps):
                 self._set_early_events_aside(place, state)
@@ -44,7 +43,7 @@ class Attempt:
 
     def _set_early_events_aside(self, place: Place, state: RunState) -> None:
         """An attempt that learns its step late may have reported at step 0 until then."""
-        start = start_of(state)
+        start = state.start
         events = [each for item in self._held for each in (item.events() if isinstance(item, Rows) else [item])]
         if early := [event for event in events if event.step < start.step and event.__traits__.measures]:
             writer = RunWriter(place, side_folder(place.home, early[0].step), start, keras=self._keras)
@@ -53,7 +52,7 @@ class Attempt:
         self._held = [each.model_copy(update={"step": start.step}) if each.step < start.step else each for each in kept]
 
     def _open(self, place: Place, state: RunState, *, is_last: bool) -> RunWriter | None:
-        start = start_of(state)
+        start = state.start
         has_steps = state.trains and state.step > start.step
         reached = 0 if has_steps else max(map(last_step, place.earlier.values()), default=0)
         if reached <= start.step:

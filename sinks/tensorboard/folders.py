@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventbus import RunState
-from eventbus.sinks._placing import lacks_record, start_of
+from eventbus.sinks._placing import lacks_record
 
 # TensorBoard reads a folder's files in the order of their names, and so of their stamps.
 _OURS = re.compile(r"events\.out\.tfevents\.(?P<stamp>\d+)\.(?P<run>\w{12})-(?P<first>\w{12})-(?P<attempt>\w{12}\.\w+)")
@@ -38,7 +38,7 @@ class Board:
     def place(self, state: RunState) -> Place:
         """Where this attempt goes. What an earlier replay wrote of it is removed."""
         run, first = _key(state.name, state.id), _key(state.first_attempt)
-        attempt = f"{_key(state.run, start_of(state).time)}.{start_of(state).task}"
+        attempt = f"{_key(state.run, state.start.time)}.{state.start.task}"
         if (state.first_attempt != state.run or lacks_record(state)) and not self._files(run, first):
             self._homes = _homes_in(self._root)
         homes = self._homes.setdefault(run, {})
@@ -62,7 +62,7 @@ class Board:
         if not files:
             homes[first] = self._claim(file_name)
         self._last_stamps[homes[first]] = stamp
-        for other in start_of(state).continues:
+        for other in state.start.continues:
             self._adopt(_key(state.name, other), _key(other), homes[first], f"{run}-{first}")
         return Place(homes[first], file_name, earlier)
 

@@ -50,7 +50,7 @@ class TensorBoardSink(Sink):
     def write(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
         from eventbus.sinks.tensorboard.attempt import Attempt
 
-        key = state.run, None if state.start is None else state.start.time
+        key = state.run, state.start.time
         if key not in self._attempts:
             if not events:
                 return

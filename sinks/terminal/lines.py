@@ -80,7 +80,7 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
     lines += [_trend(line, state, width, unicode) for line in curves.leading_lines(state)]
     if state.best is not None and state.trains:
         lines.append(_labelled("best", phrases.best(state.best, state)))
-    elif state.start and state.start.monitor and state.results and state.start.monitor not in state.latest:
+    elif state.start.monitor and state.results and state.start.monitor not in state.latest:
         lines.append(_labelled("best", f"unknown, as {fmt.one_line(state.start.monitor)} was never logged", "yellow"))
     lines += _wrapped("last", phrases.pairs(ranking.latest(state)[:24]), width)
     troubles = [f"{alert.rule} at step {alert.step}" for alert in state.alerts if alert.level in ("warning", "error")]

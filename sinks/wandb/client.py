@@ -17,7 +17,6 @@ from eventbus import RunState
 from eventbus import events as ev
 from eventbus._view import format as fmt
 from eventbus._view.png import png_of
-from eventbus.sinks._placing import start_of
 from eventbus.sinks._remote import places
 from eventbus.sinks._remote.failures import Unusable
 from eventbus.sinks._remote.points import Point
@@ -93,7 +92,7 @@ class Project:
         return run_id
 
     def _start(self, run_id: str, state: RunState) -> Any:
-        start = start_of(state)
+        start = state.start
         run = wandb.init(
             entity=self._entity or None,
             project=self._name,

@@ -12,11 +12,13 @@ from support import ROOT, kinds, of_kind, wait_until
 import eventbus
 from eventbus import events as ev
 from eventbus._monitor.options import BUILTIN
-from eventbus._state.rows import packed
+from eventbus._state.rows import block_of
 
 
 def findings(rule, events):
-    return list(BUILTIN[rule](BUILTIN[rule].Options()).observe(list(packed(events))))
+    events = list(events)
+    items = [block_of(events)] if events[0].kind == "step" else events
+    return list(BUILTIN[rule](BUILTIN[rule].Options()).observe(items))
 
 
 def spikes(values):

@@ -1,7 +1,10 @@
 """Where an attempt is recorded, and which run it belongs to. test_histories.py mixes these cases."""
 
+import errno
 import gzip
+import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -17,7 +20,7 @@ from support import of_kind, run_script, wait_until
 import eventbus
 from eventbus import events as ev
 from eventbus._cli.main import main
-from eventbus._record import opening
+from eventbus._record import attempt_file, opening
 from eventbus._record.writing import encode, heartbeat
 from eventbus.extending import RunOptions
 from eventbus.testing import Recorder
@@ -622,3 +625,136 @@ def test_a_git_that_hangs_is_given_up(monkeypatch, bus, recorder):
 
     assert wait_until(lambda: recorder.state.end)
     assert (recorder.state.start.origin.git_commit, recorder.state.start.origin.git_dirty) == (None, None)
+
+
+def test_a_file_that_is_named_like_a_runs_folder_is_left_alone():
+    Path("runs").mkdir()
+    Path("runs/slurm-1234").write_text("a log\n")
+    train(1, 0, 2, id="1234", sinks=[])
+
+    assert in_file("runs") == {"job": [1, 1]}
+
+
+@pytest.mark.parametrize(
+    ("first_status", "lr", "listed"),
+    [
+        ("finished", 1, [("finished", 5, 1), ("failed", 0, 1)]),
+        ("interrupted", 2, [("interrupted", 5, 1), ("failed", 0, 2)]),
+        ("interrupted", 1, [("failed", 5, 1)]),
+    ],
+)
+def test_a_start_that_dies_before_its_first_step_takes_over_only_its_own_unfinished_run(first_status, lr, listed):
+    train(1, 0, 5, id="a", status=first_status, config={"lr": 1}, sinks=[])
+    train(2, 0, 0, id="a", status="failed", config={"lr": lr}, sinks=[])
+
+    assert [(run["status"], run["step"], run["config/lr"]) for run in eventbus.read_runs()] == listed
+
+
+def test_a_program_that_only_logs_under_a_used_id_soon_starts_afresh(recorder):
+    train(1, 0, 5, id="a", sinks=[])
+    with eventbus.track("job", id="a", sinks=[recorder]) as run:
+        for _ in range(100):
+            run.log(loss=2)
+        run.bus.flush()
+        assert not recorder.state.start.awaits_step
+
+    assert in_file("runs") == {"job": [1] * 5, "job (2)": [2] * 100}
+
+
+def test_a_full_disk_at_the_step_that_decides_loses_nothing(monkeypatch):
+    failures, replace_file = [OSError(errno.ENOSPC, "full")], attempt_file.replace_file
+
+    def fails_once(*arguments):
+        if failures:
+            raise failures.pop()
+        replace_file(*arguments)
+
+    train(1, 0, 5, id="a", sinks=[])
+    with eventbus.track("job", id="a", sinks=[]) as run:
+        run.log(loss=2)
+        run.bus.flush()
+        monkeypatch.setattr(attempt_file, "replace_file", fails_once)
+        run.step(loss=3)
+
+    assert (in_file("runs"), failures) == ({"job": [1] * 5, "job (2)": [2, 3]}, [])
+    assert len(list(Path("runs").glob("*/*.jsonl"))) == 2
+
+
+def test_runs_that_share_an_id_are_told_apart_by_their_settings():
+    for fold in (1, 2):
+        train(fold, 0, 3, id="job", status="interrupted", config={"fold": fold}, sinks=[])
+    train(3, 2, 4, id="job", config={"fold": 1}, sinks=[])
+
+    assert list(in_file("runs").values()) == [[1, 1, 3, 3], [2, 2, 2]]
+
+
+def test_a_base_model_that_is_called_a_checkpoint_tells_runs_apart():
+    train(1, 0, 3, status="interrupted", config={"checkpoint": "bert"}, sinks=[])
+    train(2, 2, 4, config={"checkpoint": "roberta"}, sinks=[])
+
+    assert list(in_file("runs").values()) == [[1, 1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize(("total", "status"), [(None, "failed"), (3, "finished")])
+def test_no_steps_from_the_last_one_finish_a_run_only_if_that_was_its_length(total, status):
+    train(1, 0, 3, id="a", status="failed", total_steps=total, sinks=[])
+    train(1, 3, 3, id="a", total_steps=total, sinks=[])
+
+    assert [run["status"] for run in eventbus.read_runs()] == [status]
+
+
+def test_a_checkpoint_is_judged_by_the_result_that_it_was_saved_with():
+    for start, results in ((0, {2: 0.5}), (2, {2: 0.56, 3: 0.55})):
+        with eventbus.track("job", id="a", start_step=start, sinks=[]) as run:
+            for step, loss in results.items():
+                run.record({"val/loss": loss}, step=step)
+                if step > start:
+                    run.checkpoint_saved(f"{step}.pt")
+
+    assert [(run["best"], run["best_checkpoint"]) for run in eventbus.read_runs()] == [(0.5, "2.pt")]
+
+
+def test_a_resume_that_missed_a_moved_part_does_not_spoil_the_listing():
+    with eventbus.track("job", id="a", sinks=[]) as run:
+        run.record({"val/loss": 1}, step=1)
+        run.bus.flush()
+        Path("runs/job-a").rename("runs/kept")
+        run.record({"val/loss": 2}, step=2)
+    with eventbus.track("job", id="a", start_step=2, sinks=[]) as run:
+        run.record({"val/loss": 3}, step=3)
+
+    assert [(run["best"], run["step"]) for run in eventbus.read_runs()] == [(1, 3)]
+
+
+def test_the_commands_find_a_run_that_went_to_the_data_folder():
+    Path("runs").write_text("")
+    train(1, 0, 2, sinks=[])
+
+    assert [run["step"] for run in eventbus.read_runs()] == [2]
+
+
+def test_an_id_like_a_files_name_and_a_metric_like_a_column_are_both_exported(capfd):
+    with eventbus.track("job", id="wiki.jsonl", sinks=[]) as run:
+        run.step(id=7)
+
+    assert main(["export", "wiki.jsonl", "--config", "--format", "jsonl"]) == 0
+    assert json.loads(capfd.readouterr().out).items() >= {"id": "wiki.jsonl", "train/id": 7}.items()
+
+
+def test_skipped_epochs_with_no_start_step_get_a_warning(warned):
+    with eventbus.track(sinks=[]) as run:
+        assert list(run.epochs(3, start=2)) == [2]
+
+    assert ["start_step=" in text for text in warned()] == [True]
+
+
+def test_watch_reports_every_job_of_a_sweep_that_has_one_name(capfd):
+    for lr, status in ((1, "failed"), (2, None), (3, None)):
+        train(lr, 0, lr, status=status, config={"lr": lr}, sinks=[])
+
+    assert main(["watch"]) == 1
+    assert re.findall(r"job (\w+) at step (\d)", capfd.readouterr().out) == [
+        ("failed", "1"),
+        ("finished", "2"),
+        ("finished", "3"),
+    ]

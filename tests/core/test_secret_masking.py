@@ -2,6 +2,7 @@ import pytest
 
 from eventbus._run.origin import find_origin
 from eventbus._support import secrets
+from eventbus._support.config import plain_config
 from eventbus.events import Message, RunStart
 
 SECRET = "q7Zx7Lm4Vb9Rt2Kp8Wd3"
@@ -125,3 +126,9 @@ def test_an_address_with_no_secret_stays(text):
 def test_a_known_shape_of_token_is_masked_under_any_name(start, rest):
     assert everywhere("note", start + rest) == everywhere("note", f"{start}***")
     assert rest not in str(everywhere("note", start + rest))
+
+
+def test_a_variable_that_is_listed_by_name_and_value_is_judged_by_that_name():
+    variables = [{"name": "API_KEY", "value": "made-up-0123"}, {"name": "LR", "value": "0.1"}]
+
+    assert [each["value"] for each in plain_config({"env": variables})["env"]] == ["***", "0.1"]

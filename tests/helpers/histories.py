@@ -140,7 +140,8 @@ class Histories(RuleBasedStateMachine):
             self.check_live(attempt, self.act(attempt, action))
         if ending is None:
             return
-        attempt.status, job = ending, self.jobs.pop(attempt)
+        self.world.end(attempt, ending)
+        job = self.jobs.pop(attempt)
         if attempt.status == "dead":
             job.kill()
         else:
@@ -163,7 +164,8 @@ class Histories(RuleBasedStateMachine):
             split, name = ("val", "loss") if action == "evaluate" else ("test", "score")
             attempt.values.append(Value(attempt.step, f"{split}/{name}", value))
             return job.tell("evaluated", split, {name: value})
-        attempt.saved.append((path := "last" if action == "save over" else f"saved-{value:.0f}", attempt.step))
+        path = "last" if action == "save over" else f"saved-{value:.0f}"
+        attempt.saved[path] = attempt.step, attempt.values_until(attempt.step)
         return job.tell("checkpoint_saved", path)
 
     def past_step(self, choice):

@@ -29,14 +29,17 @@ class Attempt:
     goes_on: bool = False
     """Whether it began at its run's last step."""
     is_short: bool = False
-    """Whether it began before a step that the run had reached."""
+    """Whether the run had steps, and so for all we know more to make."""
+    apart_from: "Run | None" = None
+    """The run that it joins if it turns out only to evaluate."""
     status: str = "running"
     steps: list[int] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
     superseded: set[Value] = field(default_factory=set)
     is_undone: bool = False
     """A later attempt went back to before its start."""
-    saved: list[tuple[str, int]] = field(default_factory=list)
+    saved: dict[str, tuple[int, list[Value]]] = field(default_factory=dict)
+    """By path: the step, and the values that came before."""
 
     @property
     def step(self):
@@ -59,7 +62,7 @@ class Attempt:
     def checkpoints(self):
         """A file holds what was saved to it last."""
         earlier = self.base.checkpoints() if self.base else {}
-        return {path: step for path, step in earlier.items() if step <= self.start} | dict(self.saved)
+        return {path: each for path, each in earlier.items() if each[0] <= self.start} | self.saved
 
 
 @dataclass(eq=False, repr=False)
@@ -115,10 +118,12 @@ class Run:
         return inherited + own
 
     def best_checkpoints(self):
-        """Those that were saved at one step are as good as each other."""
-        last = self.last or self.main
-        at_step = {each.step: each.value for each in self.judged() if each.name == "val/loss"}
-        judged = {path: at_step[step] for path, step in last.checkpoints().items() if step in at_step}
+        """Each is judged by the last result at its step before it was saved, or else by the first one after."""
+        judged = {}
+        for path, (step, before) in (self.last or self.main).checkpoints().items():
+            results = [each for each in (*before[::-1], *self.judged()) if (each.name, each.step) == ("val/loss", step)]
+            if results:
+                judged[path] = results[0].value
         return [path for path in judged if judged[path] == min(judged.values())] or [None]
 
 
@@ -164,13 +169,16 @@ class World:
     def has_made(self, attempt, step):
         """Whether results at this step only add to the run whose id the attempt has."""
         run = self._newest_trained(attempt)
-        return attempt.awaits_step and attempt.run is run and run.first_step < step <= run.last.step
+        return (
+            attempt.awaits_step and run in (attempt.run, attempt.apart_from) and run.first_step < step <= run.last.step
+        )
 
     def _namesakes(self, attempt):
         return [run for run in self.runs if attempt.given_id and (run.name, run.id) == (attempt.name, attempt.given_id)]
 
     def _newest_trained(self, attempt):
-        return next((run for run in reversed(self._namesakes(attempt)) if run.last), None)
+        trained = [run for run in self._namesakes(attempt) if run.last]
+        return next(reversed([run for run in trained if run.main.lr == attempt.lr] or trained), None)
 
     def _place(self, attempt):
         (run, parent), id = self._decide(attempt), attempt.given_id
@@ -184,7 +192,20 @@ class World:
         attempt.base = run.at(attempt.start) if attempt.trains else None
         attempt.goes_on = run.last is not None and attempt.start >= run.last.step
         reached = [each.step for each in (run.last, *run.trainings[-1:]) if each]
-        attempt.is_short = attempt.start < max(reached, default=0)
+        attempt.is_short = max(reached, default=0) > 0
+        attempt.apart_from = None
+        if attempt.awaits_step and run.attempts and (run.main.status == "finished" or run.main.lr != attempt.lr):
+            attempt.apart_from, run = run, Run(attempt.name, id, attempt)
+            self._runs.append(run)
+        self._join(run, attempt)
+
+    def end(self, attempt, status):
+        attempt.status = status
+        if status == "finished" and attempt.apart_from is not None:
+            attempt.run.attempts.clear()
+            self._join(attempt.apart_from, attempt)
+
+    def _join(self, run, attempt):
         for each in (*attempt.previews, attempt):
             each.run = run
             run.attempts.append(each)

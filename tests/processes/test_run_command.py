@@ -418,3 +418,11 @@ def test_a_mistake_is_refused_before_the_command_starts(capfd, monkeypatch):
     assert main(["run", "--sinks", "tensorbord", "--", "touch", "started"]) == main(["run"]) == 2
     assert (main(["run", "--", "no-such-command"]), os.listdir()) == (127, [])
     assert "Did you mean 'tensorboard'" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("last_line", "status"), [("os.kill(os.getpid(), 9)", "unknown"), ("pass", "finished")])
+def test_a_shells_exit_code_finishes_only_a_process_that_exited_by_itself(last_line, status):
+    Path("job.py").write_text(f"import os, eventbus\nrun = eventbus.track()\nrun.step(loss=1)\n{last_line}\n")
+    subprocess.run([*RUN, "--", "sh", "-c", f"{sys.executable} job.py; echo done"], capture_output=True, check=True)
+
+    assert [run["status"] for run in eventbus.read_runs()] == [status]

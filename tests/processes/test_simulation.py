@@ -24,12 +24,16 @@ class HistoriesOfProcesses(Histories):
         assert main(["replay", "runs", "--sinks", "tensorboard:replayed"]) == 0
         kept = [run.kept() for run in self.world.runs]
         losses = [[(step, value) for step, name, value in each if name == "loss"] for each in kept]
+        # TensorBoard hides by step alone, as docs/sinks.md says.
+        added_before_a_start = [
+            value for each in self.world.attempts for value in each.values if value.step <= each.start
+        ]
         for root in (Path("board"), Path("replayed")):
             boards = [board_scalars(folder) for folder in (root, *root.glob("run-*"))]
             assert _in_order(board.get("train/loss", []) for board in boards) == _in_order(losses)
             # What an attempt reports before its first step may be set aside, but nothing superseded may stay.
             others = {point for board in boards for tag in ("val/loss", "train/late") for point in board.get(tag, [])}
-            assert others <= {(step, value) for each in kept for step, _, value in each}
+            assert others <= {(step, value) for each in (*kept, added_before_a_start) for step, _, value in each}
 
 
 def _in_order(curves):
