@@ -47,7 +47,7 @@ def main() -> bool:
         bare, fed = map(
             median, zip(*([cpu_of_job(server.base, sinks) for sinks in choices] for _ in range(3)), strict=True)
         )
-        if not server.titled("finished") or not list(Path("runs").rglob("*tfevents*")):
+        if not server.titled("finished") or not list(Path(os.environ["EVENTBUS_DIR"]).rglob("*tfevents*")):
             sys.exit("the sinks were not fed")
     met = verdict("start-up", f"{added:.2f} s more", added < 0.3, "0.3 s")
     return met & verdict(

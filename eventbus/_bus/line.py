@@ -101,7 +101,8 @@ def about_event(event: ev.Event) -> Message:
 
 class LineSink(Sink):
     event_types = (ev.RunStart, ev.Alert, ev.RunEnd)
-    min_interval = 0.5
+    min_interval = 60.0
+    is_durable = True  # so that these events go at once
 
     def __init__(self, lines: Sequence[Line]) -> None:
         self._lines = lines

@@ -21,7 +21,7 @@ class EventFile:
         self._file = AppendFile(path, whole_lines=is_shared)
         if has_start:
             self._file.header = encode([start])
-        self._stop_request: StopRequest | None = None
+        self._stop_request = StopRequest(path, start.run)
         self._written_at = 0.0
         self._signal: str | None = None
 
@@ -29,7 +29,7 @@ class EventFile:
         """Pass on what `Sink.write` gets. With no events, this leaves a heartbeat every five seconds."""
         if state.start is not self.start:
             self._revise_start(state)
-        self._stop_request = StopRequest(self.path, state.run)
+            self._stop_request = StopRequest(self.path, state.run)  # the file may have moved
         self._stop_request.heed(partial(request_stop, state.run))
         signal = None if state.end or state.signal == self._signal else state.signal
         is_beat_due = not items and not state.end and not 0 <= state.time - self._written_at < HEARTBEAT_SECONDS
@@ -54,5 +54,4 @@ class EventFile:
 
     def close(self) -> None:
         self._file.close()
-        if self._stop_request is not None:
-            self._stop_request.withdraw()
+        self._stop_request.withdraw()

@@ -30,12 +30,14 @@ class AppendFile:
 
     def append(self, data: bytes) -> None:
         try:
-            if self._pipe is None and self.path.exists() and not self.path.is_file():  # such as /dev/stdout
+            is_file = self.path.is_file()
+            if self._pipe is None and not is_file and self.path.exists():  # such as /dev/stdout
                 self._pipe, data = os.open(self.path, os.O_WRONLY | os.O_APPEND), self.header + data
             if self._pipe is not None:
                 self._write(self._pipe, data)
                 return
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            if not is_file:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
             # Opened each time, because other hosts on NFS see what was written only once the file is closed.
             with self._locked(), open(self.path, "a+b", buffering=0) as file:
                 self._append_to_file(file.fileno(), data)

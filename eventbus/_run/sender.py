@@ -19,7 +19,7 @@ from eventbus._state.rows import Layout, shared_layout
 from eventbus._support.fields import EVENT_BYTES, bytes_of
 from eventbus._support.warn import WarnOnce
 
-_SECONDS_BETWEEN_CHORES = 0.25
+_SECONDS_BETWEEN_CHORES = 0.5
 _MOST_LAYOUTS = 32
 _FEW_METRICS = 8
 _MOST_LOGS_BEFORE_A_STEP = 100

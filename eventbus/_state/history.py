@@ -99,7 +99,9 @@ class Curve:
         if bucket.step < buckets[at].step:  # a value that was added to an earlier step
             at = bisect_left(buckets, bucket.step // width, key=lambda each: each.step // width)
         if buckets[at].step // width == bucket.step // width:
-            buckets[at] = merge((buckets[at], bucket._replace(step=max(bucket.step, buckets[at].step))))
+            if bucket.step < buckets[at].step:
+                bucket = bucket._replace(step=buckets[at].step)
+            buckets[at] = merge((buckets[at], bucket))
         else:
             buckets.insert(at, bucket)
 

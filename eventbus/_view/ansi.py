@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "blue": "34", "cyan": "36"}
 _PAINT = re.compile(r"\x1b\[[\d;]*m")
@@ -22,6 +23,7 @@ def cell_len(text: str) -> int:
     return len(text) - text.count("\0") if text.isascii() else sum(map(_cells_of, text))
 
 
+@lru_cache(maxsize=1024)
 def _cells_of(character: str) -> int:
     if unicodedata.category(character) in ("Mn", "Me", "Cf", "Cc") and character != _AS_EMOJI:
         return 0
@@ -30,6 +32,8 @@ def _cells_of(character: str) -> int:
 
 def cropped(text: str, cells: int) -> str:
     """As much of an unpainted text as fits."""
+    if cell_len(text) <= cells:
+        return text
     for at, character in enumerate(text):
         cells -= _cells_of(character)
         if cells < 0:

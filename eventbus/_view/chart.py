@@ -35,9 +35,7 @@ _Point = tuple[float, float]
 class LiveChart:
     """Redraws often at first, and ever more rarely as a run goes on."""
 
-    def __init__(self, inches: tuple[float, float], *, lively_seconds: float = 40.0) -> None:
-        """For the first `lively_seconds`, when somebody is likely to be watching, it moves every second or two."""
-        self._lively_seconds = lively_seconds
+    def __init__(self, inches: tuple[float, float]) -> None:
         self.drawn_from: RunState | None = None
         """The newest state whose curves it shows."""
         self._inches = inches
@@ -51,8 +49,7 @@ class LiveChart:
             charts, self.drawn_from = leading_charts(state), state
             if charts != self._drawn:
                 self._png, self._drawn = draw(charts, self._inches) if charts else None, charts
-                gap = 0.0 if state.elapsed < self._lively_seconds else state.elapsed / 4
-                self._due = state.elapsed + min(max(1.5, gap), 30.0)
+                self._due = state.elapsed + min(max(1.5, state.elapsed / 2), 30.0)
         return self._png
 
 

@@ -35,7 +35,7 @@ class DiscordOutbox(Outbox):
         self.outdated_messages: list[int] = list(told.get("outdated_messages", ()))
         """Live messages that take no more edits. They are deleted, or they would show a running job for ever."""
         self._wanted = wanted
-        self._chart = LiveChart(MESSAGE_INCHES, lively_seconds=0)
+        self._chart = LiveChart(MESSAGE_INCHES)
         self._shown: RunState | None = None
         self._salt = self.told.setdefault("salt", secrets.token_hex(5))
         self._abandoned = told.get("abandoned", 0)

@@ -34,7 +34,7 @@ class TerminalSink(Sink):
     progress_seconds: float = Field(30.0, gt=0, description="time between progress lines when there is no bar")
     level: ev.Level = Field("info", description="the lowest level of message to show")
 
-    min_interval = 0.5
+    min_interval = 1.0
     event_types = (
         *(ev.RunStart, ev.RunEnd, ev.EpochEnd, ev.EvalEnd, ev.PredictEnd),
         *(ev.Message, ev.Alert, ev.Sample, ev.Checkpoint),
