@@ -1,19 +1,8 @@
 """Handles the splits that frameworks' users write into the names of their metrics."""
 
 import functools
-import re
 from collections.abc import Mapping
 from typing import Any
-
-from eventbus._view.series import SPLITS
-
-_SPLIT_PREFIX = re.compile(rf"^({'|'.join(SPLITS)})_(?=.)")
-
-
-def with_slashes(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """Rename `val_loss` to `val/loss` and so on, since `record` recognises an evaluation by the slash."""
-    renamed = (_SPLIT_PREFIX.sub(r"\1/", str(name)) for name in metrics)
-    return {name if new in metrics else new: value for new, (name, value) in zip(renamed, metrics.items(), strict=True)}
 
 
 def without_prefixes(metrics: Mapping[str, Any], *prefixes: str) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from eventbus import Session
 from eventbus.adapters._arguments import default_sinks
-from eventbus.adapters._splits import with_slashes
 from eventbus.adapters.loop import Run
 from eventbus.extending import RunOptions, require
 
@@ -54,7 +53,7 @@ class EventBusTracker(tracking.GeneralTracker):  # type: ignore[misc]
 
     def log(self, values: dict[str, Any], step: int | None = None, **kwargs: Any) -> None:
         numbers = {name: value for name, value in values.items() if not isinstance(value, str)}
-        self.tracker.record(with_slashes(numbers), step)
+        self.tracker.record(numbers, step)
 
     def finish(self) -> None:
         self.tracker.finish()

@@ -188,8 +188,8 @@ class Run:
 
             run.record({"train/loss": loss, "val/loss": val_loss}, step=100)
 
-        A later step moves the run forward to it, and an earlier one gets the metrics added. The prefix `train/` is
-        dropped, and `val/`, `eval/` and `test/` make evaluations.
+        A later step moves the run forward to it, and an earlier one gets the metrics added. The split `train` is
+        dropped from a name, and names such as `val/loss`, `val_loss` and `Loss/test` make evaluations.
         """
         self._session.record(merged(metrics, {}), None if step is None else count_argument("step", step))
 

@@ -117,7 +117,10 @@ class Totals(_Record):
 
 
 class Origin(_Record):
-    """What started an attempt. `git_dirty` is None if git could not tell in time."""
+    """What started an attempt. `git_dirty` is None if git could not tell in time.
+
+    `launch` is shared by the attempts of one `eventbus run`. `source` is the logger that the values were heard from.
+    """
 
     command: tuple[Text, ...] = ()
     folder: Text = ""
@@ -127,6 +130,8 @@ class Origin(_Record):
     job_id: Text | None = None
     pid_namespace: Count | None = None
     pid_started: Count | None = None
+    launch: Text | None = None
+    source: Text | None = None
 
 
 class Event(_Record):
@@ -154,6 +159,7 @@ class RunStart(Event):
     `first_attempt` and `number` say which run it is, and where in it. They are None if nobody decided that.
     `parent` is the id of the run that this one branches from, and `parent_attempt` the attempt that made its steps.
     With `awaits_step`, the start is provisional: at the first step another follows, with the same `run` and `time`.
+    With `is_starting`, the job has not begun to log. Once it does, its own start takes the place of this one.
     `defaults` has the dotted names of the settings, or groups of them, that are the framework's own choice.
     """
 
@@ -183,6 +189,7 @@ class RunStart(Event):
     parent: Text | None = None
     parent_attempt: Text | None = None
     awaits_step: bool = False
+    is_starting: bool = False
 
 
 class ConfigUpdate(Event):

@@ -9,7 +9,7 @@ from eventbus import Session
 from eventbus import events as ev
 from eventbus.adapters._arguments import default_sinks
 from eventbus.adapters._framework import FrameworkCallback
-from eventbus.adapters._splits import with_slashes, without_prefixes
+from eventbus.adapters._splits import without_prefixes
 from eventbus.adapters.lightning._packages import base_class, derive_from_all
 from eventbus.adapters.lightning._trainer import PREFIXES, is_among_batches
 from eventbus.adapters.loop import Run
@@ -96,7 +96,7 @@ class EventBusLogger(Logger):
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         trainer = self._trainer()
         if trainer is None:
-            self._started().record(with_slashes(metrics), step)
+            self._started().record(metrics, step)
         elif not self._is_needless():
             self._log_for(trainer, {name: value for name, value in metrics.items() if name != "epoch"})
 

@@ -16,7 +16,7 @@ from eventbus._view import ranking
 from eventbus._view.format import flatten
 from eventbus._view.series import result_name, series_of
 
-GOING = ("running", "stalled")
+GOING = ("starting", "running", "stalled")
 STATUSES = (*GOING, "dead", "finished", "stopped", "interrupted", "failed", "unknown")
 _STALL_SECONDS, _STALL_STEPS = 900.0, 20
 
@@ -43,6 +43,8 @@ def status_of(attempt: Attempt, fold: RunFold, now: float) -> str:
         return attempt.status
     if not is_alive(attempt, now):
         return "interrupted" if attempt.end_without_word("").status == "interrupted" else "dead"
+    if attempt.start.is_starting:
+        return "starting"
     # The job's own alert knows best. The wider limit is for a job that has that rule turned off.
     progress, silence = fold.progress, now - attempt.heard_at
     idle_seconds = attempt.time - progress.progress_time + silence
@@ -69,7 +71,8 @@ class Entry:
         total = own.progress.totals.steps
         self.total_steps = None if total is None else max(total, self.step)
         self.eta = own.eta(own.progress.progress_time) if self.status == "running" else None
-        self.settings: dict[str, Any] = flatten(own.config)
+        # A requeue that died before it could say what its settings are has not changed them.
+        self.settings: dict[str, Any] = flatten((self._trained if self.start.is_starting else own).config)
 
     def is_still_true(self, now: float) -> bool:
         return self.status == status_of(self.main, self._folds[self.main], now)

@@ -90,6 +90,8 @@ class Channel:
                 worker.writer.guarded(partial(worker.sink.prepare_run, start.run))
         fold = RunFold(start, opened.past)
         fold.folder = opened.root
+        if owner is not None:  # its start may lie some time back
+            fold.progress.time = max(start.time, self.clock())
         self._command(self._publisher.begin, fold, owner)
         self.has_news = True
 

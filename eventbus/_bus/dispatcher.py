@@ -20,6 +20,7 @@ from eventbus._bus.arrivals import Arrivals
 from eventbus._bus.inbox import Inbox, Request
 from eventbus._bus.outlets import Outlets
 from eventbus._bus.publisher import Publisher
+from eventbus._bus.results import Results, result_part
 from eventbus._capture.deferred import Deferred, LateMetrics
 from eventbus._state.rows import NAME_BYTES, Block, Layout, block_of, shared_layout
 from eventbus._support.text import error_text
@@ -53,7 +54,7 @@ class Dispatcher:
         self.first_error: BaseException | None = None
         self._inbox, self._publisher, self._outlets = inbox, publisher, outlets
         self._clock, self._close_seconds = clock, close_seconds
-        self._arrivals = Arrivals()
+        self._arrivals, self._results = Arrivals(), Results(publisher.add)
         self._waiting: deque[Any] = deque()
         self._waiting_bytes = 0
         self._full_since = math.inf
@@ -91,6 +92,7 @@ class Dispatcher:
 
     def _end_round(self) -> None:
         self._publish_rows()
+        self._results.release_if_quiet()
         if self._waiting:
             self._let_remarks_overtake()
         # While events wait for a device, the run is making no progress, however many more the training thread queues.
@@ -122,6 +124,7 @@ class Dispatcher:
         if how is not ev.Event and how is not Request and how is not Command:
             return self._build(how, what)
         self._publish_rows()
+        self._results.release()
         if how is ev.Event:
             self._publisher.add(what)
         elif how is Request:
@@ -142,7 +145,7 @@ class Dispatcher:
     def _publish_rows(self) -> None:
         if self._rows:
             block, self._layouts, self._rows, self._rows_bytes = Block(self._layouts, self._rows), [], [], 0
-            self._publisher.add(block)
+            self._results.add(block)
 
     def _add_late_row(self, layout: Layout, row: LateRow | bytes) -> bool:
         time, step, *values = layout.unpack(row) if isinstance(row, bytes) else row[:2]
@@ -170,8 +173,11 @@ class Dispatcher:
             self._arrivals.retime(build, fields)
             event = build(**fields)
             self._publish_rows()
+            if build is result_part and type(event) is ev.EvalEnd:
+                self._results.add_part(event)
+                return True
             for each in self._arrivals.last_events(event) if type(event) is ev.RunEnd else [event]:
-                self._publisher.add(each)
+                self._results.add(each)
         return True
 
     def _may_go_on(self, run: str, step: int, values: list[Deferred[Any]]) -> bool:

@@ -60,6 +60,11 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--folder", help="where the run is recorded (default: EVENTBUS_DIR, or else runs)")
     parser.add_argument("--group", help="a label that related runs share")
     parser.add_argument("--tags", nargs="+", metavar="TAG")
+    parser.add_argument("--config", metavar="FILE", help="a JSON, TOML or YAML file of settings to record")
+    parser.add_argument("--monitor", metavar="METRIC", help="the metric that best follows (default: the val loss)")
+    parser.add_argument("--mode", choices=("min", "max"), help="whether its lowest or its highest value is best")
+    read = "take numbers from printed lines, as in 'iter {step}: loss {loss}'; may be repeated"
+    parser.add_argument("--read", action="append", default=[], metavar="PATTERN", help=read)
     parser.add_argument("--sync-stop", action="store_true", help="let several processes vote on a stop at each step")
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     parser.set_defaults(command=_run)
@@ -200,8 +205,9 @@ def _run(options: argparse.Namespace) -> int:
         os.environ[ID_VARIABLE] = options.id
     if options.folder:
         os.environ[FOLDER_VARIABLE] = options.folder
-    chosen = {name: value for name in ("name", "group", "tags", "sync_stop") if (value := getattr(options, name))}
-    return run(words, _sinks(options), chosen)
+    names = "name", "group", "tags", "config", "monitor", "mode", "sync_stop"
+    chosen = {name: value for name in names if (value := getattr(options, name))}
+    return run(words, _sinks(options), chosen, options.read)
 
 
 def _runs(options: argparse.Namespace) -> int:

@@ -7,7 +7,7 @@ from eventbus._view import format as fmt
 from eventbus._view.ansi import cell_len, cropped, painted, unpainted
 from eventbus._view.shortening import shortened
 
-_STATUS_COLOURS = {"running": "blue", "finished": "green", "failed": "red", "dead": "red"}
+_STATUS_COLOURS = {"starting": "blue", "running": "blue", "finished": "green", "failed": "red", "dead": "red"}
 _LONGEST_HEADING, _GAP, _MARGIN = 32, 2, 2
 
 

@@ -49,7 +49,12 @@ class Watching:
 
     def _attempts(self) -> list[Attempt]:
         chosen = set(self._catalog.runs)
-        return [each for each in self._catalog.known.attempts if each.run in chosen]
+        return [each for each in self._catalog.known.attempts if each.run in chosen and not self._is_starting(each)]
+
+    def _is_starting(self, attempt: Attempt) -> bool:
+        """Sinks hear of it once the job has said what it is, or has died."""
+        is_provisional = attempt.start.is_starting and attempt.start.number is None
+        return is_provisional and is_alive(attempt, self._clock(), self._timeout)
 
     def _note_unreadable(self, error: OSError) -> None:
         """A network file system may come back. A file that has just been moved is found at the next look."""
@@ -113,6 +118,8 @@ class Watching:
     def outcome(self) -> bool | None:
         """Whether the latest runs all ended well, once there is nothing more to wait for."""
         if self._playback.open or self._catalog.is_waiting:
+            return None
+        if any(self._is_starting(run.main) for run in self._catalog.runs):
             return None
         latest = self._latest_runs()
         went_well = all(run.main.status in WENT_WELL for run in latest)

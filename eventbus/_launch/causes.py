@@ -16,37 +16,53 @@ class Cause(NamedTuple):
     status: Literal["finished", "interrupted", "failed"]
     error: dict[str, str] | None
 
+    @property
+    def info(self) -> Any:
+        from eventbus.events import ErrorInfo  # only now, since the command waits for this module
+
+        return None if self.error is None else ErrorInfo(**self.error)
+
 
 def cause_of(
-    code: int, signals: Sequence[int], errors: Sequence[dict[str, Any]], stacks: str, kills_before: int
+    code: int,
+    signals: Sequence[int],
+    error: dict[str, str] | None,
+    stacks: str,
+    *,
+    was_memory_short: bool = False,
+    who: str = "the command",
 ) -> Cause:
-    """Explain an exit code.
-
-    `signals` are those sent to the job lately, and `errors` its uncaught exceptions in order.
-    """
+    """Explain an exit code. `signals` are those sent to the job lately, and `error` is its uncaught exception."""
     asked = next((name for name in map(_name, signals) if name in _ASKING), None)
     if code == 0:
         return Cause("interrupted" if asked else "finished", None)
     killer = _name(-code if code < 0 else code - 128)  # a shell's exit code is 128 plus the signal's number
-    if memory_kills() > kills_before:
-        limit = memory_limit()
-        message = "it ran out of memory" + (f" at the limit of {size(limit)}" if limit else "") + ", and was killed"
-        return Cause("failed", {"type": "SIGKILL", "message": message})
+    if killer == "SIGKILL" and was_memory_short:  # the count includes our neighbours
+        return out_of_memory()
     if stacks:
-        headline = stacks.partition("\n")[0].removeprefix("Fatal Python error: ")
-        return Cause("failed", {"type": killer or "Crash", "message": headline, "traceback": stacks})
+        return crash(stacks, killer)
     if asked or killer in _ASKING:
-        return Cause("interrupted", {"type": killer or str(asked), "message": _how(code, killer)})
-    if errors and code > 0:
-        error = {name: errors[0][name] for name in ("type", "message", "traceback")}
+        return Cause("interrupted", {"type": killer or str(asked), "message": _how(who, code, killer)})
+    if error is not None and code > 0:
         return Cause("interrupted" if error["type"] == "KeyboardInterrupt" else "failed", error)
-    return Cause("failed", {"type": killer if killer and code < 0 else "ExitCode", "message": _how(code, killer)})
+    return Cause("failed", {"type": killer if killer and code < 0 else "ExitCode", "message": _how(who, code, killer)})
 
 
-def _how(code: int, killer: str | None) -> str:
+def out_of_memory() -> Cause:
+    limit = memory_limit()
+    message = "it ran out of memory" + (f" at the limit of {size(limit)}" if limit else "") + ", and was killed"
+    return Cause("failed", {"type": "SIGKILL", "message": message})
+
+
+def crash(stacks: str, killer: str | None = None) -> Cause:
+    headline = stacks.partition("\n")[0].removeprefix("Fatal Python error: ")
+    return Cause("failed", {"type": killer or "Crash", "message": headline, "traceback": stacks})
+
+
+def _how(who: str, code: int, killer: str | None) -> str:
     if code < 0:
-        return f"the command was killed by {killer or f'signal {-code}'}"
-    return f"the command ended with exit code {code}" + (f", which a shell gives for {killer}" if killer else "")
+        return f"{who} was killed by {killer or f'signal {-code}'}"
+    return f"{who} ended with exit code {code}" + (f", which a shell gives for {killer}" if killer else "")
 
 
 def _name(number: int) -> str | None:

@@ -14,6 +14,7 @@ from eventbus._bus.context import SinkContext
 from eventbus._bus.line import Message, about_event, about_file
 from eventbus._bus.registry import make_sinks
 from eventbus._bus.sink import Sink
+from eventbus._bus.sink_names import DISPLAYS
 from eventbus._companion.following import Following, JobsAttempts
 from eventbus._companion.hearing import Heard, messages_in
 from eventbus._companion.playback import CLOSE_SECONDS, Playback
@@ -22,11 +23,11 @@ from eventbus._record.catalog import file_of
 from eventbus._record.files import AppendFile
 from eventbus._record.folders import attempt_path
 from eventbus._record.folds import Folds
-from eventbus._record.opening import Opening
-from eventbus._record.writing import encode, heartbeat
+from eventbus._record.writing import encode
 from eventbus._state.attempts import Attempt
 from eventbus._state.snapshot import RunState
 from eventbus._support.inherited import Inherited
+from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import Guard, warn
@@ -36,21 +37,20 @@ _SECONDS_FOR_SERVICES = 10.0
 
 class Feed:
     def __init__(self, job: Inherited, line: int, sinks: Sequence[str]) -> None:
+        keep_environment_secret()
         self.heard = Heard(os.getpid())
         self.attempts: list[Attempt] = []
         self.ended_by_us: set[str] = set()
         self._line, self._unfinished = line, b""
         os.set_blocking(line, False)
         self._record, self._guard = JobsAttempts(self.heard), Guard("writing the record")
-        targets = [each.partition(":")[2] for each in job.sinks if each.startswith("jsonl:")]
-        self._copies = [Path(each) for each in targets if not each.endswith(os.sep)]
         usable = [sink for name in sinks for sink in _usable(name)]
         remote = list(filter(runs_in_companion, usable))
         # It may outlast us, so it takes over the folder in which the job may keep a temporary record.
         self._companion = CompanionLine(remote, Path(job.line).parent) if remote else None
         self.has_companion = bool(remote)
         local = [sink for sink in usable if not runs_in_companion(sink)]
-        if len(targets) < len(job.sinks):
+        if any(each in DISPLAYS for each in job.sinks):
             local.append(_LastWords(self.ended_by_us))
         following = Following(self.heard, Playback(local, SinkContext(), time.time), outlasts_the_job=False)
         self._cursor = start_thread("cursor", following.run)
@@ -76,10 +76,9 @@ class Feed:
         """Its end may have come on the line alone, if the disk is full."""
         return attempt.status is None and attempt.start.run not in self.heard.ended
 
-    def open(self, start: ev.RunStart, root: Path, *, is_id_given: bool) -> None:
-        """Record an attempt of our own."""
-        opened = Opening(start, [], is_id_given=is_id_given).open(root)
-        self._tell_of(opened.start, opened.file, opened.related, self._copies)
+    def end_of(self, attempt: Attempt) -> ev.RunEnd | None:
+        ends = (each.event for each in reversed(self.heard.urgent) if each.event.run == attempt.start.run)
+        return next((each for each in ends if type(each) is ev.RunEnd), None)
 
     def open_after(self, last: Attempt, start: ev.RunStart) -> None:
         """Record one more attempt at the same run."""
@@ -89,23 +88,18 @@ class Feed:
                 start = start.model_copy(update={"number": number, "config": config})
                 file = AttemptFile(attempt_path(file_of(last).parent, number), start)
                 break
-        self._tell_of(start, file, [], list(self.heard.copies.get(last.start.run, ())))
-
-    def _tell_of(self, start: ev.RunStart, file: AttemptFile | None, related: list[Path], copies: list[Path]) -> None:
-        if file is not None:
-            self._pass_on(about_file(start.run, file.path, related))
+        self._pass_on(about_file(start.run, file.path))
         self._pass_on(about_event(start))
-        for path in copies:
+        for path in list(self.heard.copies.get(last.start.run, ())):
             self.heard.take(about_file(start.run, path, is_copy=True))
             self._write(path, encode([start]))
 
-    def append(self, run: str, events: Sequence[ev.Event]) -> None:
-        """Add to an attempt of our own, or to one whose process has gone. With no events, it leaves a heartbeat."""
-        data = encode(events) or heartbeat(run, time.time())
-        for path in filter(None, (self.heard.files.get(run), *self.heard.copies.get(run, ()))):
-            self._write(path, data)
-        if events and type(events[-1]) is ev.RunEnd:
-            self._pass_on(about_event(events[-1]))
+    def end(self, end: ev.RunEnd) -> None:
+        """End an attempt whose process has gone."""
+        self.ended_by_us.add(end.run)
+        for path in filter(None, (self.heard.files.get(end.run), *self.heard.copies.get(end.run, ()))):
+            self._write(path, encode([end]))
+        self._pass_on(about_event(end))
 
     def _write(self, path: Path, data: bytes) -> None:
         with self._guard, contextlib.closing(AppendFile(path, whole_lines=True)) as file:

@@ -1,17 +1,15 @@
-"""Runs as each Python process of the job starts. It hooks libraries as they are imported, and reports a crash."""
+"""Runs as each Python process of the job starts. It hooks libraries as they are imported."""
 
-import atexit
-import contextlib
-import faulthandler
-import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from eventbus._launch.job import STACKS, Job, current_job
+from eventbus._launch.job import current_job
+from eventbus._launch.last_word import hook_multiprocessing, leave_word_at_exit
 
 # For each module, the function in `hooks` that is called with it once it has been imported.
 _HOOKS = {
@@ -24,48 +22,35 @@ _HOOKS = {
     "tensorboardX.writer": "hook_summary_writer",
     "wandb.sdk.wandb_run": "hook_wandb",
 }
-# How long a job that imports one of these modules may take to start a run of its own.
-_SECONDS_TO_START = {
-    **dict.fromkeys(("torch", "jax", "tensorflow", "wandb", "tensorboardX", "eventbus.events"), 60),
-    **dict.fromkeys(("transformers", "lightning", "pytorch_lightning", "keras", "accelerate"), 600),
-}
+
+Hook = Callable[[ModuleType], None]
 
 
 def install() -> None:
     if (job := current_job()) is None:
         return
-    sys.meta_path.insert(0, _Finder(job))
-    atexit.register(_tell_of_uncaught_error, job)
-    with contextlib.suppress(OSError):
-        if not faulthandler.is_enabled():
-            faulthandler.enable(
-                os.open(os.path.join(job.folder, STACKS), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            )
+    hooks: dict[str, Hook] = {module: partial(_call_hook, name) for module, name in _HOOKS.items()}
+    hooks["multiprocessing.process"] = partial(hook_multiprocessing, job)
+    sys.meta_path.insert(0, _Finder(hooks))
+    leave_word_at_exit(job)
 
 
-def _tell_of_uncaught_error(job: Job) -> None:
-    if (error := getattr(sys, "last_value", None)) is not None and not hasattr(sys, "ps1"):
-        import traceback
-
-        text = "".join(traceback.format_exception(error))
-        with contextlib.suppress(Exception):
-            job.leave_note("error", type=type(error).__name__, message=str(error)[:2000], traceback=text[-100_000:])
+def _call_hook(name: str, module: ModuleType) -> None:
+    getattr(import_module("eventbus._launch.hooks"), name)(module)
 
 
 class _Finder:
     """An import finder that leaves the finding to the others.
 
-    It makes their loader call our hook after running a module in `_HOOKS`.
+    It makes their loader call our hook after running a module that has one.
     """
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, hooks: dict[str, Hook]) -> None:
+        self._hooks = hooks
         self._asking: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name in _SECONDS_TO_START:
-            self._job.leave_note("patience", seconds=_SECONDS_TO_START[name])
-        if name not in _HOOKS or name in self._asking:
+        if name not in self._hooks or name in self._asking:
             return None
         self._asking.add(name)
         try:
@@ -74,17 +59,16 @@ class _Finder:
         finally:
             self._asking.discard(name)
         if spec is not None and spec.loader is not None and not isinstance(spec.loader, type):
-            spec.loader.exec_module = _then_hook(spec.loader.exec_module)  # type: ignore[method-assign, assignment]
+            spec.loader.exec_module = self._then_hook(spec.loader.exec_module)  # type: ignore[method-assign, assignment]
         return spec
 
+    def _then_hook(self, run_module: Hook) -> Hook:
+        def run_and_hook(module: ModuleType) -> None:
+            run_module(module)
+            if (hook := self._hooks.get(module.__name__)) is not None:
+                try:
+                    hook(module)
+                except Exception as error:  # the job must not fail for being watched
+                    print(f"eventbus: {module.__name__} cannot be watched: {error!r}", file=sys.stderr)
 
-def _then_hook(run_module: Callable[[ModuleType], None]) -> Callable[[ModuleType], None]:
-    def run_and_hook(module: ModuleType) -> None:
-        run_module(module)
-        if module.__name__ in _HOOKS:
-            try:
-                getattr(import_module("eventbus._launch.hooks"), _HOOKS[module.__name__])(module)
-            except Exception as error:  # the job must not fail for being watched
-                print(f"eventbus: {module.__name__} cannot be watched: {error!r}", file=sys.stderr)
-
-    return run_and_hook
+        return run_and_hook

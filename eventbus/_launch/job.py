@@ -1,4 +1,4 @@
-"""The supervisor's private folder, in which each Python process of its job leaves notes."""
+"""The supervisor's private folder, in which each Python process of its job leaves word of how it ended."""
 
 import contextlib
 import json
@@ -14,15 +14,24 @@ LINE, STACKS = "line", "stacks"
 class Job(NamedTuple):
     folder: str
 
-    def leave_note(self, kind: str, **fields: Any) -> None:
-        line = json.dumps({"kind": kind, "pid": os.getpid(), **fields}) + "\n"
-        with contextlib.suppress(OSError), open(os.path.join(self.folder, "notes"), "ab", buffering=0) as file:
+    def leave_error(self, **fields: Any) -> None:
+        line = json.dumps({"pid": os.getpid(), **fields}) + "\n"
+        with contextlib.suppress(OSError), open(os.path.join(self.folder, "errors"), "ab", buffering=0) as file:
             file.write(line.encode())
 
-    def notes(self) -> list[dict[str, Any]]:
-        with contextlib.suppress(OSError), open(os.path.join(self.folder, "notes"), "rb") as file:
+    def errors(self) -> list[dict[str, Any]]:
+        with contextlib.suppress(OSError), open(os.path.join(self.folder, "errors"), "rb") as file:
             return [json.loads(line) for line in file if line.endswith(b"}\n")]
         return []
+
+    def exit_file(self, pid: int) -> str:
+        """It holds one byte, the exit code. Only a process's parent gets that from the system."""
+        return os.path.join(self.folder, f"exit-{pid}")
+
+    def exit_code(self, pid: int) -> int | None:
+        with contextlib.suppress(OSError, IndexError), open(self.exit_file(pid), "rb") as file:
+            return file.read(1)[0]
+        return None
 
 
 def current_job() -> Job | None:

@@ -9,41 +9,45 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from eventbus._bus.sink_names import DISPLAYS, check_name, is_known, split_names
 from eventbus._launch.causes import memory_kills
-from eventbus._launch.job import LINE
+from eventbus._launch.job import LINE, Job
 from eventbus._launch.relay import SignalRelay
-from eventbus._support.inherited import VARIABLE, Inherited, id_from_environment
+from eventbus._support.inherited import VARIABLE, Inherited
+from eventbus._support.rank import find_ranks
 from eventbus._view.paths import FOLDER_VARIABLE, default_folder, local_path
 
 
-def run(command: Sequence[str], sinks: list[str], options: dict[str, Any]) -> int:
-    """`options` are those of the command line, which win over the script's."""
+def run(command: Sequence[str], sinks: list[str], options: dict[str, Any], read: Sequence[str] = ()) -> int:
+    """`options` are those of the command line, which win over the script's. `read` has patterns for its output."""
     command = [sys.executable, *command] if command[0].endswith(".py") else list(command)
     for sink in sinks:
         check_name(sink.partition(":")[0])
+    options, patterns = _with_checked_config(options), _patterns(read)
     from_environment = split_names(os.environ.pop("EVENTBUS_SINKS", ""))
     os.environ.pop(VARIABLE, None)
     sinks = [*sinks, *(each for each in from_environment if is_known(each.partition(":")[0]))]
     copies = _place_the_record([each.partition(":")[2] for each in sinks if each.partition(":")[0] == "jsonl"])
     displays = [each for each in sinks if each in DISPLAYS]
     others = [each for each in sinks if each.partition(":")[0] != "jsonl" and each not in displays]
-    stand_in = os.urandom(6).hex()
-    follows = {"id": id_from_environment() or stand_in, "attempt": stand_in}
+    attempt = os.urandom(6).hex()
     with contextlib.ExitStack() as cleanup:
         folder = tempfile.mkdtemp(prefix="eventbus-")
-        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        folder_cleanup = cleanup.enter_context(contextlib.ExitStack())
+        folder_cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         name = options.get("name") or _name_of(command)
-        job = Inherited(os.path.join(folder, LINE), [*displays, *copies], name, options, follows)
+        starting = cleanup.enter_context(_starting_file(attempt))
+        line_path, inside = os.path.join(folder, LINE), [*displays, *copies]
+        job = Inherited(line_path, inside, name, options, command, attempt, time.time(), starting)
         os.mkfifo(job.line, 0o600)
         line = os.open(job.line, os.O_RDWR)  # open from before the job starts, and with no end when a process exits
         # A name that we do not know may be one that the script registers.
         environment = _environment(job, [each for each in from_environment if each not in sinks])
-        began, kills = time.time(), memory_kills()
+        kills = memory_kills()
         with SignalRelay() as relay:
             try:
                 process = subprocess.Popen(command, env=environment, close_fds=False)
@@ -52,17 +56,54 @@ def run(command: Sequence[str], sinks: list[str], options: dict[str, Any]) -> in
                 return 127 if isinstance(error, FileNotFoundError) else 126
             relay.pass_on_to(process)
             try:
+                from eventbus._launch.evidence import Evidence
+                from eventbus._launch.feed import Feed
                 from eventbus._launch.supervisor import Supervisor
 
-                supervisor = Supervisor(job, line, process, others, began, kills)
-                supervisor.run(relay.signals)
-                if supervisor.has_companion:  # which removes the folder once it is done with it
-                    cleanup.pop_all()
+                feed, evidence = Feed(job, line, others), Evidence(Job(folder), process, relay.signals, kills)
+                Supervisor(job, feed, process, evidence, patterns).run()
+                if feed.has_companion:  # which removes the folder once it is done with it
+                    folder_cleanup.pop_all()
             except Exception as error:  # the job goes on, and its exit code is still ours to give
                 print(f"eventbus: the job is no longer supervised: {error!r}", file=sys.stderr)
                 shutil.rmtree(folder, ignore_errors=True)
             code = process.wait()
     return _end_like(code)
+
+
+def _with_checked_config(options: dict[str, Any]) -> dict[str, Any]:
+    if "config" not in options:
+        return options
+    from eventbus._support.config_files import load_config
+
+    load_config(path := local_path(options["config"]))
+    return {**options, "config": str(path)}
+
+
+def _patterns(texts: Sequence[str]) -> list[Any]:
+    if not texts:
+        return []
+    from eventbus._heard.patterns import Pattern
+
+    return list(map(Pattern, texts))
+
+
+@contextlib.contextmanager
+def _starting_file(attempt: str) -> Iterator[str]:
+    """Empty if there is none: another rank's job is not recorded, and a session finds a spare folder by itself."""
+    root = default_folder()
+    path, is_new = root / f"starting-{attempt}.jsonl", not os.path.exists(root)
+    if find_ranks().rank == 0:
+        with contextlib.suppress(OSError):
+            root.mkdir(parents=True, exist_ok=True)
+            path.touch()
+    try:
+        yield str(path) if os.path.exists(path) else ""
+    finally:
+        with contextlib.suppress(OSError):
+            path.unlink(missing_ok=True)
+            if is_new:  # it is empty if the script keeps its record elsewhere
+                root.rmdir()
 
 
 def _place_the_record(targets: list[str]) -> list[str]:

@@ -29,7 +29,7 @@ class RankReports:
     def news(self, letters: Sequence[Letter]) -> list[tuple[type[ev.Event], dict[str, Any]]]:
         told: list[tuple[type[ev.Event], dict[str, Any]]] = []
         topics = Counter(map(_topic, letters))
-        for letter in sorted(letters, key=lambda each: ("error" in each and _lost_a_peer(each["error"]), each["step"])):
+        for letter in sorted(letters, key=lambda each: ("error" in each and lost_a_peer(each["error"]), each["step"])):
             if self._is_news(letter):
                 fields: dict[str, Any] = {
                     name: letter[name] for name in ("rule", "level", "rank", "step") if name in letter
@@ -77,7 +77,7 @@ class RankReports:
         When another rank crashes, this one is killed or loses a connection, which would hide the real error.
         """
         crash = self._first_crash
-        has_own_cause = end.error is not None and end.status == "failed" and not _lost_a_peer(dict(end.error))
+        has_own_cause = end.error is not None and end.status == "failed" and not lost_a_peer(dict(end.error))
         if crash is None or has_own_cause or end.status in WENT_WELL:
             return end
         error = {**crash["error"], "message": f"on rank {crash['rank']} ({crash['host']}): {crash['error']['message']}"}
@@ -88,5 +88,5 @@ def _topic(letter: Letter) -> tuple[str, str]:
     return (letter["rule"], letter["level"]) if letter.get("is_rule") else (letter.get("rule", ""), letter["text"])
 
 
-def _lost_a_peer(error: Mapping[str, str]) -> bool:
+def lost_a_peer(error: Mapping[str, str]) -> bool:
     return bool(_LOST_PEER.search(f"{error['type']} {error['message']}"))

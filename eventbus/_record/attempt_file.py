@@ -14,7 +14,8 @@ from eventbus._record.folders import attempt_path, folder_of_run, mark_settings,
 from eventbus._record.lines import Place
 from eventbus._record.marks import Mark, marks_of
 from eventbus._record.summaries import Part, Summary
-from eventbus._record.writing import encode
+from eventbus._record.timing import HEARTBEAT_SECONDS
+from eventbus._record.writing import encode, heartbeat
 from eventbus._state.figures import Figures
 from eventbus._state.rows import Item, count_reports
 from eventbus._state.snapshot import RunState
@@ -25,13 +26,15 @@ _EVENT_BYTES_A_BYTE_OF_SUMMARY, _EVENT_BYTES_A_BYTE_OF_MARKS = 4, 20  # with man
 
 
 class AttemptFile(EventFile):
-    def __init__(self, path: Path, start: ev.RunStart) -> None:
+    def __init__(self, path: Path, start: ev.RunStart, now: float = 0.0) -> None:
         """Makes the file, with the start in it. It raises FileExistsError if another job has been quicker."""
         super().__init__(path, start, is_shared=False)
+        # A job that took long to start up must not look as if it had been silent since.
+        beat = heartbeat(start.run, now) if now > start.time + HEARTBEAT_SECONDS else b""
         path.touch(exist_ok=False)
         try:
             self._remove_summary()  # of a file that had this name, and was deleted
-            self._file.append(b"")
+            self._file.append(beat)
         except OSError:
             path.unlink()
             raise
@@ -40,6 +43,9 @@ class AttemptFile(EventFile):
         self.figures_at_start: Figures | None = None
         """They make its first mark. Without one, a resume from its first steps reads all the attempts before it."""
         self._first_mark_at: Place | None = self._part.end
+        if beat:
+            self._part.end = Place(len(self._file.header) + len(beat), 2)
+            self._part.note_heartbeat(now, None)
         self._reports = 0
         self._new_path: Path | None = None
         self._summary_due = 0.0, 0

@@ -23,9 +23,10 @@ from eventbus._record.folds import Folds
 from eventbus._record.liveness import is_alive, process_lives
 from eventbus._record.timing import HEARTBEAT_SECONDS
 from eventbus._state.attempts import Attempt, RunRecord
-from eventbus._state.identity import Decision, decide, decided, has_id, meant_among
+from eventbus._state.identity import Decision, decide, decided, has_id, meant_among, namesakes_among
 from eventbus._state.runs import Runs
 from eventbus._state.saved import Past
+from eventbus._state.steps_made import StepsMade
 from eventbus._support.warn import warn
 
 _SECONDS_FOR_A_SIGN = HEARTBEAT_SECONDS + 3
@@ -42,14 +43,14 @@ class Opened:
     file: AttemptFile | None = None
     related: list[Path] = field(default_factory=list)
     """The folders of the attempts that lead up to this one."""
-    made_steps: range = range(0)
-    """While it awaits its step, those from which it would resume the run, and so supersede something."""
+    steps_made: StepsMade = field(default_factory=StepsMade)
+    """Set while it awaits its step."""
 
 
 class Opening:
-    def __init__(self, start: ev.RunStart, ids: Sequence[str], *, is_id_given: bool) -> None:
+    def __init__(self, start: ev.RunStart, ids: Sequence[str], now: float, *, is_id_given: bool) -> None:
         """`ids` has those of the runs that the start's `continues` are of."""
-        self._asked, self._ids, self._is_id_given = start, ids, is_id_given
+        self._asked, self._ids, self._now, self._is_id_given = start, ids, now, is_id_given
 
     def open(self, root: Path) -> Opened:
         """If no place can be written, the attempt stays undecided, for its readers to place."""
@@ -78,7 +79,7 @@ class Opening:
             number = self._next_number(decision) + max(0, tries - _TRIES_FOR_A_NUMBER)
             start = start.model_copy(update={"number": number})
             with contextlib.suppress(FileExistsError):
-                file = AttemptFile(attempt_path(folder, number), start)
+                file = AttemptFile(attempt_path(folder, number), start, self._now)
                 break
             time.sleep(_SECONDS_BETWEEN_TRIES)  # another job has just taken the run, and is about to say so
         self._tell(decision, start)
@@ -107,7 +108,7 @@ class Opening:
         self._known = Runs(self._others)
 
     def _trained_namesake(self) -> RunRecord | None:
-        runs = [run for run in self._known.with_id(str(self._asked.id)) if run.name == self._asked.name and run.chain]
+        runs = [run for run in namesakes_among(self._known.with_id(str(self._asked.id)), self._asked) if run.chain]
         return meant_among(runs, self._asked) if runs else None
 
     def _decide(self, root: Path, start: ev.RunStart) -> Decision:
@@ -154,7 +155,9 @@ class Opening:
             file.figures_at_start = None if past is None else past.figures
         opened = Opened(start, past, root, file, folders)
         if start.awaits_step and (run := self._trained_namesake()) is not None:
-            opened.made_steps = range(_first_step_of(run) + 1, run.chain[-1].step + 1)
+            steps = range(_first_step_of(run) + 1, run.chain[-1].step + 1)
+            with contextlib.suppress(OSError, ValueError):
+                opened.steps_made = StepsMade.of(steps, Folds().figures_of(run.chain[-1]).scores.figures)
         del self._catalog, self._others, self._known  # a program may keep each of its runs
         return opened
 

@@ -15,7 +15,7 @@ from eventbus.events import Event, Message, RunStart
 # Left out while they are empty: steps stay short, and a file of version 0.1 is copied unchanged.
 _OPTIONAL = (
     *("totals", "id", "continues", "group", "tags", "show", "defaults", "origin"),
-    *("first_attempt", "number", "parent", "parent_attempt", "awaits_step"),
+    *("first_attempt", "number", "parent", "parent_attempt", "awaits_step", "is_starting"),
 )
 _BYTES_AT_ONCE = 2**16  # one call of a builtin holds the GIL, and with it the training
 

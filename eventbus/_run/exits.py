@@ -5,6 +5,7 @@ import contextlib
 import os
 import sys
 import threading
+from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
 
@@ -26,12 +27,19 @@ class OpenRun(Protocol):
 _runs: list[OpenRun] = []
 _finalizer_pid: int | None = None
 _runs_so_far = 0
+before_exit: list[Callable[[BaseException | None], None]] = []
+"""Are called with the uncaught error, if any, while the runs are still open."""
 
 
 def watch(run: OpenRun) -> None:
-    global _finalizer_pid, _runs_so_far
+    global _runs_so_far
     _runs_so_far += 1
     _runs.append(run)
+    watch_for_exit()
+
+
+def watch_for_exit() -> None:
+    global _finalizer_pid
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process() and _finalizer_pid != os.getpid():
         from multiprocessing.util import Finalize
@@ -73,6 +81,8 @@ def _at_exit() -> None:
     began = monotonic()
     while True:
         try:
+            for prepare in before_exit:
+                prepare(error)
             for run in tuple(_runs):
                 run.end_with_process(error)
             return close_all()
@@ -98,6 +108,8 @@ def _end_by_signal() -> None:
 
 
 def _in_forked_child() -> None:
+    global _runs_so_far
+    _runs_so_far = 0
     while _runs:
         _runs.pop().abandon()
     signals.uninstall(forked=True)

@@ -15,6 +15,7 @@ from eventbus._monitor.options import Alerts, rule_options
 from eventbus._state.names import is_higher_better
 from eventbus._support.config import plain_config
 from eventbus._support.inherited import id_from_environment, inherited
+from eventbus._support.warn import Guard
 from eventbus._view.paths import default_folder, local_path
 
 Folder = str | os.PathLike[str] | Literal[False] | None
@@ -127,6 +128,11 @@ def with_inherited(options: RunOptions) -> RunOptions:
     changes = dict(parent.options)
     if options.name and options.name.startswith(f"{parent.name}-"):  # one trial of a search
         changes.pop("name", None)
+    if "monitor" in changes and changes["monitor"] != options.monitor:
+        changes.setdefault("mode", None)  # the script's is that of another metric
+    if (path := changes.pop("config", None)) is not None:
+        with Guard("reading --config"):
+            changes["config"] = {**plain_config(options.config), **plain_config(path)}
     return dataclasses.replace(options, sinks=None if options.bus else options.sinks, **changes)
 
 

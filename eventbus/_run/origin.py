@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from time import monotonic
 
+from eventbus._support.inherited import inherited
 from eventbus._support.processes import pid_namespace, start_ticks
 from eventbus._support.secrets import without_secret_arguments
 from eventbus.events import Origin
@@ -41,6 +42,7 @@ def find_origin(*, with_git: bool, command: list[str] | None = None) -> Origin:
         job_id=_job_id(),
         pid_namespace=pid_namespace(),
         pid_started=start_ticks(os.getpid()),
+        launch=None if (parent := inherited()) is None else parent.attempt,
     )
 
 

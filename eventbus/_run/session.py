@@ -4,7 +4,7 @@ import math
 import os
 import socket
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -25,6 +25,7 @@ from eventbus._monitor.work import Work
 from eventbus._record.opening import Opened, Opening
 from eventbus._run import exits
 from eventbus._run.collectives import require_group
+from eventbus._run.command import with_command_settings
 from eventbus._run.ending import Ending
 from eventbus._run.options import (
     RunOptions,
@@ -49,6 +50,9 @@ from eventbus._support.threads import on_own_thread
 from eventbus._support.warn import Guard
 
 _CHECKPOINT_SECONDS = 0.5
+
+on_start: list[Callable[["Session", RunOptions], None]] = []
+"""Are told of each session of this process."""
 
 
 class Session:
@@ -92,10 +96,10 @@ class Session:
         self._is_shown = start.rank == 0 and not (options.is_automatic and exits.has_users_run())
         self.bus = Bus(sinks, rank=int(not self._is_shown)) if options.bus is None else options.bus
         self._channel = channel = channels[self.bus]
-        self._opened = Opened(start.model_copy(update={"time": channel.clock()}))
+        self._opened = Opened(self._completed(start.model_copy(update={"time": channel.clock()})))
         if self._is_shown and channel.is_open and (folder := record_folder(options, channel.sinks)) is not None:
-            ids = [each["id"] for each in (*_inherited_lineage(), *follows)]
-            self._opening = Opening(self.start, ids, is_id_given=given_id(options) is not None)
+            ids = [each["id"] for each in follows]
+            self._opening = Opening(self.start, ids, channel.clock(), is_id_given=given_id(options) is not None)
             self._opened = self._opening.open(folder)
         start = self.start
         self._sender = Sender(channel, start, exits.signals.renew)
@@ -110,6 +114,16 @@ class Session:
             # With nothing to do around it, a step skips our own method. That is a tenth of its cost.
             self.advance = self._sender.advance  # type: ignore[method-assign]
         self._begin(options)
+        for listener in on_start:
+            listener(self, options)
+
+    def _completed(self, start: ev.RunStart) -> ev.RunStart:
+        """The first session of a job of `eventbus run` is the attempt that was listed as starting."""
+        parent = inherited()
+        if parent is None or not self._is_shown or not parent.take_attempt():
+            return start
+        id = parent.attempt if start.id == start.run else start.id
+        return start.model_copy(update={"run": parent.attempt, "id": id, "time": min(start.time, parent.began)})
 
     def _begin(self, options: RunOptions) -> None:
         start, channel = self.start, self._channel
@@ -188,15 +202,20 @@ class Session:
         if not 0 <= step < 2**62:
             raise ValueError(f"step must be from 0 up, not {step}")
         training, results = by_split(metrics)
-        # A later test of a checkpoint must not pass for a resume from there.
-        only_adds_results = results and not training and step in self._opened.made_steps
-        if step > sender.step and not only_adds_results:
+        if step > sender.step and not self._only_adds(step, training, results):
             sender.step = step - 1
             self.advance(training)
         else:
             sender.log(training, step)
         for split, values in results.items():
-            self.emit(ev.EvalEnd, split=split, metrics=values, step=step)
+            self._report_result(split, values, step)
+
+    def _only_adds(self, step: int, training: Mapping[str, Any], results: Mapping[str, Mapping[str, Any]]) -> bool:
+        named = [f"{split}/{name}" for split, values in results.items() for name in values]
+        return self._opened.steps_made.only_adds(step, training, named)
+
+    def _report_result(self, split: str, metrics: Mapping[str, Any], step: int) -> None:
+        self.emit(ev.EvalEnd, split=split, metrics=metrics, step=step)
 
     def emit(self, kind: type[ev.Event], /, **fields: Any) -> None:
         """Report an event, such as a `Message`, at the current position. It is built and checked later."""
@@ -308,11 +327,6 @@ class Session:
         self._ending.finish(status, error)
 
 
-def _inherited_lineage() -> list[Mapping[str, str]]:
-    parent = inherited()
-    return [parent.follows] if parent is not None and not exits.runs_so_far() else []
-
-
 def _start_of(
     options: RunOptions,
     follows: list[Mapping[str, str]],
@@ -326,12 +340,12 @@ def _start_of(
     return ev.RunStart(
         run=attempt,
         id=given or (follows[-1]["id"] if follows else attempt),
-        continues=tuple(each["attempt"] for each in (*_inherited_lineage(), *follows)),
+        continues=tuple(each["attempt"] for each in follows),
         name=script_name() if options.name is None else str(options.name),
         group=None if options.group is None else str(options.group),
         tags=tuple(options.tags),
         show=tuple(options.show),
-        config={**own_config, **config, **own_config},  # the user's come first, and win
+        config=with_command_settings({**own_config, **config, **own_config}),  # the user's come first, and win
         defaults=tuple(name for name in defaults if name.partition(".")[0] not in own_config),
         model=None if model is None else describe_model(model),
         monitor=options.monitor,

@@ -19,6 +19,13 @@ class Circumstances(NamedTuple):
     """The end comes from an exit handler, which cannot see an exit code."""
 
 
+class DescribedError(Exception):
+    """Stands for an error that is known only by its description, or that must not keep its frames alive."""
+
+    def __init__(self, info: ev.ErrorInfo) -> None:
+        self.info = info
+
+
 def status_after(error: BaseException | None, seen: Circumstances) -> ev.Status:
     if isinstance(error, KeyboardInterrupt):
         return "interrupted"
@@ -48,6 +55,8 @@ def _is_clean_exit(error: BaseException) -> bool:
 def describe_error(error: BaseException | None) -> ev.ErrorInfo | None:
     if error is None or _is_clean_exit(error) or _is_pruning(error):
         return None
+    if isinstance(error, DescribedError):
+        return error.info
     keep_environment_secret()  # the program may have set more since the start
     return ev.ErrorInfo(
         type=type(error).__name__, message=error_message(error), traceback="".join(traceback.format_exception(error))

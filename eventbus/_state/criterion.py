@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Container, Iterable
 
+from eventbus._state.names import split_of
+
 _TRAINING_DATA = re.compile(r"(?<![a-z])train", re.IGNORECASE)
 
 
@@ -22,10 +24,10 @@ class Criterion:
         """Consider the names of a step's metrics."""
         if self.distance == 0 or self.wanted is None:
             return
-        bare = self.wanted.removeprefix("train/")  # as TensorBoard shows it
+        split, bare = split_of(self.wanted)
         if self.wanted in names:
             self._consider(self.wanted, 0)
-        elif bare in names:
+        elif split == "train" and bare in names:
             self._consider(bare, 0.5)
 
     def meet_result(self, split: str, names: Iterable[str]) -> None:
@@ -35,8 +37,8 @@ class Criterion:
         if self.wanted is not None:
             for name in names:
                 self._consider(f"{split}/{name}", self._distance_to(split, name))
-        elif "loss" in names:
-            self._consider(f"{split}/loss", 2 if is_training_data else 0)
+        elif loss := next((name for name in ("loss", "Loss") if name in names), None):
+            self._consider(f"{split}/{loss}", 2 if is_training_data else 0)
         elif not is_training_data:  # having no best is better than a best on training data
             self._consider(None, 1)
 
@@ -45,6 +47,8 @@ class Criterion:
 
         Frameworks write `val/loss` as `val_loss`, drop the loader's number, or give no split at all.
         """
+        if split != "train" and split_of(str(self.wanted)) == (split, name) and self.wanted != f"{split}/{name}":
+            return 1
         stem = split.partition("_")[0]
         spellings = [f"{split}/{name}", f"{split}_{name}", f"{stem}/{name}", f"{stem}_{name}"]
         if split == "train":

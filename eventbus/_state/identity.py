@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from eventbus import events as ev
 from eventbus._state.attempts import Attempt, RunRecord
 from eventbus._state.settings import fingerprint, names_other_weights
+from eventbus.events import WENT_WELL
 
 
 class Known(Protocol):
@@ -39,7 +40,9 @@ def may_carry_on(attempt: Attempt, run: RunRecord) -> bool:
     """Whether an attempt that has not learnt its step can count as the run's. It may as well be a start from 0."""
     if attempt.has_steps or attempt.status == "finished":  # then it only evaluated
         return True
-    return run.main.status != "finished" and fingerprint(attempt.start) == fingerprint(run.main.start)
+    if run.main.status == "finished":
+        return False
+    return attempt.start.is_starting or fingerprint(attempt.start) == fingerprint(run.main.start)
 
 
 def lacks_record(start: ev.RunStart) -> bool:
@@ -72,7 +75,7 @@ def decide(
     # An id that a preview made up says nothing about the checkpoint that was loaded since.
     id = start.id if has_id(start) and all(each.start.run != start.id for each in previews) else None
     with_id = [] if id is None else [run for run in known.with_id(id) if not has_only(run, previews)]
-    namesakes = [run for run in with_id if run.name == start.name]
+    namesakes = namesakes_among(with_id, start)
     unused = [each.run for each in previews if has_only(each.run, previews) and each.run.name == start.name]
     # A resume must not pass for part of its previews' run, or no reader could join it to the run that it resumes.
     new_run = Decision(unused[-1] if unused and not start.step else None)
@@ -92,6 +95,20 @@ def decide(
     if id is None:
         return _from_settings(start, known, is_alive)
     return Decision(parent=with_id[-1].base_at(start.step)) if with_id else new_run
+
+
+def namesakes_among(with_id: list[RunRecord], start: ev.RunStart) -> list[RunRecord]:
+    """The runs of its name. The trials of one job share a name and an id, and are told apart by their loggers."""
+    named = [run for run in with_id if run.name == start.name]
+    if start.origin is None or start.origin.source is None:
+        return named
+    origins = {run: run.main.start.origin or ev.Origin() for run in named}
+    if same := [run for run in named if origins[run].source == start.origin.source]:
+        return same
+    # A logger's folder may have the time in its name, so a job that was started again has a new one.
+    return [
+        run for run in named if origins[run].launch != start.origin.launch or run.main.status not in (None, *WENT_WELL)
+    ]
 
 
 def meant_among(namesakes: list[RunRecord], start: ev.RunStart) -> RunRecord:

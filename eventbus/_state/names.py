@@ -12,7 +12,11 @@ EVALUATED_SPLITS = (*VALIDATION_SPLITS, "test")
 SPLITS = ("train", *EVALUATED_SPLITS)
 """The splits that are recognised as a part of a metric's name, as in `val/loss`."""
 
-TRAINING_LOSSES = ("loss", "train/loss", "train_loss")
+_SPLIT = f"(?P<split>{'|'.join(SPLITS)})"
+_SPLIT_FIRST = re.compile(f"{_SPLIT}[/_](?P<metric>.+)", re.IGNORECASE | re.DOTALL)
+_SPLIT_LAST = re.compile(f"(?P<metric>.+)/{_SPLIT}", re.IGNORECASE | re.DOTALL)
+
+TRAINING_LOSSES = ("loss", "train/loss", "train_loss", "Loss")
 """The spellings of a step's main loss, from the most usual."""
 
 _HIGHER_IS_BETTER = {
@@ -26,6 +30,18 @@ _LOWER_IS_BETTER = {"loss", "error", "err", "std", "fid", "brier"}
 _MOST_WITH_ONE_PATTERN = 16
 _LEARNING_RATE = re.compile(r"(?<![a-z])(lr|learning.?rate)(?![a-z])", re.IGNORECASE)
 _NUMBERS = re.compile(r"\d+")
+
+
+@lru_cache(maxsize=2**15)
+def split_of(name: str) -> tuple[str | None, str]:
+    """The split that a name has in it, and the rest: `val_loss`, `val/loss` and `loss/val` give `val` and `loss`."""
+    match = _SPLIT_LAST.fullmatch(name) or _SPLIT_FIRST.fullmatch(name)
+    if match is None:
+        return None, name
+    first, _, rest = name.partition("/")
+    if rest and first.lower() in SPLITS:  # in `eval/test`, the second is the metric
+        return first.lower(), rest
+    return match["split"].lower(), match["metric"]
 
 
 @lru_cache(maxsize=32)

@@ -23,11 +23,12 @@ def is_bookkeeping(setting: str) -> bool:
 
 def fingerprint(start: ev.RunStart) -> str:
     """The same for a job and its resume, which differ in the settings that name the checkpoint."""
+    # Hugging Face and SummaryWriter make up a folder for their logs, with the time in its name.
+    made_up = ("logging_dir", "log_dir") if start.origin and start.origin.source else ("logging_dir",)
     settings = {
         name: value
         for name, value in flatten(start.config).items()
-        # Hugging Face makes up a folder for its logs, with the time in its name.
-        if name != "logging_dir" and not _NAMES_THE_CHECKPOINT.search(name)
+        if name not in made_up and not _NAMES_THE_CHECKPOINT.search(name)
     }
     return hashlib.sha256(json.dumps([start.name, settings], sort_keys=True).encode()).hexdigest()[:16]
 

@@ -17,8 +17,21 @@ class Inherited(NamedTuple):
     """For a run that the program does not name."""
     options: dict[str, Any]
     """Options that win over the program's own."""
-    follows: dict[str, str]
-    """The lineage of an attempt that the parent may have recorded for the job, before that had one of its own."""
+    command: list[str]
+    """What the parent has started."""
+    attempt: str
+    """The job's first attempt, which is starting until a process takes it."""
+    began: float
+    starting_file: str
+    """Where that attempt is recorded until then."""
+
+    def take_attempt(self) -> bool:
+        """True for one process alone, on whichever host, since a file can be removed only once."""
+        try:
+            os.unlink(self.starting_file)
+        except OSError:
+            return False
+        return True
 
 
 def inherited() -> Inherited | None:

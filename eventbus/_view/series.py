@@ -2,8 +2,7 @@
 
 from eventbus import events as ev
 
-# Adapters may not import `_state`, so they get these here.
-from eventbus._state.names import SPLITS as SPLITS
+# Adapters may not import `_state`, so they get this here.
 from eventbus._state.names import VALIDATION_SPLITS as VALIDATION_SPLITS
 
 _TRAIN = "train/"

@@ -174,8 +174,10 @@ def test_a_kill_for_memory_names_the_limit(monkeypatch, files):
     monkeypatch.setattr(causes, "_CGROUPS", Path())
     monkeypatch.setattr(causes, "_OWN_CGROUPS", Path("own"))
 
-    assert "out of memory at the limit of 2.0 GiB" in causes.cause_of(-9, [], [], "", 2).error["message"]
-    assert "memory" not in causes.cause_of(-9, [], [], "", 3).error["message"]
+    assert causes.memory_kills() == 3
+    assert "memory at the limit of 2.0 GiB" in causes.cause_of(-9, [], None, "", was_memory_short=True).error["message"]
+    assert "memory" not in causes.cause_of(-9, [], None, "").error["message"]
+    assert "memory" not in causes.cause_of(1, [], None, "", was_memory_short=True).error["message"]
 
 
 def test_input_output_and_an_existing_sitecustomize_stay_the_commands(monkeypatch):
@@ -188,7 +190,7 @@ def test_input_output_and_an_existing_sitecustomize_stay_the_commands(monkeypatc
         0,
         "typed theirs ['--name', '--'] False\n",
     )
-    assert "cpu_percent" in events("run_end")[0].system
+    assert "cpu_percent" in events("system_stats")[-1].metrics
 
 
 def test_an_interpreter_without_eventbus_runs_as_before():
@@ -299,13 +301,19 @@ def test_discords_stop_reaction_works_from_outside_the_job(discord_server):
     assert events("run_end")[0].status == "stopped"
 
 
-def test_a_job_with_nothing_to_hook_is_seen_while_it_runs_and_hands_over_to_a_late_run():
+def test_a_job_that_has_not_begun_to_log_is_starting_and_then_is_that_same_attempt():
     source = "input()\nimport eventbus\nwith eventbus.track() as run: run.step(loss=1)"
-    with launch(source) as process:
-        assert wait_until(lambda: events("system_stats"))[0].metrics["memory_gib"] > 0
+    with launch(source, command=["train.py", "--lr", "0.1"]) as process:
+        (before,) = wait_until(lambda: RUNS.exists() and eventbus.read_runs())
+        assert wait_until(lambda: of_kind(eventbus.read_events(before["file"]), "system_stats"))[0].metrics[
+            "memory_gib"
+        ]
         process.communicate("\n", timeout=60)
 
-    assert (len(eventbus.read_runs()), column("loss")) == (1, {1: 1})
+    (after,) = eventbus.read_runs()
+    assert (before["status"], before["config/lr"]) == ("starting", 0.1)
+    assert (after["status"], after["config/lr"], after["attempts"], column("loss")) == ("finished", 0.1, 1, {1: 1})
+    assert (after["id"], after["started"], len(os.listdir(RUNS))) == (before["id"], before["started"], 1)
 
 
 @pytest.mark.parametrize("writer", ["torch.utils.tensorboard", "tensorboardX"])
@@ -420,9 +428,63 @@ def test_a_mistake_is_refused_before_the_command_starts(capfd, monkeypatch):
     assert "Did you mean 'tensorboard'" in capfd.readouterr().err
 
 
-@pytest.mark.parametrize(("last_line", "status"), [("os.kill(os.getpid(), 9)", "unknown"), ("pass", "finished")])
-def test_a_shells_exit_code_finishes_only_a_process_that_exited_by_itself(last_line, status):
-    Path("job.py").write_text(f"import os, eventbus\nrun = eventbus.track()\nrun.step(loss=1)\n{last_line}\n")
-    subprocess.run([*RUN, "--", "sh", "-c", f"{sys.executable} job.py; echo done"], capture_output=True, check=True)
+@pytest.mark.parametrize("around", ["; echo done", " | cat", "; sleep 1; true"])
+@pytest.mark.parametrize(
+    ("last_line", "status"),
+    [("os.kill(os.getpid(), 9)", "unknown"), ("raise SystemExit(0)", "finished"), ("raise SystemExit(3)", "failed")],
+)
+def test_a_process_ends_by_its_own_exit_code_and_not_by_its_shells(last_line, status, around):
+    source = f"import os, eventbus\nrun = eventbus.track()\nrun.step(loss=1)\n{last_line}\n"
+    assert run(source, command=["sh", "-c", f"{sys.executable} train.py{around}"])[0] == 0
 
     assert [run["status"] for run in eventbus.read_runs()] == [status]
+
+
+def test_each_script_of_a_shell_has_its_own_end_and_settings():
+    source = "import sys, eventbus\neventbus.track().step(loss=1)\nsys.exit(int(sys.argv[2]))"
+    assert run(source, command=["sh", "-c", f"for n in 0 2 0 4; do {sys.executable} train.py --code $n; done"])[0] == 4
+
+    found = sorted((each["config/code"], each["status"], each["attempts"]) for each in eventbus.read_runs())
+    assert found == [(0, "finished", 1), (0, "finished", 1), (2, "failed", 1), (4, "failed", 1)]
+
+
+def test_a_requeue_that_dies_before_it_logs_fails_its_run_and_the_next_goes_on():
+    source = """
+        import os, sys, eventbus
+        first = int(os.environ["FIRST"])
+        with eventbus.track(config={"lr": 1}) as run:
+            for step in range(first, first + 3): run.record({"loss": step}, step)
+            sys.exit(first == 1)
+    """
+    seen = []
+    for first in ("1", "no number", "3"):
+        run(source, "--id", "a", env={**os.environ, "FIRST": first})
+        (row,) = eventbus.read_runs()
+        seen.append((row["status"], row["step"], row["config/lr"], (row["error"] or "")[:10]))
+
+    assert seen == [("failed", 3, 1, "SystemExit"), ("failed", 3, 1, "ValueError"), ("finished", 5, 1, "")]
+
+
+def test_the_flags_give_settings_and_say_what_is_best():
+    Path("sweep.yaml").write_text("depth: 3\nwidth: 8")
+    source = """
+        import eventbus
+        with eventbus.track(config={"lr": 0.25}, monitor="val/loss", mode="min") as run:
+            for score in (1, 3, 2): run.record({"Reward/val": score, "val_loss": score})
+    """
+    options = "--config", "sweep.yaml", "--monitor", "Reward/val"
+    assert run(source, *options, command=["train.py", "--lr", "quarter", "--batch-size", "4", "a.b=x"])[0] == 0
+
+    (row,) = eventbus.read_runs()
+    settings = {name[7:]: value for name, value in row.items() if name.startswith("config/")}
+    assert settings == {"lr": 0.25, "batch_size": 4, "a.b": "x", "depth": 3, "width": 8}
+    assert (row["best_metric"], row["best"], row["best_step"]) == ("val/Reward", 3, 2)
+    assert run("pass", "--config", "missing.yaml")[::2] == (
+        2,
+        f"eventbus: {Path.cwd()}/missing.yaml: No such file or directory\n",
+    )
+
+
+def test_a_run_with_no_numbers_says_how_to_get_some():
+    assert "--read 'iter {step}: loss {loss}'" in run("print(1)")[2]
+    assert "no numbers were recorded" in events("message")[0].text

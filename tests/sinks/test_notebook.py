@@ -195,7 +195,7 @@ def test_the_curve_is_redrawn_often_at_first_and_says_how_old_it_is_later():
         png = live.png(state := fold.snapshot())
         drawn_at += [second] * (live.drawn_from is state)
 
-    assert drawn_at == [1, 3, 5, 8, 12, 18, 27, 3000]
+    assert drawn_at == [1, 2, 4, 6, 9, 14, 21, 32, 3000]
     assert "from step 3000, 19.0s ago" in render(state, png, [], live.drawn_from)["text/html"]
 
 

@@ -1,0 +1,1 @@
+"""Runs made of what a program tells other loggers, or prints."""

@@ -1,0 +1,50 @@
+"""Finds numbers in printed lines, for `eventbus run --read`."""
+
+import re
+import string
+
+import parse
+
+STEP = "step"
+_LONGEST_LINE = 2000  # the time to search a line can grow faster than its length
+_NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?:nan|inf)"
+_PLAIN_FORMAT = re.compile(r"[<>^]?\d*(\.\d+)?[defgn]?")
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", ""))
+
+
+class Pattern:
+    """A format in the `parse` library's language, whose named fields are numbers."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._names: list[str] = []
+        try:
+            form = "".join(self._part(*each[:3]) for each in string.Formatter().parse(text))
+            self._parser = parse.compile(form, {"Number": parse.with_pattern(_NUMBER)(_number)})
+            self._parser.search("")  # it compiles only now
+        except (ValueError, KeyError, NotImplementedError, re.error) as error:
+            raise ValueError(f"--read {text!r} is not a valid pattern: {error}") from None
+        if not set(self._names) - {STEP}:
+            raise ValueError(f"--read {text!r} names no metric; write it as in 'iter {{step}}: loss {{loss}}'")
+
+    def _part(self, literal: str, name: str | None, form: str | None) -> str:
+        """Fields are numbered here, since `parse` allows no slash in a name."""
+        literal = literal.replace("{", "{{").replace("}", "}}")
+        if not name:
+            return literal if name is None else f"{literal}{{:{form}}}"
+        if name in self._names:
+            raise ValueError(f"it has {{{name}}} twice")
+        self._names.append(name)
+        # Print pads a number to its width, and rounds it to what its format says.
+        kind = ">Number" if _PLAIN_FORMAT.fullmatch(form or "") else form
+        return f"{literal}{{field{len(self._names) - 1}:{kind}}}"
+
+    def values_in(self, line: str) -> dict[str, float]:
+        found = self._parser.search(line[:_LONGEST_LINE])
+        if found is None:
+            return {}
+        values = {name: found[f"field{at}"] for at, name in enumerate(self._names)}
+        return {name: float(value) for name, value in values.items() if isinstance(value, int | float)}

@@ -1,0 +1,86 @@
+"""What is known of how the command, and each of its processes, ended."""
+
+import contextlib
+import os
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from eventbus._launch import causes
+from eventbus._launch.causes import Cause, cause_of
+from eventbus._launch.job import STACKS, Job
+from eventbus._monitor.reports import lost_a_peer
+from eventbus._state.attempts import SECONDS_TO_ANSWER_A_SIGNAL
+
+_SECONDS_TO_DIE = 10.0  # the kernel needs some to free a large process's memory
+_SECONDS_AN_ERROR_EXPLAINS = 120.0
+_REPORTS_OF_A_CHILD = ("CalledProcessError", "ChildFailedError")
+_CRASH = "Fatal Python error: "
+
+
+class Evidence:
+    def __init__(self, job: Job, process: "subprocess.Popen[bytes]", signals: list[int], kills: int) -> None:
+        """`signals` grows as they arrive, and `kills` is the count of kills for memory before the job began."""
+        self._job, self._process, self._signals, self._kills = job, process, signals, kills
+        self._signalled_at: list[float] = []
+        self._killed_at: list[float] = []
+
+    def look(self) -> None:
+        now = time.time()
+        self._signalled_at += [now] * (len(self._signals) - len(self._signalled_at))
+        if (kills := causes.memory_kills()) > self._kills:
+            self._kills = kills
+            self._killed_at.append(now)
+
+    def of_command(self) -> Cause:
+        now = time.time()
+        errors = [each for each in self._job.errors() if now - each["time"] < _SECONDS_AN_ERROR_EXPLAINS]
+        stacks = self._stacks_since(now - _SECONDS_AN_ERROR_EXPLAINS)
+        code, signals = self._process.returncode, self.recent_signals()
+        return cause_of(code, signals, _first_cause(errors), stacks, was_memory_short=self._was_memory_short(now))
+
+    def of_process(self, pid: int | None, gone_at: float, *, has_exited: bool, is_last: bool) -> Cause | None:
+        """None if nothing says how it ended. `has_exited` says that it got as far as its exit handlers."""
+        code = self._process.returncode
+        if pid == self._process.pid:
+            return None if code is None else self.of_command()
+        if pid is not None and (own_code := self._job.exit_code(pid)) is not None:
+            error = _first_cause([each for each in self._job.errors() if each["pid"] == pid])
+            return cause_of(own_code, self.recent_signals(), error, "", who="its process")
+        if not has_exited and self._was_memory_short(gone_at):
+            return causes.out_of_memory()
+        if stacks := self._stacks_since(gone_at - _SECONDS_TO_DIE):
+            return causes.crash(stacks)
+        # A shell that went on to exit with 0 says nothing about a process that it lost.
+        if code is None or not is_last or (code == 0 and not has_exited):
+            return None
+        return self.of_command()
+
+    def recent_signals(self) -> list[int]:
+        self.look()
+        since = time.time() - SECONDS_TO_ANSWER_A_SIGNAL
+        return [number for number, at in zip(self._signals, self._signalled_at, strict=False) if at > since]
+
+    def _was_memory_short(self, at: float) -> bool:
+        self.look()
+        return any(abs(at - each) < _SECONDS_TO_DIE for each in self._killed_at)
+
+    def _stacks_since(self, since: float) -> str:
+        path = Path(self._job.folder, STACKS)
+        with contextlib.suppress(OSError):
+            if os.path.getmtime(path) >= since:
+                _, found, rest = path.read_text(errors="replace").rpartition(_CRASH)
+                return (found + rest)[:100_000]
+        return ""
+
+
+def _first_cause(errors: list[dict[str, Any]]) -> dict[str, str] | None:
+    """Of uncaught exceptions in order, the one that the others follow from."""
+    own = [each for each in errors if each["type"] not in _REPORTS_OF_A_CHILD] or errors
+    of_ranks = [each for each in own if each["rank"] is not None]
+    if not own:
+        return None
+    error = min(of_ranks, key=lost_a_peer) if of_ranks else own[-1]
+    place = f"on rank {error['rank']}: " if error["rank"] else ""
+    return {"type": error["type"], "message": place + error["message"], "traceback": error["traceback"]}

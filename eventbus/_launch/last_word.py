@@ -1,0 +1,75 @@
+"""Has a Python process of the job leave word of its exception, its crash and its exit code."""
+
+import atexit
+import contextlib
+import faulthandler
+import functools
+import os
+import sys
+import time
+from importlib import import_module
+from typing import Any
+
+from eventbus._launch.job import STACKS, Job
+
+
+def leave_word_at_exit(job: Job) -> None:
+    atexit.register(_at_exit, job)
+    with contextlib.suppress(OSError):
+        if not faulthandler.is_enabled():
+            stacks = os.open(os.path.join(job.folder, STACKS), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            faulthandler.enable(stacks)
+
+
+def hook_multiprocessing(job: Job, module: Any) -> None:
+    """A forked child leaves through `os._exit`, which runs no exit handler."""
+    original = module.BaseProcess._bootstrap  # noqa: SLF001
+
+    @functools.wraps(original)
+    def bootstrap(*args: Any, **kwargs: Any) -> Any:
+        code = original(*args, **kwargs)
+        if _has_had_a_run():
+            with contextlib.suppress(OSError), open(job.exit_file(os.getpid()), "wb") as file:
+                file.write(bytes([code % 256]))
+        return code
+
+    module.BaseProcess._bootstrap = bootstrap  # noqa: SLF001
+
+
+def _has_had_a_run() -> bool:
+    exits = sys.modules.get("eventbus._run.exits")
+    return exits is not None and exits.runs_so_far() > 0
+
+
+def _at_exit(job: Job) -> None:
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    if error is not None:
+        with contextlib.suppress(Exception):
+            _tell_of(error, job)
+    if _has_had_a_run():
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            _have_the_code_written(job.exit_file(os.getpid()))
+
+
+def _tell_of(error: BaseException, job: Job) -> None:
+    import traceback
+
+    from eventbus._support.rank import find_ranks, process_group
+
+    ranks, text = find_ranks(), "".join(traceback.format_exception(error))
+    fields = {"type": type(error).__name__, "message": str(error)[:2000], "traceback": text[-100_000:]}
+    job.leave_error(time=time.time(), rank=ranks.rank if ranks.world_size > 1 else None, **fields)
+    if ranks.rank and process_group() is not None and not _has_had_a_run():
+        # Rank 0 may be on another host, and is about to lose its connection. A run of this rank tells it why.
+        options = import_module("eventbus._run.options").RunOptions(sinks=[], system=False)
+        import_module("eventbus._run.session").Session(options).finish(error=error)
+
+
+def _have_the_code_written(path: str) -> None:
+    """Python shows its exit code to no exit handler. glibc does, and calls ours as `fputc(code, file)`."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    on_exit, libc.fopen.restype = libc.on_exit, ctypes.c_void_p
+    if file := libc.fopen(os.fsencode(path), b"we"):
+        on_exit(libc.fputc, ctypes.c_void_p(file))

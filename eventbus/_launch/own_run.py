@@ -1,0 +1,66 @@
+"""The run that the supervisor reports itself: for a job that only prints, or that ends before it has logged."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from eventbus import events as ev
+from eventbus._bus.sink_names import DISPLAYS
+from eventbus._heard.patterns import STEP, Pattern
+from eventbus._heard.run import HeardRun, step_in
+from eventbus._launch.causes import Cause
+from eventbus._run.command import use_words
+from eventbus._run.options import RunOptions
+from eventbus._run.origin import find_origin
+from eventbus._support.inherited import VARIABLE, Inherited
+
+_HOW_TO_GET_NUMBERS = (
+    "no numbers were recorded; log them with SummaryWriter, wandb.log or eventbus.track, "
+    "or take them from printed lines, as in --read 'iter {step}: loss {loss}'"
+)
+
+
+class OwnRun:
+    """It reports as a process of the job would, but draws no bar: the terminal is the command's."""
+
+    def __init__(self, job: Inherited, patterns: Sequence[Pattern]) -> None:
+        self._job, self._patterns = job, patterns
+        as_a_child = job._replace(sinks=[each for each in job.sinks if each not in DISPLAYS])
+        os.environ[VARIABLE] = json.dumps(as_a_child._asdict())
+        use_words(job.command)
+        self._run = HeardRun("output", RunOptions(sinks=[], system=False), job.began)
+        origin = find_origin(with_git=False, command=job.command)
+        self._run.origin_fields |= {"command": origin.command, "versions": {}}  # ours need not be the job's
+
+    @property
+    def attempt(self) -> str | None:
+        return None if self._run.session is None else self._run.session.start.run
+
+    def read(self, lines: Sequence[str]) -> None:
+        for line in lines:
+            values: dict[str, float] = {}
+            for pattern in self._patterns:
+                values |= pattern.values_in(line)
+            step = step_in(values.pop(STEP, None))
+            if values:
+                self._run.add(values, step)
+
+    def add_samples(self, samples: Sequence[ev.SystemStats]) -> None:
+        for each in samples:
+            self._run.begin().emit(ev.SystemStats, metrics=each.metrics, time=each.time)
+
+    def begin_without_numbers(self, cause: Cause) -> None:
+        self._run.start_fields["is_starting"] = True
+        session = self._run.begin()
+        if cause.status == "failed":
+            return
+        text = _HOW_TO_GET_NUMBERS
+        if self._patterns:
+            text = f"no numbers were recorded, because no printed line matched --read {self._patterns[0].text!r}"
+        session.emit(ev.Message, text=text)
+        if self._patterns or any(each in DISPLAYS for each in self._job.sinks):
+            print(f"eventbus: {text}", file=sys.stderr)
+
+    def finish(self, cause: Cause) -> None:
+        self._run.finish(cause.status, cause.info)

@@ -1,0 +1,44 @@
+"""Records the job's first attempt as starting, until one of its processes takes that over."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Sequence
+
+from eventbus import events as ev
+from eventbus._record.writing import encode, heartbeat
+from eventbus._run.origin import find_origin
+from eventbus._support.command_settings import settings_in
+from eventbus._support.inherited import Inherited, id_from_environment
+
+
+class StartingFile:
+    def __init__(self, job: Inherited) -> None:
+        self._job = job
+        start = ev.RunStart(
+            run=job.attempt,
+            id=id_from_environment() or job.attempt,
+            time=job.began,
+            name=job.name,
+            config=settings_in(job.command),
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            origin=find_origin(with_git=False, command=job.command),
+            is_starting=True,
+            **{name: job.options[name] for name in ("group", "tags") if name in job.options},
+        )
+        self._was_made = bool(job.starting_file)
+        self.append([start], job.began)
+
+    @property
+    def is_taken(self) -> bool:
+        return self._was_made and not os.path.exists(self._job.starting_file)
+
+    def append(self, events: Sequence[ev.Event], now: float) -> None:
+        """With no events, it leaves a heartbeat. It never makes the file, which a process may have just taken."""
+        with contextlib.suppress(OSError), open(self._job.starting_file, "ab", opener=_without_making) as file:
+            file.write(encode(events) or heartbeat(self._job.attempt, now))
+
+
+def _without_making(path: str, flags: int) -> int:
+    return os.open(path, flags & ~os.O_CREAT)
