@@ -8,6 +8,7 @@ from pathlib import Path
 
 from eventbus import events as ev
 from eventbus._record import summaries
+from eventbus._record.code import move_code
 from eventbus._record.event_file import EventFile
 from eventbus._record.files import AppendFile, replace_file
 from eventbus._record.folders import attempt_path, folder_of_run, mark_settings, remove_if_unused
@@ -109,6 +110,7 @@ class AttemptFile(EventFile):
         self._file = AppendFile(self.path, whole_lines=False)  # with no header yet, since the file has that
         if self.path != old:
             old.unlink(missing_ok=True)
+            move_code(old, self.path)
             remove_if_unused(old.parent)
         self.start = self._part.start = state.start
         self._part.end = Place(len(header) + len(rest), self._part.end.line)

@@ -6,9 +6,9 @@ import platform
 import subprocess
 import sys
 from functools import lru_cache
-from pathlib import Path
 from time import monotonic
 
+from eventbus._support.git import checkout_of
 from eventbus._support.processes import pid_namespace, start_ticks
 from eventbus._support.secrets import without_secret_arguments
 from eventbus.events import Origin
@@ -28,8 +28,7 @@ def find_origin(*, with_git: bool, command: list[str] | None = None) -> Origin:
     with contextlib.suppress(OSError):  # it may have been removed
         folder = os.getcwd()
     script = getattr(sys.modules.get("__main__"), "__file__", None)
-    places = [os.path.dirname(os.path.abspath(script)), folder] if script and folder else [folder]
-    checkout = next(filter(None, map(_checkout_of, places)), None) if with_git and folder else None
+    checkout = checkout_of(script) if with_git else None
     commit, is_dirty = _git_state(checkout, monotonic() // _SECONDS_REMEMBERED) if checkout else (None, None)
     imported = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     return Origin(
@@ -50,12 +49,6 @@ def _job_id() -> str | None:
         (each for each in map(os.environ.get, _TASK_VARIABLES) if each and each.isdecimal() and int(each)), None
     )
     return f"{job}.{task}" if job and task else job
-
-
-def _checkout_of(folder: str) -> str | None:
-    if "site-packages" in Path(folder).parts:  # an installed program, whose environment may lie in any checkout
-        return None
-    return next((str(each) for each in (Path(folder), *Path(folder).parents) if os.path.exists(each / ".git")), None)
 
 
 @lru_cache(maxsize=1)

@@ -22,6 +22,7 @@ from eventbus._monitor.monitor import Monitor
 from eventbus._monitor.options import rule_options
 from eventbus._monitor.waits import Waits
 from eventbus._monitor.work import Work
+from eventbus._record.code import keep_code, main_script, wait_for_code
 from eventbus._record.opening import Opened, Opening
 from eventbus._run import exits
 from eventbus._run.collectives import require_group
@@ -97,6 +98,8 @@ class Session:
             ids = [each["id"] for each in (*_inherited_lineage(), *follows)]
             self._opening = Opening(self.start, ids, is_id_given=given_id(options) is not None)
             self._opened = self._opening.open(folder)
+            if self._opened.file is not None:
+                keep_code(self._opened.file.path, main_script(), with_packages=True)
         start = self.start
         self._sender = Sender(channel, start, exits.signals.renew)
         self._stop = Stop(start.world_size, sync=options.sync_stop, is_possible=can_stop)
@@ -306,6 +309,7 @@ class Session:
             self._layers.stop()
         self._waits.settle()
         self._ending.finish(status, error)
+        wait_for_code()
 
 
 def _inherited_lineage() -> list[Mapping[str, str]]:
