@@ -9,6 +9,7 @@ from eventbus import events as ev
 from eventbus._bus.channel import Channel
 from eventbus._bus.inbox import Request
 from eventbus._run import exits
+from eventbus._run.scheduler import scheduler_cause
 from eventbus._run.sender import Sender
 from eventbus._run.status import Circumstances, describe_error, status_after
 from eventbus._run.stop import Stop
@@ -99,6 +100,8 @@ class Ending:
         if not self._is_queued:
             fields = {"status": status, "error": describe_error(error), **self._sender.place()}
             self._sender.close()
+            if status == "interrupted" and self._signal is not None and self._sender.rank == 0:
+                fields["error"] = scheduler_cause() or fields["error"]
             self._request = self._channel.end(fields, has_waited=has_waited, fault=fault)
             self._is_queued = True
 

@@ -44,6 +44,9 @@ def find_origin(*, with_git: bool, command: list[str] | None = None) -> Origin:
 
 
 def _job_id() -> str | None:
+    array, index = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
+    if array and index:  # the task has an id of its own too, but squeue shows this one
+        return f"{array}_{index}"
     job = next(filter(None, map(os.environ.get, _JOB_VARIABLES)), None)
     task = next(
         (each for each in map(os.environ.get, _TASK_VARIABLES) if each and each.isdecimal() and int(each)), None
@@ -64,18 +67,22 @@ def _git_state(checkout: str, period: float) -> tuple[str | None, bool | None]:
 
 
 def _git(checkout: str, deadline: float, *arguments: str) -> str | None:
-    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", checkout, *arguments]
+    return output_of(["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", checkout, *arguments], deadline)
+
+
+def output_of(command: list[str], deadline: float) -> str | None:
+    """None if it fails, or has not ended by `deadline`, a time on the monotonic clock."""
     try:
-        git = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     except OSError:
         return None
     try:
-        output, _ = git.communicate(timeout=max(0.0, deadline - monotonic()))
+        output, _ = child.communicate(timeout=max(0.0, deadline - monotonic()))
     except subprocess.TimeoutExpired:
-        git.kill()
+        child.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):  # it may be stuck on a network disk
-            git.wait(0.05)
-        if git.stdout is not None:
-            git.stdout.close()
+            child.wait(0.05)
+        if child.stdout is not None:
+            child.stdout.close()
         return None
-    return None if git.returncode else output.decode(errors="replace").strip()
+    return None if child.returncode else output.decode(errors="replace").strip()

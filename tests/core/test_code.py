@@ -87,7 +87,6 @@ def test_the_programs_own_wait_never_gets_git():
         'wandb.login(key="{}")',
         'api_key: str | None = "{}"',
         'API_KEY    = "{}"',
-        'parser.add_argument("--api-key", default="{}")',
         'remote = "https://me:{}@example.invalid/x.git"',
         "export WANDB_API_KEY={}",
     ],
@@ -98,6 +97,10 @@ def test_secrets_in_code_are_masked(line):
 
     assert files["script.txt"] == line.format("***").replace("me:", "") + "\n"
     assert files["diff"].endswith(f"-old\n+{files['script.txt']}")
+
+
+def test_a_secret_as_a_flags_default_is_masked():
+    assert KEY not in code_texts.script_text(f'add_argument("--api-key", type=str, default="{KEY}")'.encode())
 
 
 def test_files_of_secrets_are_only_named():

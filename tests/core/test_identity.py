@@ -84,6 +84,10 @@ needs_counters = pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason=
 # The record
 
 
+def is_code(path):
+    return path.suffix in (".txt", ".diff")
+
+
 def test_each_attempt_has_its_own_file_in_its_runs_folder():
     for start in (0, 1):
         with eventbus.track("digits", id="lr-0.1", start_step=start) as run:
@@ -91,7 +95,7 @@ def test_each_attempt_has_its_own_file_in_its_runs_folder():
             run.checkpoint_saved("last")
 
     assert os.listdir("runs") == ["digits-lr-0.1"]
-    assert sorted(path.name for path in Path("runs/digits-lr-0.1").glob("[!.]*")) == [
+    assert sorted(path.name for path in Path("runs/digits-lr-0.1").glob("[!.]*") if not is_code(path)) == [
         f"attempt-{number}.{ending}" for number in (1, 2) for ending in ("jsonl", "marks", "summary.json")
     ]
 
@@ -168,7 +172,7 @@ def saved_at_each_step(session, *losses):
 @pytest.mark.parametrize("change", ["none", "no summary", "no marks", "damaged", "gzipped", "rotated", "copied"])
 def test_only_the_event_files_matter(change, recorder):
     saved_at_each_step(begin(id="a"), 5, 3, 4, 1)
-    events, marks, summary = sorted(Path("runs/job-a").glob("attempt-1.*"))
+    events, marks, summary = (Path(f"runs/job-a/attempt-1.{end}") for end in ("jsonl", "marks", "summary.json"))
     data = events.read_bytes()
     if change in ("no summary", "no marks"):
         (summary if change == "no summary" else marks).unlink()
