@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from time import monotonic
 
 from eventbus import events as ev
@@ -32,7 +33,12 @@ def _own_job() -> dict[str, str]:
     job_id = os.environ.get("SLURM_JOB_ID", "")
     if not job_id.isdecimal():
         return {}
-    output = output_of(["scontrol", "show", "job", job_id], monotonic() + _SECONDS) or ""
+    # Under srun, every process of the step gets SIGTERM again a moment later. scontrol inherits this mask.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        output = output_of(["scontrol", "show", "job", job_id], monotonic() + _SECONDS) or ""
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     # One task of an array has the array's own id, and for that scontrol lists them all.
     for record in re.split(r"(?m)^(?=JobId=)", output):
         if record.startswith(f"JobId={job_id} "):

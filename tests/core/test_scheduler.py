@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,14 @@ def test_an_earlier_requeue_is_not_this_attempts_cause(slurm, monkeypatch):
 def test_a_jobs_name_is_not_read_as_its_state(slurm):
     slurm("warned", 3, "sed 's/JobName=usr1/& Reason=TimeLimit/' answer")
     assert cause() is None
+
+
+def test_scontrol_outlives_the_sigterm_that_slurm_sends_again(slurm):
+    slurm("time-limit", 1)
+    Path("scontrol").write_text(
+        f"#!{sys.executable}\nimport signal; signal.raise_signal(signal.SIGTERM); print(open('answer').read())"
+    )
+    assert cause() == "TimeLimit"
 
 
 @pytest.mark.parametrize("then", ["cat answer; exit 1", "echo nonsense", "exec sleep 600"])
