@@ -11,16 +11,19 @@ from typing import Any
 from eventbus._launch.job import current_job
 from eventbus._launch.last_word import hook_multiprocessing, leave_word_at_exit
 
-# For each module, the function in `hooks` that is called with it once it has been imported.
+# For each module, the function in this package that is called with it once it has been imported.
 _HOOKS = {
-    "transformers.trainer": "hook_hugging_face",
-    "lightning.pytorch.trainer.trainer": "hook_lightning",
-    "pytorch_lightning.trainer.trainer": "hook_lightning",
-    "keras": "hook_keras",
-    "accelerate.tracking": "hook_accelerate",
-    "torch.utils.tensorboard.writer": "hook_summary_writer",
-    "tensorboardX.writer": "hook_summary_writer",
-    "wandb.sdk.wandb_run": "hook_wandb",
+    "transformers.trainer": "hooks.hook_hugging_face",
+    "lightning.pytorch.trainer.trainer": "hooks.hook_lightning",
+    "pytorch_lightning.trainer.trainer": "hooks.hook_lightning",
+    "keras": "hooks.hook_keras",
+    "accelerate.tracking": "hooks.hook_accelerate",
+    "torch.utils.tensorboard.writer": "writer_hooks.hook",
+    "tensorboardX.writer": "writer_hooks.hook",
+    "wandb.sdk.wandb_run": "wandb_hooks.hook_run",
+    "wandb.sdk.wandb_init": "wandb_hooks.hook_init",
+    "wandb.sdk.lib.noop_run": "wandb_hooks.hook_disabled_run",
+    "hydra.core.utils": "hydra_hooks.hook",
 }
 
 Hook = Callable[[ModuleType], None]
@@ -36,7 +39,8 @@ def install() -> None:
 
 
 def _call_hook(name: str, module: ModuleType) -> None:
-    getattr(import_module("eventbus._launch.hooks"), name)(module)
+    file, _, function = name.partition(".")
+    getattr(import_module(f"eventbus._launch.{file}"), function)(module)
 
 
 class _Finder:

@@ -1,82 +1,195 @@
-"""Makes a run of the scalars that a loop hands to TensorBoard or wandb."""
+"""The runs that this process's own loggers make up: when each begins and ends, and when a trainer speaks for it."""
 
+import dataclasses
 import multiprocessing
-import re
+import os
 import sys
 import threading
-from collections.abc import Mapping
-from typing import Any
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import FrameType
 
-from eventbus._run import exits
+from eventbus import events as ev
+from eventbus._heard.run import HeardRun
+from eventbus._heard.session import HeardSession
+from eventbus._launch import claims
+from eventbus._launch.patching import guard
+from eventbus._run import exits, session
 from eventbus._run.options import RunOptions
 from eventbus._run.session import Session
-from eventbus._state.names import SPLITS
+from eventbus._run.status import describe_error, status_of_error
+from eventbus._state.names import split_of
 from eventbus._support.rank import process_group
 
-_MOST_NAMES = 10_000
-_SPLIT_LAST = re.compile(f"(.+)/({'|'.join(SPLITS)})", re.IGNORECASE)
+_LOGGERS = ("eventbus", "wandb", "tensorboardX", "torch")
+_TRAINERS = ("transformers", "lightning", "pytorch_lightning", "lightning_fabric", "keras")
+_TRAINER_MODULES = ("transformers.trainer", "lightning", "pytorch_lightning", "keras")
+
+
+@dataclass
+class _Open:
+    claim: str
+    trainer: Session | None = None
+    """The attempt of a trainer that has used this logger."""
+    is_closed: bool = False
+    error: tuple[ev.Status, ev.ErrorInfo | None] | None = None
+    """What was being raised as it was closed."""
 
 
 class Listener:
     def __init__(self) -> None:
-        self._session: Session | None = None
-        self._is_off = self._has_writer = False
-        self._gathered: dict[str, Any] = {}
-        self._heard: dict[str, int] = {}
-        self._lock = threading.RLock()
+        self.has_trainer = False
+        self.trial = ""
+        """Tells apart the trials of a sweep that use the same folder."""
+        self.on_reset: list[Callable[[], None]] = []
+        """Are called when the runs so far are no longer this process's to add to."""
+        self.before_end: list[Callable[[], None]] = []
+        """Are called before they all end."""
+        self._has_own_run = exits.runs_so_far() > 0
+        self._forget()
+        session.on_start.append(self._meet)
+        exits.before_exit.append(self._at_exit)
+        os.register_at_fork(after_in_child=self._forget)
 
-    def stand_down(self) -> None:
-        """Stop listening and end our run. From now on an adapter, or the script's own run, reports this process."""
-        self._is_off, session, self._session = True, self._session, None
-        if session is not None:
-            session.finish()
+    def _forget(self) -> None:
+        self.lock = threading.RLock()
+        self._open: dict[HeardRun, _Open] = {}
+        self._trainer: Session | None = None
+        for reset in self.on_reset:
+            reset()
 
-    def hear_scalars(self, metrics: Mapping[str, Any], step: Any) -> None:
-        self._has_writer = True
-        self._record(metrics, step)
+    @property
+    def is_needed(self) -> bool:
+        """A script that has a run of its own has said what it wants recorded."""
+        return not self._has_own_run
 
-    def hear_row(self, metrics: Mapping[str, Any], step: int | None, *, is_whole: bool, config: Any) -> None:
-        """Take one call of `wandb.log`.
+    @property
+    def may_get_trainer(self) -> bool:
+        return not sys.modules.keys().isdisjoint(_TRAINER_MODULES)
 
-        Without a step, the calls are counted as steps, as wandb does, unless a SummaryWriter gives the true steps.
-        """
-        self._gathered.update(metrics)
-        if step is not None or is_whole:
-            metrics, self._gathered = self._gathered, {}
-            at = self._session.step if self._session else 0
-            self._record(metrics, at + 1 if step is None and not self._has_writer else step, config)
+    def is_told_by_trainer(self) -> bool:
+        """Whether the call in progress is that of a trainer's logger, which repeats what its adapter reports."""
+        return self.has_trainer and caller_is_trainer()
 
-    def _record(self, metrics: Mapping[str, Any], step: Any, config: Any = None) -> None:
-        if self._is_off or _is_helper_process():
+    def new_run(self, source: str, options: RunOptions, began: float | None = None) -> HeardRun:
+        options = dataclasses.replace(options, sinks=[], is_automatic=True)
+        return HeardRun(source + self.trial, options, began or time.time())
+
+    def claim(self, name: str) -> bool:
+        return claims.claim(name + self.trial)
+
+    def release(self, name: str) -> None:
+        claims.release(name + self.trial)
+
+    def open(self, run: HeardRun, claim: str) -> None:
+        """Its logger is in use, for the first time or again."""
+        if run not in self._open:
+            if not self.claim(claim):  # we are a worker that adds to it
+                run.arguments = {"task": "evaluate"}
+            is_training = self._trainer is not None and self._trainer.is_open
+            self._open[run] = _Open(claim + self.trial, self._trainer if is_training else None)
+            exits.watch_for_exit()
+        self._open[run].is_closed, self._open[run].error = False, None
+
+    def add(self, run: HeardRun, values: Mapping[str, float], step: int | None, row: int | None = None) -> None:
+        """`row` serves as the step in a run of its own."""
+        if (found := self._open.get(run)) is None:
             return
-        with self._lock:
-            if exits.runs_so_far() > (self._session is not None):
-                self.stand_down()
-                return
-            if self._session is None:
-                options = RunOptions(sinks=[], is_automatic=True, config=config and dict(config))
-                self._session = Session(options, can_stop=False)
-            at = self._session.step if step is None else int(step)
-            # A script that logs to both must not have each value twice.
-            news = {
-                name: value
-                for name, value in zip(map(_split_first, metrics), metrics.values(), strict=True)
-                if self._heard.get(name) != at
-            }
-            if len(self._heard) > _MOST_NAMES:
-                self._heard.clear()
-            self._heard.update(dict.fromkeys(news, at))
-            self._session.record(news, at)
+        if (trainer := found.trainer) is not None and trainer.is_open:
+            # The trainer's `loss` is of a known step. The script's may be any, and must not take its place.
+            named = {_apart_from_trainer(name): value for name, value in values.items()}
+            trainer.record(named, trainer.step)
+            return
+        if trainer is not None and run.session is None:
+            run.options = dataclasses.replace(run.options, name=trainer.start.name, id=trainer.start.id)
+            run.arguments = {"task": "evaluate", "follows": [trainer.lineage], "start_step": trainer.step}
+            run.start_fields.pop("time", None)
+        self.begin(run)
+        run.add(values, row if step is None and trainer is None else step)
+
+    def begin(self, run: HeardRun) -> HeardSession:
+        if run.session is None:
+            self.end_closed()
+            for other in self._open:
+                if other.session is not None:
+                    other.session.rest()
+        return run.begin()
+
+    def is_its_own(self, run: HeardRun) -> bool:
+        return self.is_needed and run in self._open and self._open[run].trainer is None
+
+    def close(self, run: HeardRun, error: BaseException | None) -> None:
+        """Its logger was closed. A loop may open it again, so it ends only when the program turns to another."""
+        if (found := self._open.get(run)) is None:
+            return
+        found.is_closed = True
+        if (status := status_of_error(error)) is not None:
+            found.error = status, describe_error(error)
+        if multiprocessing.parent_process() is not None and process_group() is None:
+            self.end_closed()  # a pool kills its workers once they are idle
+        elif run.session is not None:
+            run.session.rest()
+
+    def end_closed(self, but: str | None = None) -> None:
+        """`but` is the claim of one to leave."""
+        for run, found in tuple(self._open.items()):
+            if found.is_closed and (but is None or found.claim != but + self.trial):
+                self.end(run, *found.error or ())
+
+    def end(
+        self, run: HeardRun, status: ev.Status | None = None, error: BaseException | ev.ErrorInfo | None = None
+    ) -> None:
+        if (found := self._open.pop(run, None)) is not None:
+            run.finish(status, error)
+            claims.release(found.claim)
+
+    def end_all(self, error: BaseException | None) -> None:
+        for prepare in self.before_end:
+            prepare()
+        for run in tuple(self._open):
+            self.end(run, None, error)
+        self._trainer = None
+        for reset in self.on_reset:
+            reset()
+
+    def lineage_before_training(self) -> dict[str, str] | None:
+        """Of what the script has logged so far, if that made no step and so belongs to the trainer's run."""
+        sessions = [run.session for run in self._open if run.session is not None and not run.session.step]
+        return sessions[-1].lineage if sessions else None
+
+    def _meet(self, started: Session, options: RunOptions) -> None:
+        if isinstance(started, HeardSession):
+            return
+        with guard, self.lock:
+            self._has_own_run |= not options.is_automatic
+            self._trainer = started
+            self.end_closed()
+            for run, found in self._open.items():
+                run.finish()
+                found.trainer = started
+            if self._has_own_run:
+                self._open.clear()
+
+    def _at_exit(self, error: BaseException | None) -> None:
+        with guard, self.lock:
+            for prepare in self.before_end:
+                prepare()
 
 
-def _split_first(tag: object) -> str:
-    """Turn `Loss/train`, as TensorBoard's tutorials write it, into `train/Loss`."""
-    match = _SPLIT_LAST.fullmatch(str(tag))
-    return f"{match[2].lower()}/{match[1]}" if match else str(tag)
+def _apart_from_trainer(name: str) -> str:
+    split, rest = split_of(name)
+    return f"script/{rest}" if split in (None, "train") else name
 
 
-def _is_helper_process() -> bool:
-    """Whether this is a worker of a data loader or a pool. A rank that `mp.spawn` has started does not count."""
-    data = sys.modules.get("torch.utils.data")
-    is_loader = data is not None and data.get_worker_info() is not None
-    return is_loader or (multiprocessing.parent_process() is not None and process_group() is None)
+def caller_is_trainer() -> bool:
+    frame: FrameType | None = sys._getframe()  # noqa: SLF001
+    while frame is not None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in _LOGGERS:
+            return package in _TRAINERS
+        frame = frame.f_back
+    return False
+
+
+listener = Listener()

@@ -103,7 +103,7 @@ class Session:
             self._opening = Opening(self.start, ids, channel.clock(), is_id_given=given_id(options) is not None)
             self._opened = self._opening.open(folder)
             if self._opened.file is not None:
-                keep_code(self._opened.file.path, main_script(), with_packages=True)
+                self._keep_code(self._opened.file.path)
         start = self.start
         self._sender = Sender(channel, start, exits.signals.renew)
         self._stop = Stop(start.world_size, sync=options.sync_stop, is_possible=can_stop)
@@ -127,6 +127,9 @@ class Session:
             return start
         id = parent.attempt if start.id == start.run else start.id
         return start.model_copy(update={"run": parent.attempt, "id": id, "time": min(start.time, parent.began)})
+
+    def _keep_code(self, attempt_file: Path) -> None:
+        keep_code(attempt_file, main_script(), with_packages=True)
 
     def _begin(self, options: RunOptions) -> None:
         start, channel = self.start, self._channel

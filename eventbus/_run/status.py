@@ -43,6 +43,13 @@ def status_after(error: BaseException | None, seen: Circumstances) -> ev.Status:
     return "unknown" if seen.is_exiting and seen.complete is False else "finished"
 
 
+def status_of_error(error: BaseException | None) -> ev.Status | None:
+    """What the error alone says, if anything."""
+    if error is None or _is_clean_exit(error):
+        return None
+    return status_after(error, Circumstances(None, False, False, False, False))
+
+
 def _is_pruning(error: BaseException | None) -> bool:
     """Optuna ends a trial that is not worth finishing by having it raise."""
     return isinstance(error, getattr(sys.modules.get("optuna"), "TrialPruned", ()))

@@ -21,7 +21,7 @@ TRAINING_LOSSES = ("loss", "train/loss", "train_loss", "Loss")
 
 _HIGHER_IS_BETTER = {
     *("acc", "accuracy", "accuracies", "precision", "recall", "f1", "auc", "auroc", "ap", "map", "mcc", "r2"),
-    *("reward", "rewards", "return", "score", "success", "win", "match", "em", "top1", "top5", "ndcg", "mrr"),
+    *("reward", "rewards", "rew", "return", "score", "success", "win", "match", "em", "top1", "top5", "ndcg", "mrr"),
     *("bleu", "sacrebleu", "chrf", "meteor", "rouge1", "rouge2", "rougel", "rougelsum", "rouge"),
     *("iou", "miou", "dice", "psnr", "ssim", "pearson", "spearman", "spearmanr", "correlation"),
 }

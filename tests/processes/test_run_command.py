@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from companions import companions, install_sinks, received
 from fake_discord import BOT_TOKEN
+from launching import RUN, RUNS, column, events, launch, run
 from support import board_scalars, free_port, kinds, of_kind, run_script, wait_until
 from tiny_language import TRL_OPTIONS, saved_model
 
@@ -21,32 +22,6 @@ from eventbus._cli.main import main
 from eventbus._cli.play import watch
 from eventbus._launch import causes
 from eventbus._record.stop_requests import StopRequest
-
-RUNS = Path("runs")
-RUN = [sys.executable, "-m", "eventbus", "run"]
-
-
-def launch(source, *options, command=("train.py",), **popen):
-    Path("train.py").write_text(textwrap.dedent(source))
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*RUN, *options, "--", *command], **{**pipes, **popen})
-
-
-def run(source, *options, given="", **more):
-    with launch(source, *options, **more) as process:
-        output, errors = process.communicate(given, timeout=200)
-    return process.returncode, output, errors
-
-
-def events(kind=None):
-    files = [list(eventbus.read_events(file)) for file in RUNS.glob("*/*.jsonl")]
-    found = [event for file in sorted(filter(None, files), key=lambda file: file[0].time) for event in file]
-    return of_kind(found, kind) if kind else found
-
-
-def column(name):
-    return {row["step"]: row[name] for row in eventbus.read_metrics(RUNS) if name in row}
-
 
 ENDINGS = {
     "pass": (0, "finished", None, ""),
@@ -314,31 +289,6 @@ def test_a_job_that_has_not_begun_to_log_is_starting_and_then_is_that_same_attem
     assert (before["status"], before["config/lr"]) == ("starting", 0.1)
     assert (after["status"], after["config/lr"], after["attempts"], column("loss")) == ("finished", 0.1, 1, {1: 1})
     assert (after["id"], after["started"], len(os.listdir(RUNS))) == (before["id"], before["started"], 1)
-
-
-@pytest.mark.parametrize("writer", ["torch.utils.tensorboard", "tensorboardX"])
-def test_a_loop_is_seen_through_its_writer_and_wandb_which_go_on_working(writer):
-    code, _, errors = run(f"""
-        import torch, wandb
-        from {writer} import SummaryWriter
-
-        class Noisy(torch.utils.data.Dataset):
-            __len__ = lambda self: 3
-            def __getitem__(self, index):
-                SummaryWriter("worker").add_scalar("in_worker", 1, 99)
-                return index
-
-        with SummaryWriter("own") as writer, wandb.init(config={{"lr": 1}}):
-            for step, _ in enumerate(torch.utils.data.DataLoader(Noisy(), num_workers=1), 1):
-                writer.add_scalar("Loss/train", torch.tensor(1 / step), 10 * step)
-                writer.add_scalar(tag="val/acc", scalar_value=step, global_step=10 * step)
-                wandb.log({{"val/acc": step, "extra": step, "text": "a"}})
-    """)
-
-    assert (code, "eventbus:" in errors, kinds(events()).count("run_start")) == (0, False, 1), errors
-    assert column("Loss") == dict(board_scalars("own")["Loss/train"])
-    assert (column("val/acc"), len(events("eval_end"))) == (column("extra"), 3)
-    assert (events("run_end")[0].status, column("in_worker")) == ("finished", {})
 
 
 HUGGING_FACE = """
