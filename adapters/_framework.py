@@ -10,6 +10,7 @@ from eventbus import Bus, Session
 from eventbus import events as ev
 from eventbus._view.format import error_text
 from eventbus.adapters._arguments import options_among
+from eventbus.adapters._private import private
 from eventbus.adapters._samples import ExamplePicker, Sampler, is_sharded, run_sampler
 from eventbus.adapters.loop import Run
 from eventbus.extending import Alerts, Folder, RunOptions, Sinks, WarnOnce
@@ -184,8 +185,21 @@ def learning_rates(optimizer: Any, name: str = "learning_rate") -> dict[str, Any
 
 def intercept(owner: Any, method: str, around: Callable[..., Any]) -> None:
     """Send one object's calls of a method to `around(original, *args, **kwargs)`. The object still pickles."""
-    original = getattr(owner, method)
-    if not (isinstance(original, functools.partial) and original.func == around):
+    original = private(owner, method, "what its calls would show is left out")
+    if original is not None and not _leads_to(original, around):
         # Not its annotations, since one that is written as a text cannot be pickled.
         copied = ("__module__", "__name__", "__qualname__", "__doc__")
         setattr(owner, method, functools.update_wrapper(functools.partial(around, original), original, copied))
+
+
+def release(owner: Any, method: str, around: Callable[..., Any]) -> None:
+    """Undo `intercept`, unless the program has since wrapped the method itself."""
+    wrapper = vars(owner).get(method)
+    if wrapper is not None and _leads_to(wrapper, around):
+        del vars(owner)[method]
+        if getattr(owner, method, None) != wrapper.args[0]:  # the original was not its class's
+            vars(owner)[method] = wrapper.args[0]
+
+
+def _leads_to(method: object, around: Callable[..., Any]) -> bool:
+    return isinstance(method, functools.partial) and method.func == around

@@ -2,17 +2,21 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 from eventbus import Session
-from eventbus.adapters._framework import Criterion, FrameworkCallback, Lineage, PassTask, Task, guarded, intercept
+from eventbus import events as ev
+from eventbus.adapters._framework import Criterion, FrameworkCallback, PassTask, Task, guarded, intercept, release
 from eventbus.adapters._samples import Sampler
-from eventbus.adapters.keras._means import StepValues, learning_rate
+from eventbus.adapters.keras._history import History, histories, history_now, steps_done
+from eventbus.adapters.keras._steps import Steps
 from eventbus.extending import Pass, RunOptions
 
 _SPLITS: dict[PassTask, str] = {"evaluate": "test", "predict": "predict"}
+_attached: "weakref.WeakKeyDictionary[Any, EventBusCallback]" = weakref.WeakKeyDictionary()
 
 
 class EventBusCallback(FrameworkCallback, keras.callbacks.Callback):  # type: ignore[misc]
@@ -20,47 +24,56 @@ class EventBusCallback(FrameworkCallback, keras.callbacks.Callback):  # type: ig
 
         model.fit(x, y, verbose=0, callbacks=[EventBusCallback(sinks=["auto", "tensorboard"])])
 
-    Used this way, it sees a crash only as the process ends. It has no hook for a batch's end, because then Keras
-    waits for the device at every step. A step is reported when the next begins.
+    Used this way, it sees a crash only as the process ends.
     """
 
     def _reset(self) -> None:
         super()._reset()
         keras.callbacks.Callback.__init__(self)
-        self._pass: Pass | None = None
-        self._values = StepValues()
-        self._trained_by: Lineage | None = None
+        self._watched: Any = None
+        self._is_in_call = False
+        self._others: list[Any] = []
+        self._history = History()
+        """That of the last model fitted. It stands in for a copy that has been loaded from a checkpoint."""
         self._fit: dict[str, Any] | None = None
         """The parameters of the fit in progress."""
-        self._others: list[Any] = []
-        self._epoch_began_at = self._last_step = 0
-        self._unreported: int | None = None
-        """The index of the batch that has begun."""
-        self._per_step_names: set[str] = set()
+        self._earlier_epochs = 0
+        self._steps: Steps | None = None
+        self._pass: Pass | None = None
+        self._validation: Pass | None = None
+        """One that is over, and waits for what other callbacks add to its result."""
+        self._logs: Mapping[str, Any] = {}
+        self._reported: set[str] = set()
 
     @classmethod
     def _attach(cls, model: Any, options: RunOptions, samples: bool | Sampler = False) -> "EventBusCallback":
         if samples:
             raise ValueError("samples= is not offered for Keras; call run.sample from a callback of your own")
-        earlier = getattr(getattr(model.fit, "func", None), "__self__", None)
-        return cls._wrap(cls._attached([earlier], options, samples), model)
-
-    def _wrap(self, model: Any) -> "EventBusCallback":
-        # A script may predict thousands of times, so that is reported only on request.
-        for method in ("fit", "evaluate", *["predict"] * (not self._options.is_automatic)):
-            intercept(model, method, self._around_call)
-        return self
+        callback = _attached[model] = cls._attached([_attached.get(model)], options, samples)
+        if not options.is_automatic:  # `eventbus run` leaves the model alone, and calls `_around_call` itself
+            for method in ("fit", "evaluate", "predict"):
+                intercept(model, method, callback._around_call)  # noqa: SLF001
+        return callback
 
     def _around_call(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        call = inspect.signature(original).bind_partial(*args, **kwargs)
+        if self._is_in_call:
+            return original(*args, **kwargs)
+        try:
+            call = inspect.signature(original).bind_partial(*args, **kwargs)
+        except TypeError:  # Keras has its own words for this
+            return original(*args, **kwargs)
         target = call.arguments if "callbacks" in call.signature.parameters else call.arguments.setdefault("kwargs", {})
         given = target.get("callbacks")
-        if isinstance(given, keras.callbacks.CallbackList) or self._session is not None:  # a call inside a fit
+        if isinstance(given, keras.callbacks.CallbackList):
             return original(*args, **kwargs)
-        others = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+        others = keras.tree.flatten(given) if given else []
         callback = next((each for each in others if isinstance(each, EventBusCallback)), self)
-        target["callbacks"] = others if callback is not self or self in others else [*others, self]
-        return EventBusCallback._watch(callback, original, call, target)
+        target["callbacks"] = others if callback in others else [*others, self]
+        self._is_in_call = True
+        try:
+            return EventBusCallback._watch(callback, original, call, target)
+        finally:
+            self._is_in_call = False
 
     def _watch(self, original: Callable[..., Any], call: inspect.BoundArguments, target: dict[str, Any]) -> Any:
         self._others = target["callbacks"]
@@ -71,28 +84,53 @@ class EventBusCallback(FrameworkCallback, keras.callbacks.Callback):  # type: ig
         except BaseException as error:
             self._fail(original, error)
             raise
+        finally:
+            self._others = []
+            self.set_model(None)  # or `_attached` would keep the model alive
+
+    def set_model(self, model: Any) -> None:
+        super().set_model(model)
+        self._watched = model  # on JAX, reading `self.model` copies the whole state back into the variables
 
     @guarded
     def _fail(self, method: Any, error: BaseException) -> None:
         with contextlib.suppress(Exception):  # the failure may have left no values
-            self._report_step()
+            if self._steps is not None:
+                self._steps.settle(is_failing=True)
         if self._session is None and method.__name__ == "fit":
             self._begin("train", trained_by=None, model=getattr(method, "__self__", None))
-        self._fit = self._pass = None
-        self._end(error=error)
+        self._finish(error=error)
 
-    def _begin_for(self, task: Task, step: int, total: int | None = None) -> Session:
-        model, trained_by = self._model, self._trained_by if step else None
+    def _finish(self, status: ev.Status | None = None, error: BaseException | None = None) -> None:
+        try:
+            if self._fit is not None:
+                release(self._watched, "reset_metrics", self._around_reset)
+                self._report_logs()
+                self._remember()
+        finally:
+            self._fit = self._steps = self._pass = self._validation = None
+            self._logs = {}
+            self._end(status, error)
+
+    def _remember(self) -> None:
+        if (session := self._session) is not None:
+            self._history = History(session.lineage, session.step, session.epoch or 0)
+            with contextlib.suppress(Exception):  # an interrupted step on JAX has used up the optimizer's variables
+                self._history = history_now(self._watched, session.lineage, session.step, session.epoch or 0)
+            histories[self._watched] = self._history
+
+    def _begin_for(self, task: Task, history: History, step: int, total: int | None = None) -> Session:
+        model = self._watched
         config = {name: (self._fit or {}).get(name) for name in ("epochs", "steps")} if task == "train" else {}
         defaults = []
         if getattr(model, "optimizer", None) is not None:
-            config["optimizer"] = model.optimizer.get_config()
-            defaults = [f"optimizer.{name}" for name in _left_alone(model.optimizer, config["optimizer"])]
-        best = _criterion_among(self._others)
+            with contextlib.suppress(NotImplementedError):  # a schedule of the user's need not have `get_config`
+                config["optimizer"] = model.optimizer.get_config()
+                defaults = [f"optimizer.{name}" for name in _left_alone(model.optimizer, config["optimizer"])]
         return self._begin(
             task,
-            trained_by=trained_by,
-            best=best,
+            trained_by=history.lineage if step else None,
+            best=_criterion_among(self._others),
             start_step=step,
             total_steps=total,
             model=model,
@@ -102,77 +140,110 @@ class EventBusCallback(FrameworkCallback, keras.callbacks.Callback):  # type: ig
 
     @guarded
     def on_train_begin(self, logs: Any = None) -> None:
-        self._end("unknown")
-        self._fit, self._unreported, self._per_step_names = dict(self.params or {}), None, set()
+        self._fit = None
+        self._finish("unknown")
+        self._fit = dict(self.params or {})
+        intercept(self._watched, "reset_metrics", self._around_reset)
+
+    def _around_reset(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        # Another callback may reset the means or evaluate the model, before our next hook has read the last step.
+        self._settle()
+        return original(*args, **kwargs)
+
+    @guarded
+    def _settle(self) -> None:
+        if self._steps is not None:
+            self._steps.settle()
+
+    def _begin_fit(self, first_epoch: int, epochs: int | None, steps: int | None) -> Session:
+        history = histories.get(self._watched, self._history if first_epoch else History())
+        done = steps_done(self._watched, history, first_epoch, steps)
+        # Keras counts each fit's epochs from 0 unless it is told otherwise.
+        self._earlier_epochs = history.epoch if done and not first_epoch else 0
+        total = done + (epochs - first_epoch) * steps if epochs and steps else None
+        return self._begin_for("train", history, done, total)
 
     @guarded
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._report_logs()
         epochs, steps = ((self._fit or {}).get(name) for name in ("epochs", "steps"))
-        if (session := self._session) is None:  # only now is the first epoch known, which a resume sets
-            done = epoch * steps if steps else self._last_step if epoch else 0
-            session = self._begin_for("train", done, epochs * steps if epochs and steps else None)
-            self._trained_by = session.lineage
-        self._epoch_began_at, self._values = session.step, StepValues()
-        session.revise_totals(epochs=epochs, epoch_steps=steps, steps_before_epoch=session.step)
-        session.start_epoch(epoch + 1)
+        # Only now is the first epoch known, which a resume sets.
+        session = self._session or self._begin_fit(epoch, epochs, steps)
+        self._steps, self._logs, self._reported = Steps(session, self._watched, steps), {}, set()
+        all_epochs = self._earlier_epochs + epochs if epochs else None
+        session.revise_totals(epochs=all_epochs, epoch_steps=steps, steps_before_epoch=session.step)
+        session.start_epoch(self._earlier_epochs + epoch + 1)
 
     @guarded
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._report_step(batch)
-        self._unreported = batch
         if self._session is not None and self._session.should_stop:
-            self._model.stop_training = True
-
-    def _report_step(self, batches_done: int | None = None) -> None:
-        began, self._unreported = self._unreported, None
-        if began is None or self._session is None:
-            return
-        if batches_done is None:
-            at_once, most = self._model.steps_per_execution, (self._fit or {}).get("steps")
-            batches_done = min(began + at_once, most or began + at_once)
-        values = self._values.since_last(self._model)
-        self._per_step_names.update(values)
-        self._last_step = self._epoch_began_at + batches_done
-        self._session.record({**values, **learning_rate(self._model)}, self._last_step)
+            self._watched.stop_training = True
+        if self._steps is not None:
+            self._steps.begin_batch(batch)
 
     @guarded
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._report_step()
-        if (session := self._session) is not None:
-            own = {
-                name: value
-                for name, value in (logs or {}).items()
-                if not name.startswith("val_") and name != "learning_rate"
-            }
-            session.log(
-                {f"{name}_epoch" if name in self._per_step_names else name: value for name, value in own.items()}
+        if self._session is None or self._steps is None:
+            return
+        self._settle()
+        for name in sorted(self._steps.lost):
+            self._warn(
+                ("lost", name),
+                f"some steps have no {name!r}, because Keras's total for the epoch has grown too large to show them",
             )
-            session.end_epoch()
+        self._logs = logs or {}  # all callbacks share it, and those after ours may still add to it
+        self._report_logs()
+        self._session.end_epoch()
+
+    def _report_logs(self) -> None:
+        """Report what is new in the epoch's logs."""
+        if self._session is None or self._steps is None:
+            return
+        training, results = {}, {}
+        for name, value in self._logs.items():
+            if name in self._reported or name == "learning_rate":
+                continue
+            if name.startswith("val_"):
+                results[name.removeprefix("val_")] = value
+            else:
+                training[f"{name}_epoch" if name in self._steps.names else name] = value
+        self._reported.update(self._logs)
+        validation, self._validation = self._validation, None
+        if validation is not None:
+            validation.set(results)
+            validation.end()
+        elif results:
+            self._session.emit(ev.EvalEnd, split="val", metrics=results)
+        self._session.log(training)
 
     @guarded
     def on_train_end(self, logs: Any = None) -> None:
-        if self._session is not None and self._model.stop_training:
+        if self._session is not None and self._watched.stop_training:
             self._session.note_early_stop()
-        self._fit = None
-        self._end()
+        self._finish()
 
     @guarded
     def _begin_pass(self, task: PassTask) -> None:
-        self._report_step()
         if self._fit is None or self._session is None:
-            self._pass = self._begin_for(task, self._last_step).begin_pass(
-                task, _SPLITS[task], (self.params or {}).get("steps")
-            )
+            history = histories.get(self._watched, self._history)
+            session = self._begin_for(task, history, history.step)
+            self._pass = session.begin_pass(task, _SPLITS[task], (self.params or {}).get("steps"))
         else:
+            self._settle()
+            self._report_logs()
             self._pass = self._session.begin_pass(task, "val")
 
     @guarded
     def _end_pass(self, logs: Any) -> None:
         progress, self._pass = self._pass, None
-        if progress is not None:
-            progress.set(logs or {})
+        if progress is None:
+            return
+        progress.set(logs or {})
+        if self._steps is not None and progress.task == "evaluate":
+            self._validation = progress
+        else:
             progress.end()
-        if self._fit is None:
+        if self._steps is None:
             self._end()
 
     def on_test_begin(self, logs: Any = None) -> None:

@@ -57,8 +57,22 @@ def hook_lightning(module: Any) -> None:
 
 
 def hook_keras(module: Any) -> None:
+    """Not `compile`: Keras loads a model without its optimizer if that method is not its own."""
+
+    def watched(original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def call(model: Any, *args: Any, **kwargs: Any) -> Any:
+            method: Callable[..., Any] = original.__get__(model)
+            with _guard:
+                method = functools.partial(_attach(model)._around_call, method)  # noqa: SLF001
+            return method(*args, **kwargs)
+
+        return call
+
     if not module.__version__.startswith("2."):
-        _after(module.Model, "compile", _attach)
+        # A script may predict thousands of times, so that is reported only on request.
+        module.Model.fit = watched(module.Model.fit)
+        module.Model.evaluate = watched(module.Model.evaluate)
 
 
 def hook_accelerate(module: Any) -> None:
