@@ -5,6 +5,7 @@ from typing import Any
 
 from eventbus import Session
 from eventbus.adapters._arguments import default_sinks
+from eventbus.adapters._private import private
 from eventbus.adapters._splits import with_slashes
 from eventbus.adapters.loop import Run
 from eventbus.extending import RunOptions, require
@@ -60,14 +61,23 @@ class EventBusTracker(tracking.GeneralTracker):  # type: ignore[misc]
         self.tracker.finish()
 
 
-tracking.LOGGER_TYPE_TO_CLASS.setdefault(EventBusTracker.name, EventBusTracker)
-if not hasattr(tracking, "register_tracker_class"):  # older versions accept only names from a fixed list
-    _filter = tracking.filter_trackers
+def _register() -> None:
+    if hasattr(tracking, "register_tracker_class"):
+        tracking.register_tracker_class(EventBusTracker)
+        return
+    # Older versions accept only names from a fixed list.
+    so, accelerator = 'log_with="eventbus" does not work', sys.modules["accelerate.accelerator"]
+    private(tracking, "LOGGER_TYPE_TO_CLASS", so, {}).setdefault(EventBusTracker.name, EventBusTracker)
+    if (original := private(accelerator, "filter_trackers", so)) is None:
+        return
 
-    def _with_ours(log_with: Any, *args: Any, **kwargs: Any) -> Any:
+    def with_ours(log_with: Any, *args: Any, **kwargs: Any) -> Any:
         given = log_with if isinstance(log_with, list | tuple) else [log_with]
-        others = _filter(log_with and [each for each in given if each != "eventbus"], *args, **kwargs)
+        others = original(log_with and [each for each in given if each != "eventbus"], *args, **kwargs)
         # As a name, so that `init_trackers` makes the tracker with the run's name and options.
         return [*others, "eventbus"] if "eventbus" in given else others
 
-    sys.modules["accelerate.accelerator"].filter_trackers = _with_ours  # type: ignore[attr-defined]
+    accelerator.filter_trackers = with_ours  # type: ignore[attr-defined]
+
+
+_register()

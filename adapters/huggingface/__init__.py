@@ -7,10 +7,12 @@ from eventbus.extending import require
 
 require("the Hugging Face adapter", "huggingface", "torch", "transformers")
 
-from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK  # noqa: E402
+from transformers.integrations import integration_utils  # noqa: E402
 
+from eventbus.adapters._private import private  # noqa: E402
 from eventbus.adapters.huggingface._callback import EventBusCallback, ReportTo  # noqa: E402
 
 __all__ = ["EventBusCallback"]
 
-INTEGRATION_TO_CALLBACK.setdefault("eventbus", ReportTo)
+_reporters = private(integration_utils, "INTEGRATION_TO_CALLBACK", 'report_to="eventbus" does not work', {})
+_reporters.setdefault("eventbus", ReportTo)

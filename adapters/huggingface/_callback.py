@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from transformers import Trainer
+
 from eventbus import events as ev
 from eventbus.adapters._arguments import default_sinks
 from eventbus.adapters._framework import PassTask, guarded, intercept
+from eventbus.adapters._private import locals_of, private, tell_gone
 from eventbus.adapters._samples import Sampler
 from eventbus.adapters.huggingface._hooks import Hooks
 from eventbus.adapters.huggingface._loss import TokenShare
 from eventbus.adapters.huggingface._text import check_text_model
-from eventbus.adapters.huggingface._trainer import locals_of
 from eventbus.adapters.huggingface._work import WorkCounter
 from eventbus.extending import RunOptions
 
@@ -48,7 +50,15 @@ class EventBusCallback(Hooks):
         intercept(trainer, "get_batch_samples", self._around_fetching)
         intercept(trainer, "training_step", self._around_training_step)
         intercept(trainer, "evaluation_loop", self._around_evaluation_loop)
+        # No hook tells of these: the state saved beside the final model, and a checkpoint made on SIGTERM.
+        for method in ("save_state", "_save_checkpoint"):
+            intercept(trainer, method, _Call(self._around_saving, trainer, method))
         return self
+
+    def _around_saving(self, trainer: Any, method: str, call: Callable[[], Any]) -> Any:
+        result = call()
+        self._keep_lineage(trainer.args, trainer.state, is_checkpoint=method != "save_state")
+        return result
 
     def _around_call(self, trainer: Any, method: str, call: Callable[[], Any]) -> Any:
         """Wrap `train`, `evaluate` and the like.
@@ -133,9 +143,13 @@ class EventBusCallback(Hooks):
     def _tokenizer(self, processing_class: Any) -> Any:
         return processing_class if self._trainer is None else _tokenizer_of(self._trainer)
 
-    def _checkpoint_folder(self, args: Any) -> str:
-        trial = getattr(self._trainer, "_trial", None)
-        return str(args.output_dir if trial is None else self._trainer._get_output_dir(trial))  # noqa: SLF001
+    def _checkpoint_folder(self, args: Any, state: Any) -> str:
+        if self._trainer is not None and state.is_hyper_param_search:
+            so = "the paths of a trial's checkpoints lack its folder"
+            trial, folder_of = private(self._trainer, "_trial", so), private(self._trainer, "_get_output_dir", so)
+            if trial is not None and folder_of is not None:
+                return str(folder_of(trial))
+        return str(args.output_dir)
 
 
 class ReportTo(EventBusCallback):
@@ -145,15 +159,17 @@ class ReportTo(EventBusCallback):
         super().__init__(default_sinks())
 
     def on_init_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        trainer: Any = locals_of("__init__").get("self")
-        if hasattr(trainer, "callback_handler"):
-            ours = [each for each in trainer.callback_handler.callbacks if isinstance(each, EventBusCallback)]
-            if len(ours) > 1:  # the script has passed one of its own, with its settings
-                trainer.callback_handler.callbacks = [
-                    each for each in trainer.callback_handler.callbacks if each is not self
-                ]
-            else:
-                self._wrap(trainer)
+        so = 'report_to="eventbus" has a loss only when the trainer logs one'
+        trainer: Any = (locals_of(Trainer, "__init__", "self", so=so) or {}).get("self")
+        if not hasattr(trainer, "callback_handler"):
+            tell_gone("Trainer.__init__ that calls on_init_end", so)
+            return
+        handler = trainer.callback_handler
+        if any(isinstance(each, EventBusCallback) and each is not self for each in handler.callbacks):
+            # The script has passed one of its own, with its settings.
+            handler.callbacks = [each for each in handler.callbacks if each is not self]
+        else:
+            self._wrap(trainer)
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,22 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from transformers import TrainerCallback
+from transformers import TrainerCallback, trainer_callback
 
 from eventbus import Session
 from eventbus.adapters._arguments import length_of
-from eventbus.adapters._framework import FrameworkCallback, PassTask, Task, guarded, learning_rates
-from eventbus.adapters.huggingface._checkpoints import keep_lineage, origin_of_weights
+from eventbus.adapters._framework import FrameworkCallback, Lineage, PassTask, Task, guarded, learning_rates
+from eventbus.adapters._private import locals_of, private
+from eventbus.adapters.huggingface._checkpoints import keep_lineage, lineage_of_resume, origin_of_weights
 from eventbus.adapters.huggingface._logs import Logs
 from eventbus.adapters.huggingface._text import candidates_in, check_text_model, text_sample
 from eventbus.adapters.huggingface._trainer import (
     config_of,
     criterion_of,
     defaults_of,
+    evaluation_loop,
+    is_in_training_loop,
     is_own_display,
-    locals_of,
     prefix_of,
     trial_name,
 )
@@ -37,6 +39,8 @@ class Hooks(FrameworkCallback, TrainerCallback):
         self._early_logs: list[dict[str, Any]] = []
         self._displays: list[Any] = []
         self._trials = 0
+        self._trained: tuple[Any, Lineage | None] = (None, None)
+        """The state of the last training, and its attempt."""
         self._ends_in_hooks = True
 
     def _arrange_displays(self, handler: Any) -> None:
@@ -52,7 +56,11 @@ class Hooks(FrameworkCallback, TrainerCallback):
             trial = trial_name(state, self._trials - 1)
             name = trial if state.trial_name and not name else f"{name or script_name()}-{trial}"
             config = {"trial": state.trial_params, **config}
-        step, trained_by = origin_of_weights(args, state, model, is_training=task == "train")
+        trained_by = self._trained_by(state)
+        if task == "train":
+            step, trained_by = state.global_step, lineage_of_resume() or trained_by
+        else:
+            step, trained_by = origin_of_weights(args, state, model, trained_by)
         session = self._begin(
             task,
             trained_by=trained_by,
@@ -66,8 +74,16 @@ class Hooks(FrameworkCallback, TrainerCallback):
         )
         self._step, self._logs = {}, Logs(session)
         if task == "train":
-            keep_lineage(state, session.lineage)
+            self._trained = state, session.lineage
         return session, self._logs
+
+    def _trained_by(self, state: Any) -> Lineage | None:
+        return self._trained[1] if self._trained[0] is state else None
+
+    @guarded
+    def _keep_lineage(self, args: Any, state: Any, *, is_checkpoint: bool) -> None:
+        if args.should_save and (lineage := self._trained_by(state)) is not None:
+            keep_lineage(self._checkpoint_path(args, state) if is_checkpoint else args.output_dir, lineage)
 
     def _current(self) -> tuple[Session, Logs] | None:
         return None if self._session is None or self._logs is None else (self._session, self._logs)
@@ -83,8 +99,11 @@ class Hooks(FrameworkCallback, TrainerCallback):
     def on_init_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if self._samples is True:
             check_text_model(given["model"], given["processing_class"])
-        if (handler := locals_of("call_event").get("self")) is not None:
-            self._arrange_displays(handler)
+        so = "the trainer's own bar stays"
+        if (kind := private(trainer_callback, "CallbackHandler", so)) is not None:
+            call = locals_of(kind, "call_event", "self", so=so)
+            if call:
+                self._arrange_displays(call["self"])
 
     @guarded
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
@@ -143,11 +162,11 @@ class Hooks(FrameworkCallback, TrainerCallback):
 
     @guarded
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **given: Any) -> None:
-        if self._session is None and locals_of("_inner_training_loop"):
+        if self._session is None and is_in_training_loop():
             self._early_logs.append(dict(logs))
             return
         self._catch_up(state)
-        loop, stands_alone = locals_of("evaluation_loop"), self._session is None
+        loop, stands_alone = evaluation_loop(), self._session is None
         _, own = self._current() or self._begin_for("evaluate", args, state, given["model"])
         if loop and own.current_pass is None:
             self._begin_loop_pass(loop, args, state, given)
@@ -173,7 +192,9 @@ class Hooks(FrameworkCallback, TrainerCallback):
     def on_prediction_step(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         # The hook is the same for evaluation and prediction, and has neither the set's name nor the batch.
         progress = self._open_pass()
-        loop = locals_of("evaluation_loop") if progress is None or self._samples or self._ends_in_hooks else {}
+        loop: dict[str, Any] = {}
+        if progress is None or self._samples or self._ends_in_hooks:
+            loop = evaluation_loop() or {}
         if progress is None or (loop.get("step") == 0 and progress.batches):
             progress = self._begin_loop_pass(loop, args, state, given)
         progress.advance()
@@ -202,16 +223,18 @@ class Hooks(FrameworkCallback, TrainerCallback):
         if current[0].start.task != "train" and self._ends_in_hooks:
             self._end()
 
-    def _checkpoint_folder(self, args: Any) -> str:
+    def _checkpoint_folder(self, args: Any, state: Any) -> str:
         return str(args.output_dir)
+
+    def _checkpoint_path(self, args: Any, state: Any) -> str:
+        return os.path.join(self._checkpoint_folder(args, state), f"checkpoint-{state.global_step}")
 
     @guarded
     def on_save(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._end_any_pass()
+        self._keep_lineage(args, state, is_checkpoint=True)
         if self._session is not None:
-            self._session.checkpoint_saved(
-                os.path.join(self._checkpoint_folder(args), f"checkpoint-{state.global_step}")
-            )
+            self._session.checkpoint_saved(self._checkpoint_path(args, state))
 
     @guarded
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:

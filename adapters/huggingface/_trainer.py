@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
-import inspect
 import sys
 from typing import Any
 
+from transformers import Trainer
+
 from eventbus.adapters._framework import Criterion
+from eventbus.adapters._private import locals_of
 
 _DISPLAYS = ("ProgressCallback", "PrinterCallback", "NotebookProgressCallback")
 # These are filled in after construction, from the machine or from other settings.
@@ -72,16 +74,15 @@ def is_own_display(callback: object) -> bool:
     return type(callback).__name__ in _DISPLAYS and type(callback).__module__.startswith("transformers.")
 
 
-def locals_of(function: str) -> dict[str, Any]:
-    """The variables of the nearest caller of that name, if there is one."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_name != function:
-        frame = frame.f_back
-    snapshot = {} if frame is None else frame.f_locals
-    variables = dict(snapshot)
-    if isinstance(snapshot, dict):  # before Python 3.13 the frame keeps this dict, and so a batch and its logits
-        snapshot.clear()
-    return variables
+def evaluation_loop() -> dict[str, Any] | None:
+    """What the hooks are not told of the evaluation that calls them. None outside one."""
+    names = ("self", "description", "metric_key_prefix", "step", "inputs")
+    return locals_of(Trainer, "evaluation_loop", *names, so="evaluations may lack their names and samples")
+
+
+def is_in_training_loop() -> bool:
+    so = "what is logged before training begins passes for an evaluation"
+    return locals_of(Trainer, "_inner_training_loop", so=so) is not None
 
 
 def prefix_of(metrics: dict[str, Any]) -> str:

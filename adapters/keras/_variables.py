@@ -25,7 +25,12 @@ def reader_for(model: Any) -> Reader | None:
             held.update(zip(map(id, model.metrics_variables), state["metrics_variables"], strict=False))
             if model.optimizer is not None:
                 held.update(zip(map(id, model.optimizer.variables), state["optimizer_variables"], strict=False))
-    return lambda variable: held[id(variable)] if id(variable) in held else variable.value
+
+    def read(variable: Any) -> Any:
+        value = held.get(id(variable))
+        return variable.value if value is None else value
+
+    return read
 
 
 def optimizer_of(model: Any) -> Any:

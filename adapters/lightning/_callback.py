@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from eventbus import Session
-from eventbus.adapters._framework import FrameworkCallback, Lineage, Task, guarded, intercept, lineage_in
+from eventbus.adapters._framework import FrameworkCallback, Lineage, Task, guarded, intercept, lineage_in, release
 from eventbus.adapters._samples import Sampler
-from eventbus.adapters.lightning._packages import base_class, derive_from_all
+from eventbus.adapters.lightning._logger import options_of_logger
+from eventbus.adapters.lightning._packages import base_class, derive_from_all, spawns_processes
 from eventbus.adapters.lightning._passes import Passes
 from eventbus.adapters.lightning._trainer import (
     batches_done,
@@ -31,6 +32,7 @@ else:
 _TASKS: dict[str, Task] = {"fit": "train", "validate": "evaluate", "test": "evaluate", "predict": "predict"}
 _SCRATCH_FILES = (".scale_batch_size_", ".lr_find_")  # checkpoints that the tuner writes and deletes again
 _STEPS_KEY, _LINEAGE_KEY = "eventbus_steps", "eventbus"
+_automatic: "weakref.WeakKeyDictionary[Any, EventBusCallback]" = weakref.WeakKeyDictionary()
 
 
 class EventBusCallback(FrameworkCallback, Callback):
@@ -59,10 +61,31 @@ class EventBusCallback(FrameworkCallback, Callback):
 
     @classmethod
     def _attach(cls, trainer: Any, options: RunOptions, samples: bool | Sampler = False) -> "EventBusCallback":
-        callback = cls._attached(trainer.callbacks, options, samples)
-        if callback not in trainer.callbacks:  # checkpoints come last, as Lightning has them
-            trainer.callbacks.insert(len(trainer.callbacks) - len(trainer.checkpoint_callbacks), callback)
+        if options.is_automatic:  # `eventbus run` leaves the trainer alone, and calls `_around_call` itself
+            options = options_of_logger(trainer) or options
+            callback = _automatic[trainer] = cls._attached([_automatic.get(trainer)], options, samples)
+        else:
+            callback = cls._attached(trainer.callbacks, options, samples)
+            if callback not in trainer.callbacks:
+                callback._join(trainer)  # noqa: SLF001
         return callback
+
+    def _join(self, trainer: Any) -> None:
+        # Checkpoints come last, as Lightning has them.
+        trainer.callbacks.insert(len(trainer.callbacks) - len(trainer.checkpoint_callbacks), self)
+
+    def _around_call(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        """Be one of the trainer's callbacks for the time of one call, unless it has one of ours."""
+        trainer = method.__self__
+        if any(isinstance(each, EventBusCallback) for each in trainer.callbacks):
+            return method(*args, **kwargs)
+        self._join(trainer)
+        try:
+            return method(*args, **kwargs)
+        finally:
+            trainer.callbacks[:] = [each for each in trainer.callbacks if each is not self]
+            release(trainer.strategy, "load_checkpoint", self._around_loading)
+            release(trainer.strategy, "save_checkpoint", self._around_saving)
 
     @guarded
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
@@ -228,13 +251,15 @@ class EventBusCallback(FrameworkCallback, Callback):
 
     def _around_saving(
         self, original: Callable[..., Any], checkpoint: Any, filepath: Any, *rest: Any, **options: Any
-    ) -> None:
+    ) -> Any:
         # `on_save_checkpoint` is called before the write, and is not given the path.
-        original(checkpoint, filepath, *rest, **options)
+        result = original(checkpoint, filepath, *rest, **options)
         if self._session is not None and not os.path.basename(filepath).startswith(_SCRATCH_FILES):
             self._step_saved = self._session.step
             self._session.checkpoint_saved(str(filepath))
+        return result
 
+    @guarded
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if (lineage := self._trained_by.get(trainer)) is not None:
             checkpoint[_LINEAGE_KEY] = dict(lineage)
@@ -248,7 +273,7 @@ class EventBusCallback(FrameworkCallback, Callback):
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         # Setting up the data can fail before our `setup` has run. The parent of spawned processes leaves the report to
         # them.
-        if not hasattr(trainer.strategy.launcher, "_start_method") and trainer.lightning_module is not None:
+        if not spawns_processes(trainer) and trainer.lightning_module is not None:
             self._task = self._task or _TASKS[trainer.state.fn]
             self._session_for(trainer)
             # The signal may have come before the run began to listen.

@@ -5,16 +5,18 @@ Lightning's public views will not do. `callback_metrics` keeps stale entries and
 It never has a value computed, since that can be a collective.
 """
 
-# ruff: noqa: SLF001
-
 import weakref
 from typing import Any
+
+from eventbus.adapters._private import private
+
+_SO = "what the module passes to self.log is left out"
 
 
 class Logged:
     def __init__(self, trainer: Any) -> None:
         """Follows the loop that is now active."""
-        self._results = trainer._results
+        self._results = private(trainer, "_results", _SO, {})
         self._seen: dict[object, weakref.ref[Any]] = {}
 
     def _is_new(self, key: object, tensor: Any) -> bool:
@@ -26,25 +28,26 @@ class Logged:
 
     def per_batch(self, *, hook: str | None = None, also_reduced: bool = True) -> dict[str, Any]:
         """New values logged with `on_step`, from one hook or from all."""
-        return {
-            item.meta.name: item._forward_cache
-            for key, item in self._results.items()
-            if (hook is None or item.meta.fx == hook)
-            and item.meta.on_step
-            and (also_reduced or not item.meta.on_epoch)
-            and self._is_new(key, item._forward_cache)
-        }
+        values = {}
+        for key, item in self._results.items():
+            meta = item.meta
+            if meta.on_step and hook in (None, meta.fx) and (also_reduced or not meta.on_epoch):
+                value = private(item, "_forward_cache", _SO)
+                if self._is_new(key, value):
+                    values[meta.name] = value
+        return values
 
     def of_loader(self, index: int | None) -> dict[str, Any]:
         """The reduced values of an evaluation's finished loader.
 
         Pass None for the only loader, or for the values over all.
         """
-        return {
-            item.meta.name: item._computed
+        values = {
+            item.meta.name: private(item, "_computed", _SO)
             for item in self._results.values()
-            if item.meta.dataloader_idx == index and not item.has_reset and item._computed is not None
+            if item.meta.dataloader_idx == index and not item.has_reset
         }
+        return {name: value for name, value in values.items() if value is not None}
 
     def of_training_epoch(self, trainer: Any) -> dict[str, Any]:
         """The last epoch's reduced values. No hook comes between their reduction and the collection's reset."""

@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from eventbus.adapters._private import private
 from eventbus.extending import is_installed
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
@@ -20,6 +21,16 @@ def derive_from_all(ours: type, path: str) -> None:
     for base in (_class_in(package, path) for package in _PACKAGES if package in sys.modules):
         if base not in ours.__mro__:
             ours.__bases__ += (base,)
+
+
+def spawns_processes(trainer: Any) -> bool:
+    """Whether the trainer leaves its work to copies of itself, as under `ddp_spawn`."""
+    launcher = trainer.strategy.launcher
+    if launcher is None:
+        return False
+    modules = [import_module(f"{package}.strategies.launchers") for package in _PACKAGES if package in sys.modules]
+    so = "a crash of spawned processes may be reported twice"
+    return any(isinstance(launcher, private(module, "_MultiProcessingLauncher", so, ())) for module in modules)
 
 
 def _class_in(package: str, path: str) -> Any:

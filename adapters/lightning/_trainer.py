@@ -7,6 +7,7 @@ from typing import Any
 
 from eventbus._view.series import VALIDATION_SPLITS
 from eventbus.adapters._framework import Criterion
+from eventbus.adapters._private import private
 
 PREFIXES = {"train": ("train", "training"), "val": VALIDATION_SPLITS, "test": ("test",), "predict": ()}
 # Each setting of the trainer that is recorded, and what it is if the user gives none.
@@ -120,4 +121,12 @@ def splits_of(stage: str, loaders: Any, batches: Any) -> list[tuple[str, int | N
 
 def is_among_batches(trainer: Any) -> bool:
     """False once a pass has done its last batch. Lightning has no public sign of this that a logger could see."""
-    return getattr(getattr(trainer, "_logger_connector", None), "_first_loop_iter", None) is not None
+    so = "the values of an evaluation's single batches may pass for its result"
+    return private(trainer, "_logger_connector._first_loop_iter", so) is not None
+
+
+def step_at_start(trainer: Any) -> int:
+    """The step that a call begins at. Lightning tells its loggers before it has restored `global_step`."""
+    so = "the logger does not know the step of a checkpoint"
+    checkpoint = private(trainer, "_checkpoint_connector._loaded_checkpoint", so) or {}
+    return int(checkpoint.get("global_step", trainer.global_step))

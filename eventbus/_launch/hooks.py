@@ -52,27 +52,31 @@ def hook_hugging_face(module: Any) -> None:
     _after(module.Trainer, "__init__", _attach)
 
 
+def _watch_calls(owner: Any, method: str) -> None:
+    """Send each call of a trainer's method through its adapter, so that nothing of ours stays on the trainer."""
+    original = getattr(owner, method)
+
+    @functools.wraps(original)
+    def watched(trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call = original.__get__(trainer)
+        with _guard:
+            call = functools.partial(_attach(trainer)._around_call, call)  # noqa: SLF001
+        return call(*args, **kwargs)
+
+    setattr(owner, method, watched)
+
+
 def hook_lightning(module: Any) -> None:
-    _after(module.Trainer, "__init__", _attach)
+    for method in ("fit", "validate", "test", "predict", "save_checkpoint"):
+        _watch_calls(module.Trainer, method)
 
 
 def hook_keras(module: Any) -> None:
-    """Not `compile`: Keras loads a model without its optimizer if that method is not its own."""
-
-    def watched(original: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def call(model: Any, *args: Any, **kwargs: Any) -> Any:
-            method: Callable[..., Any] = original.__get__(model)
-            with _guard:
-                method = functools.partial(_attach(model)._around_call, method)  # noqa: SLF001
-            return method(*args, **kwargs)
-
-        return call
-
+    # Not `compile`, because Keras loads a model without its optimizer if that method is not its own. Nor `predict`,
+    # which a script may call thousands of times.
     if not module.__version__.startswith("2."):
-        # A script may predict thousands of times, so that is reported only on request.
-        module.Model.fit = watched(module.Model.fit)
-        module.Model.evaluate = watched(module.Model.evaluate)
+        _watch_calls(module.Model, "fit")
+        _watch_calls(module.Model, "evaluate")
 
 
 def hook_accelerate(module: Any) -> None:
