@@ -75,14 +75,16 @@ class EventBusLogger(CSVLogger):
         return self._attempt_folder
 
     @property
-    def experiment(self) -> Run | None:  # type: ignore[override]
+    def experiment(self) -> Run | None:
         """The run, for images and messages.
 
         It is None until something is logged, as a trainer reads this much earlier.
         """
         return None if self._session is None else Run(self._session)
 
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+    def log_hyperparams(self, params: Any = None, *args: Any, **kwargs: Any) -> None:
+        if params is None:
+            return
         settings = dict(params if isinstance(params, Mapping) else vars(params))
         self._config.update(settings)
         if self._session is not None:
