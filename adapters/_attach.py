@@ -41,6 +41,7 @@ def attach(
     layers: bool | int = False,
     peak_tflops: float | None = None,
     folder: Folder = None,
+    output: bool = True,
 ) -> Any:
     """Report all that a Hugging Face or Lightning trainer, or a Keras model, does from now on. Returns its callback.
 

@@ -63,6 +63,7 @@ class FrameworkCallback:
         layers: bool | int = False,
         peak_tflops: float | None = None,
         folder: Folder = None,
+        output: bool = True,
     ) -> None:
         self._options, self._samples = options_among(locals()), checked_samples(samples)
         self._reset()

@@ -40,6 +40,7 @@ def track(
     layers: bool | int = False,
     peak_tflops: float | None = None,
     folder: Folder = None,
+    output: bool = True,
 ) -> "Run":
     """Start a run. Use it in a `with` block, or end it with `finish()`.
 
@@ -50,7 +51,8 @@ def track(
 
     To resume a run, pass its `id` and, as `start_step`, the number of steps already done. `monitor` and `mode` say
     what "best" means, as in `monitor="val/accuracy", mode="max"`. A `bus` passed in stays open. The run is recorded in
-    `folder`, which is EVENTBUS_DIR or `runs` by default; False records nothing.
+    `folder`, which is EVENTBUS_DIR or `runs` by default; False records nothing. What Python prints is kept there
+    too, unless `output` is False.
 
     `group` and `tags` label the run, and `show` names the metrics that views put first. `alerts` tunes or adds
     rules, and `system` is the time between samples of system figures; False turns either off. `layers` is the number

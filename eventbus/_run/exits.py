@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Protocol
 
 from eventbus._bus.channel import close_all, open_channels
+from eventbus._run.output import close_outputs
 from eventbus._run.signals import SignalGuard
 
 _UNINTERRUPTED_SECONDS = 2.0
@@ -75,7 +76,8 @@ def _at_exit() -> None:
         try:
             for run in tuple(_runs):
                 run.end_with_process(error)
-            return close_all()
+            close_all()
+            return close_outputs()
         except KeyboardInterrupt:  # a launcher passes on the terminal's Ctrl-C, so it comes twice
             if monotonic() - began > _UNINTERRUPTED_SECONDS:
                 raise
@@ -95,6 +97,7 @@ def _end_by_signal() -> None:
     for run in tuple(_runs):
         run.end_by_signal()
     close_all()
+    close_outputs()
 
 
 def _in_forked_child() -> None:

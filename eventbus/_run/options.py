@@ -47,6 +47,7 @@ class RunOptions:
     layers: bool | int = False
     peak_tflops: float | None = None
     folder: Folder = None
+    output: bool = True
     is_automatic: bool = False
     """Set by `eventbus run`. An adapter should then keep any settings that the script has given it itself."""
 
@@ -71,6 +72,8 @@ class RunOptions:
             self.folder is None or self.folder is False or (isinstance(self.folder, str | os.PathLike) and self.folder)
         ):
             raise ValueError(f"folder must be a path, or False to record nothing, not {self.folder!r:.80}")
+        if not isinstance(self.output, bool):
+            raise ValueError(f"output must be True or False, not {self.output!r:.80}")
         rule_options(self.alerts)
         ready = {
             "tags": _texts("tags", self.tags),

@@ -37,6 +37,7 @@ from eventbus._run.options import (
     with_inherited,
 )
 from eventbus._run.origin import find_origin
+from eventbus._run.output import keep_output
 from eventbus._run.passes import Pass, PassTask
 from eventbus._run.sender import Sender
 from eventbus._run.splits import by_split
@@ -109,6 +110,7 @@ class Session:
         if layers is None and not self._stop.needs_votes and type(self).advance is Session.advance:
             # With nothing to do around it, a step skips our own method. That is a tenth of its cost.
             self.advance = self._sender.advance  # type: ignore[method-assign]
+        self._output = keep_output(self._opened.file, is_wanted=options.output)
         self._begin(options)
 
     def _begin(self, options: RunOptions) -> None:
@@ -305,7 +307,11 @@ class Session:
         if self._layers is not None:
             self._layers.stop()
         self._waits.settle()
-        self._ending.finish(status, error)
+        try:
+            self._ending.finish(status, error)
+        finally:
+            if self._output is not None:
+                self._output.close()
 
 
 def _inherited_lineage() -> list[Mapping[str, str]]:

@@ -6,6 +6,8 @@ import os
 from typing import Any, NamedTuple
 
 VARIABLE, ID_VARIABLE = "EVENTBUS_INHERITED", "EVENTBUS_ID"
+NO_OUTPUT = "no-output"
+"""A file beside the line, by which a script asks the parent to keep none of its output."""
 
 
 class Inherited(NamedTuple):

@@ -20,7 +20,7 @@ before_a_line: list[Callable[[], None]] = []
 """Each bus adds a function that lets its displays catch up, so that its rows and the prints stay in order."""
 
 
-class _Replacement:
+class Replacement:
     def __init__(self, owner: Any, name: str, through: Callable[..., Any]) -> None:
         self._owner, self._name, self._own_before = owner, name, vars(owner).get(name, _ABSENT)
         self._original = getattr(owner, name)
@@ -45,7 +45,7 @@ class _Replacement:
 class _Prints:
     def __init__(self) -> None:
         self._holders: set[object] = set()
-        self._replacements: list[_Replacement] = []
+        self._replacements: list[Replacement] = []
         self._changing = threading.RLock()
 
     def hold(self, holder: object) -> None:
@@ -54,8 +54,8 @@ class _Prints:
             if not self._replacements:
                 streams = {id(each): each for each in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)}
                 real = [each for each in streams.values() if isinstance(each, io.TextIOWrapper)]
-                self._replacements = [_Replacement(each, "write", _write) for each in real if Screen(each).is_terminal]
-                self._replacements.append(_Replacement(builtins, "input", _ask))
+                self._replacements = [Replacement(each, "write", _write) for each in real if Screen(each).is_terminal]
+                self._replacements.append(Replacement(builtins, "input", _ask))
 
     def release(self, holder: object) -> None:
         with self._changing:

@@ -37,7 +37,9 @@ _NAMED_VALUE = re.compile(
     r"(?=(?P<value>'[^'\n]{1,4096}'|\"[^\"\n]{1,4096}\"|[^\s'\",;&()\[\]{}]{1,4096}"
     r"|\[(?=\s*['\"{])[^\[\]]{1,4096}\]|\{(?=\s*['\"])(?:[^{}]|\{[^{}]*\}){1,4096}\}))"
 )
-_YAML_SECTION = re.compile(r"(?m)^(( *)[\w-]{0,40}(?:secrets|passwords|credentials|api_keys):)(?:\r?\n\2[ -].*)+")
+_YAML_HEADING = re.compile(r"( *)[\w-]{0,40}(?:secrets|passwords|credentials|api_keys):")
+_YAML_SECTION = re.compile(rf"(?m)^({_YAML_HEADING.pattern})(?:\r?\n\2[ -].*)+")
+_LINE_OF_A_KEY = re.compile(r"\s*[A-Za-z0-9+/=]*|.*[A-Za-z0-9+/=]{40}|(?:Proc-Type|DEK-Info): .*")
 _NO_SECRET = re.compile(
     r"None|True|False|null|true|false|(Bearer|Basic|Bot)( \*\*\*)?|\*\*\*|--.*|=.*|[-+]?\d{1,5}(\.\d+)?(e[-+]?\d+)?"
 )
@@ -93,6 +95,15 @@ def redact(text: str) -> str:
     if not MAY_NAME_A_SECRET.search(text):
         return text
     return _without_named_values(_YAML_SECTION.sub(rf"\1 {MASK}", text))
+
+
+def continuation_of_secret(line: str) -> re.Pattern[str] | None:
+    """For text that comes a line at a time. If this line opens a secret, the pattern that its further lines match."""
+    if line.endswith("PRIVATE KEY-----") and "-----END" not in line:
+        return _LINE_OF_A_KEY
+    if line.endswith(":") and (heading := _YAML_HEADING.fullmatch(line)):
+        return re.compile(f"{heading[1]}[ -].*")
+    return None
 
 
 def _without_user(match: re.Match[str]) -> str:

@@ -7,7 +7,14 @@ import os
 import sys
 
 
+def _print_by_the_line() -> None:
+    """Python holds back what it prints to a pipe. Lines would get late times, and a kill would lose the last ones."""
+    if hasattr(sys.stdout, "reconfigure") and str(os.fstat(1).st_ino) == os.environ.get("EVENTBUS_STDOUT"):
+        sys.stdout.reconfigure(line_buffering=True)
+
+
 def _start() -> None:
+    _print_by_the_line()
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [each for each in sys.path if os.path.abspath(each) != here]
     try:
