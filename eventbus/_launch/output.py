@@ -42,7 +42,7 @@ class JobOutput:
         return self._noted(self._printed.take_all())
 
     def last_lines(self) -> list[str]:
-        """The last few of those given so far, short enough for a message. None if the script keeps no output."""
+        """The last few of those given so far, short enough for a message. Empty if the script keeps no output."""
         if self._refusal.exists():
             return []
         return [clip(text, _LONGEST_LAST_LINE) for text in self._last]

@@ -92,7 +92,7 @@ class Tap:
         return self._read(_SECONDS_OF_QUIET, _MOST_BYTES_AT_ONCE)
 
     def read_to_end(self) -> Iterator[Piece]:
-        """Once the command has ended. When this is over, all that it printed has been passed on, if that is being read."""
+        """Once the command has ended. It waits until all has been passed on, unless nobody reads that."""
         self.let_go()
         if self._copier is not None and self._copier.stdin is not None:
             self._copier.stdin.close()

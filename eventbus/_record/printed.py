@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from eventbus._support.secrets import MASK, continuation_of_secret, redact
+from eventbus._support.secrets import LineMasker
 from eventbus._support.text import clip
 
-LONGEST_LINE = 10_000
+_LONGEST_LINE = 10_000
 GAP = "[eventbus: {} lines are left out here]"
 _SECONDS_TO_REDRAW = 1.0
 _MOST_ROWS_REDRAWN = 200
@@ -62,7 +62,7 @@ class _Stream:
         self._is_at_edge = True
         self._moves_up = self._is_in_gap = False
         self._half_a_control = ""
-        self._secret_lines: re.Pattern[str] | None = None
+        self._masked = LineMasker()
 
     def add(self, time: float, text: str) -> None:
         text, self._half_a_control = self._half_a_control + text, ""
@@ -91,7 +91,7 @@ class _Stream:
             if part:
                 before = "" if self._is_at_edge else self._rows[self._at][1]
                 # More than is kept, so that a secret is masked before the line is cut in the middle of it.
-                self._rows[self._at] = time, (before + part)[: 2 * LONGEST_LINE]
+                self._rows[self._at] = time, (before + part)[: 2 * _LONGEST_LINE]
                 self._is_at_edge = False
 
     def _move_down(self, time: float) -> None:
@@ -124,13 +124,7 @@ class _Stream:
             count = max(0, self._at - _MOST_ROWS_REDRAWN)
             while count < self._at and self._rows[count][0] < now - _SECONDS_TO_REDRAW:
                 count += 1
-        lines = [Line(time, self._masked(text.rstrip())) for time, text in self._rows[:count]]
+        lines = [Line(time, clip(self._masked(text.rstrip()), _LONGEST_LINE)) for time, text in self._rows[:count]]
         del self._rows[:count]
         self._at -= count
         return lines
-
-    def _masked(self, text: str) -> str:
-        if self._secret_lines is not None and self._secret_lines.fullmatch(text):
-            return MASK
-        self._secret_lines = continuation_of_secret(text)
-        return clip(redact(text), LONGEST_LINE)

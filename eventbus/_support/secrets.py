@@ -39,12 +39,14 @@ _NAMED_VALUE = re.compile(
 )
 _YAML_HEADING = re.compile(r"( *)[\w-]{0,40}(?:secrets|passwords|credentials|api_keys):")
 _YAML_SECTION = re.compile(rf"(?m)^({_YAML_HEADING.pattern})(?:\r?\n\2[ -].*)+")
-_LINE_OF_A_KEY = re.compile(r"\s*[A-Za-z0-9+/=]*|.*[A-Za-z0-9+/=]{40}|(?:Proc-Type|DEK-Info): .*")
+_LINE_OF_A_KEY = re.compile(r"\s*[A-Za-z0-9+/=]*|.*\s[A-Za-z0-9+/=]{40,}|(?:Proc-Type|DEK-Info): .*")
 _NO_SECRET = re.compile(
     r"None|True|False|null|true|false|(Bearer|Basic|Bot)( \*\*\*)?|\*\*\*|--.*|=.*|[-+]?\d{1,5}(\.\d+)?(e[-+]?\d+)?"
 )
 _SHORTEST_REMEMBERED = 12  # a shorter value could be an ordinary word of some other text
 _MOST_REMEMBERED = 1000
+_MOST_SHAPES, _LONGEST_SHAPE = 1000, 1000
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _remembered: set[str] = set()
 
 
@@ -97,8 +99,32 @@ def redact(text: str) -> str:
     return _without_named_values(_YAML_SECTION.sub(rf"\1 {MASK}", text))
 
 
-def continuation_of_secret(line: str) -> re.Pattern[str] | None:
-    """For text that comes a line at a time. If this line opens a secret, the pattern that its further lines match."""
+class LineMasker:
+    """`redact` for a stream of lines, in which a secret may span several."""
+
+    def __init__(self) -> None:
+        self._secret_lines: re.Pattern[str] | None = None
+        self._clean_shapes: set[bytes] = set()
+
+    def __call__(self, line: str) -> str:
+        if self._secret_lines is not None and self._secret_lines.fullmatch(line):
+            return MASK if line else line
+        self._secret_lines = _continuation_of_secret(line)
+        # The patterns are slow, and most lines differ from an earlier one only in their digits.
+        line = encodable(line)
+        shape = line.encode().translate(_DIGITS_AS_ZERO)
+        if shape in self._clean_shapes and not any(map(line.__contains__, tuple(_remembered))):
+            return line
+        masked = redact(line)
+        if masked == line and len(shape) <= _LONGEST_SHAPE:
+            if len(self._clean_shapes) >= _MOST_SHAPES:
+                self._clean_shapes.clear()
+            self._clean_shapes.add(shape)
+        return masked
+
+
+def _continuation_of_secret(line: str) -> re.Pattern[str] | None:
+    """If this line opens a secret, the pattern that its further lines match."""
     if line.endswith("PRIVATE KEY-----") and "-----END" not in line:
         return _LINE_OF_A_KEY
     if line.endswith(":") and (heading := _YAML_HEADING.fullmatch(line)):
