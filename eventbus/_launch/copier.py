@@ -18,6 +18,7 @@ import termios
 import threading
 import time
 from collections import Counter, deque
+from typing import Any
 
 HEADER = struct.Struct("=BdqI")
 """Before each piece: its stream, its time, the lines lost before it or else -1, and its length."""
@@ -71,37 +72,54 @@ class _Backlog:
         return message
 
 
-def _copy(source: int, target: int, backlog: _Backlog) -> None:
-    is_open = True
-    while is_open and 0 not in select.select([source, 0], [], [])[0]:
-        is_open = _copy_piece(source, target, backlog) > 0
-    # The command has ended, but a child of it may print for ever. So catch up only on what a pipe can hold.
-    left = _MOST_BYTES_IN_A_PIPE
-    while is_open and left > 0 and select.select([source], [], [], 0)[0]:
-        size = _copy_piece(source, target, backlog)
-        is_open, left = size > 0, left - size
-    backlog.end_stream()
-    while is_open:
-        is_open = _copy_piece(source, target, None) > 0
-    os.close(source)
-    os.close(target)
+class _Stream:
+    def __init__(self, source: int, target: int) -> None:
+        self._source, self._target = source, target
+        self._modes = modes_like(target) if os.isatty(target) else None
 
+    def copy(self, backlog: _Backlog) -> None:
+        is_open = True
+        while is_open and 0 not in select.select([self._source, 0], [], [])[0]:
+            is_open = self._copy_piece(backlog) > 0
+        # The command has ended, but a child of it may print for ever. So catch up only on what a pipe can hold.
+        left = _MOST_BYTES_IN_A_PIPE
+        while is_open and left > 0 and select.select([self._source], [], [], 0)[0]:
+            size = self._copy_piece(backlog)
+            is_open, left = size > 0, left - size
+        self._copy_modes()
+        backlog.end_stream()
+        while is_open:
+            is_open = self._copy_piece(None) > 0
+        os.close(self._source)
+        os.close(self._target)
 
-def _copy_piece(source: int, target: int, backlog: _Backlog | None) -> int:
-    """Returns its size, which is 0 at the end of the stream."""
-    try:
-        data = os.read(source, 2**16)
-    except OSError:  # how a terminal ends on Linux
-        return 0
-    if backlog is not None and data:
-        backlog.add(target, data)
-    try:
-        _write_all(target, data)
-    except (BrokenPipeError, ConnectionResetError):  # the job must find that out too, as behind `| head`
-        return 0
-    except OSError:  # a full disk or a closed terminal loses this piece, and the job goes on
-        pass
-    return len(data)
+    def _copy_piece(self, backlog: _Backlog | None) -> int:
+        """Returns its size, which is 0 at the end of the stream."""
+        try:
+            data = os.read(self._source, 2**16)
+        except OSError:  # how a terminal ends on Linux
+            return 0
+        if backlog is not None and data:
+            backlog.add(self._target, data)
+        self._copy_modes()
+        try:
+            _write_all(self._target, data)
+        except (BrokenPipeError, ConnectionResetError):  # the job must find that out too, as behind `| head`
+            return 0
+        except OSError:  # a full disk or a closed terminal loses this piece, and the job goes on
+            pass
+        return len(data)
+
+    def _copy_modes(self) -> None:
+        """curses asks for single keys on the terminal that it writes to, and reads them from the real one."""
+        if self._modes is None:
+            return
+        with contextlib.suppress(OSError, termios.error):
+            before, self._modes = self._modes, termios.tcgetattr(self._source)
+            if self._modes != before and os.tcgetpgrp(self._target) == os.getpgrp():  # or the terminal is the shell's
+                modes = list(self._modes)
+                modes[1] |= termios.OPOST
+                termios.tcsetattr(self._target, termios.TCSANOW, modes)
 
 
 def _write_all(descriptor: int, data: bytes | bytearray) -> None:
@@ -110,6 +128,12 @@ def _write_all(descriptor: int, data: bytes | bytearray) -> None:
             data = data[os.write(descriptor, data) :]
         except BlockingIOError:  # another program has made it non-blocking
             select.select([], [descriptor], [])
+
+
+def modes_like(terminal: int) -> list[Any]:
+    modes = termios.tcgetattr(terminal)
+    modes[1] &= ~termios.OPOST  # the real terminal adds the carriage returns
+    return modes
 
 
 def copy_size(terminal: int, to: int) -> bool:
@@ -134,7 +158,7 @@ def _main(pipe: str, *pairs: str) -> None:
     threading.Thread(target=_follow_size, args=(streams,), daemon=True).start()
     # A thread for each, so that a stream that nobody reads does not hold up the other.
     for source, target in streams:
-        threading.Thread(target=_copy, args=(source, target, backlog)).start()
+        threading.Thread(target=_Stream(source, target).copy, args=(backlog,)).start()
     backlog.send()
 
 

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from eventbus._launch import copier
 
-STDOUT_VARIABLE = "EVENTBUS_STDOUT"
+_STDOUT_VARIABLE = "EVENTBUS_STDOUT"
 """The inode of the pipe that stands for stdout. `sitecustomize` has Python write each line to that at once."""
-_SECONDS_TO_CATCH_UP, _SECONDS_OF_QUIET = 10.0, 0.01
+_SECONDS_TO_CATCH_UP, _SECONDS_TO_EXIT, _SECONDS_OF_QUIET = 10.0, 0.1, 0.01
 _MOST_BYTES_AT_ONCE = 2**23
 
 
@@ -29,16 +29,15 @@ class Piece(NamedTuple):
 
 
 class Tap:
-    """Give the command `stdout`, `stderr` and `environment`, and then call `let_go`.
+    """Replaces a command's output, and only that. If it is not wanted, the command inherits ours.
 
-    Only the output is replaced. The command keeps the real terminal as its input and its controlling terminal, so
-    Ctrl-C, Ctrl-Z and a debugger's line editing need no help. If the tap is off, the command inherits its output.
+    The command keeps the real terminal as its input and its controlling terminal, so Ctrl-C, Ctrl-Z and a debugger's
+    line editing need no help.
     """
 
     def __init__(self, *, is_wanted: bool) -> None:
-        self.stdout: int | None = None
-        self.stderr: int | None = None
-        self.environment: dict[str, str] = {}
+        self._stdout: int | None = None
+        self._stderr: int | None = None
         self._copier: subprocess.Popen[bytes] | None = None
         self._pipe: int | None = None
         self._unread = bytearray()
@@ -47,21 +46,21 @@ class Tap:
         )
         if is_wanted:
             try:
-                self._start()
+                self._start_copier()
             except (OSError, termios.error) as error:
-                self.let_go()
+                self._let_go()
                 print(f"eventbus: the output is not kept: {error}", file=sys.stderr)
 
-    def _start(self) -> None:
+    def _start_copier(self) -> None:
         if not (os.get_inheritable(1) and os.get_inheritable(2)):  # a file of ours has taken a closed one's number
             raise OSError("stdout or stderr is closed")
         with contextlib.ExitStack() as theirs:
-            source, self.stdout = _stand_in_for(1)
+            source, self._stdout = _stand_in_for(1)
             theirs.callback(os.close, source)
-            targets, self.stderr = {source: 1}, self.stdout
+            targets, self._stderr = {source: 1}, self._stdout
             # If both go to one place they share a stream, since two would not keep their order.
             if not os.path.sameopenfile(1, 2):
-                source, self.stderr = _stand_in_for(2)
+                source, self._stderr = _stand_in_for(2)
                 theirs.callback(os.close, source)
                 targets[source] = 2
             ours, pipe = os.pipe()
@@ -77,15 +76,21 @@ class Tap:
                 pass_fds=[pipe, *targets],
             )
         self._pipe = ours
-        if not os.isatty(self.stdout):
-            self.environment = {STDOUT_VARIABLE: str(os.fstat(self.stdout).st_ino)}
 
-    def let_go(self) -> None:
+    def start(self, command: list[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+        if self._stdout is not None and not os.isatty(self._stdout):
+            environment = {**environment, _STDOUT_VARIABLE: str(os.fstat(self._stdout).st_ino)}
+        try:
+            return subprocess.Popen(command, env=environment, stdout=self._stdout, stderr=self._stderr, close_fds=False)
+        finally:
+            self._let_go()
+
+    def _let_go(self) -> None:
         """Close our copies of the command's streams, so that those end when its processes do."""
-        for descriptor in {self.stdout, self.stderr}:
+        for descriptor in {self._stdout, self._stderr}:
             if descriptor is not None:
                 os.close(descriptor)
-        self.stdout = self.stderr = None
+        self._stdout = self._stderr = None
 
     def read(self) -> Iterator[Piece]:
         """What has come since the last call."""
@@ -93,7 +98,7 @@ class Tap:
 
     def read_to_end(self) -> Iterator[Piece]:
         """Once the command has ended. It waits until all has been passed on, unless nobody reads that."""
-        self.let_go()
+        self._let_go()
         if self._copier is not None and self._copier.stdin is not None:
             self._copier.stdin.close()
         yield from self._read(_SECONDS_TO_CATCH_UP, sys.maxsize)
@@ -102,6 +107,9 @@ class Tap:
     def close(self) -> None:
         for _ in self.read_to_end():
             pass
+        if self._copier is not None:
+            with contextlib.suppress(subprocess.TimeoutExpired):  # it stays for a child in the background
+                self._copier.wait(_SECONDS_TO_EXIT)
 
     def _read(self, patience: float, most_bytes: int) -> Iterator[Piece]:
         while self._pipe is not None and most_bytes > 0 and select.select([self._pipe], [], [], patience)[0]:
@@ -137,9 +145,7 @@ def _stand_in_for(descriptor: int) -> tuple[int, int]:
     """The copier's end and the command's end of a terminal if this is one, and else of a pipe."""
     if not os.isatty(descriptor):
         return os.pipe()
-    modes = termios.tcgetattr(descriptor)
-    modes[1] &= ~termios.OPOST  # the real terminal adds the carriage returns
     ours, theirs = os.openpty()
-    termios.tcsetattr(theirs, termios.TCSANOW, modes)
+    termios.tcsetattr(theirs, termios.TCSANOW, copier.modes_like(descriptor))
     copier.copy_size(descriptor, ours)
     return ours, theirs
