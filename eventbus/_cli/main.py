@@ -66,6 +66,7 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     read = "take numbers from printed lines, as in 'iter {step}: loss {loss}'; may be repeated"
     parser.add_argument("--read", action="append", default=[], metavar="PATTERN", help=read)
     parser.add_argument("--sync-stop", action="store_true", help="let several processes vote on a stop at each step")
+    parser.add_argument("--no-output", action="store_true", help="do not keep what the command prints")
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     parser.set_defaults(command=_run)
 
@@ -207,6 +208,10 @@ def _run(options: argparse.Namespace) -> int:
         os.environ[FOLDER_VARIABLE] = options.folder
     names = "name", "group", "tags", "config", "monitor", "mode", "sync_stop"
     chosen = {name: value for name in names if (value := getattr(options, name))}
+    if options.no_output:
+        if options.read:
+            raise ValueError("--read needs the output, so it cannot go with --no-output")
+        chosen["output"] = False
     return run(words, _sinks(options), chosen, options.read)
 
 

@@ -22,6 +22,18 @@ class Cause(NamedTuple):
 
         return None if self.error is None else ErrorInfo(**self.error)
 
+    def with_last_lines(self, lines: Sequence[str]) -> "Cause":
+        if self.status != "failed" or self.error is None:
+            return self
+        return self._replace(error=with_last_lines(self.error, lines))
+
+
+def with_last_lines(error: dict[str, str], lines: Sequence[str]) -> dict[str, str]:
+    """A death with no traceback is best explained by what the job printed last."""
+    if error.get("traceback") or not lines:
+        return error
+    return {**error, "traceback": "\n".join(["The job's last lines:", *lines])}
+
 
 def cause_of(
     code: int,

@@ -27,7 +27,7 @@ class JobOutput:
         self._printed = Printed()
         self._last: deque[str] = deque(maxlen=_LAST_LINES)
         self._unshared: deque[Line] = deque()
-        self._before_any = OutputFile()
+        self._for_the_next = OutputFile()
         self._files: dict[str, OutputFile] = {}
         self._done: set[str] = set()
 
@@ -74,21 +74,21 @@ class JobOutput:
         if self._refusal.exists():
             return
         recorded = sorted((each for each in attempts if each.start.run in event_files), key=lambda a: a.start.time)
-        if not recorded:
-            self._before_any.add(lines)
+        covered_until = -math.inf
         for attempt, following in zip(recorded, [*recorded[1:], None], strict=False):
+            # Lines between two attempts go to both: they may be a result or a traceback, or the next one's settings.
+            own_end = math.inf if attempt.status is None else attempt.time
+            begins = min(attempt.start.time, covered_until)
+            ends = math.inf if following is None else max(own_end, following.start.time)
+            covered_until = max(covered_until, own_end)
             run = attempt.start.run
             if run in self._done:
                 continue
             if run not in self._files:
-                self._files[run] = OutputFile() if self._files or self._done else self._before_any
-            begins = -math.inf if attempt is recorded[0] else attempt.start.time
-            ends = math.inf
-            # What comes after its end, such as a traceback, is still its own until the next attempt begins.
-            if attempt.status is not None and following is not None:
-                ends = max(attempt.time, following.start.time)
+                self._files[run], self._for_the_next = self._for_the_next, OutputFile()
             self._files[run].add(line for line in lines if begins <= line.time < ends)
             self._files[run].save(event_files[run])
             if lines and lines[-1].time >= ends:  # a sweep must not hold every trial's output in memory
                 self._files.pop(run).close()
                 self._done.add(run)
+        self._for_the_next.add(line for line in lines if line.time >= covered_until)

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +16,7 @@ from eventbus._bus.sink_names import DISPLAYS, check_name, is_known, split_names
 from eventbus._launch.causes import memory_kills
 from eventbus._launch.job import LINE, Job
 from eventbus._launch.relay import SignalRelay
+from eventbus._launch.tap import Tap
 from eventbus._support.inherited import VARIABLE, Inherited
 from eventbus._support.rank import find_ranks
 from eventbus._view.paths import FOLDER_VARIABLE, default_folder, local_path
@@ -48,9 +48,9 @@ def run(command: Sequence[str], sinks: list[str], options: dict[str, Any], read:
         # A name that we do not know may be one that the script registers.
         environment = _environment(job, [each for each in from_environment if each not in sinks])
         kills = memory_kills()
-        with SignalRelay() as relay:
+        with contextlib.closing(Tap(is_wanted=options.get("output", True))) as tap, SignalRelay() as relay:
             try:
-                process = subprocess.Popen(command, env=environment, close_fds=False)
+                process = tap.start(command, environment)
             except OSError as error:
                 print(f"eventbus: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
                 return 127 if isinstance(error, FileNotFoundError) else 126
@@ -58,10 +58,11 @@ def run(command: Sequence[str], sinks: list[str], options: dict[str, Any], read:
             try:
                 from eventbus._launch.evidence import Evidence
                 from eventbus._launch.feed import Feed
+                from eventbus._launch.output import JobOutput
                 from eventbus._launch.supervisor import Supervisor
 
                 feed, evidence = Feed(job, line, others), Evidence(Job(folder), process, relay.signals, kills)
-                Supervisor(job, feed, process, evidence, patterns).run()
+                Supervisor(job, feed, process, evidence, patterns, JobOutput(tap, command, folder)).run()
                 if feed.has_companion:  # which removes the folder once it is done with it
                     folder_cleanup.pop_all()
             except Exception as error:  # the job goes on, and its exit code is still ours to give

@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
 
 from eventbus import events as ev
-from eventbus._launch.causes import Cause
+from eventbus._launch.causes import Cause, with_last_lines
 from eventbus._launch.evidence import Evidence
 from eventbus._launch.feed import Feed
+from eventbus._launch.output import JobOutput
 from eventbus._launch.starting import StartingFile
 from eventbus._launch.usage import Usage
 from eventbus._monitor.reports import lost_a_peer
@@ -40,8 +41,10 @@ class Supervisor:
         process: "subprocess.Popen[bytes]",
         evidence: Evidence,
         patterns: Sequence["Pattern"],
+        output: JobOutput,
     ) -> None:
         self._job, self._feed, self._process, self._evidence, self._patterns = job, feed, process, evidence, patterns
+        self._output = output
         self._starting = StartingFile(job)
         self._usage = Usage(process.pid, job.began)
         self._samples: list[ev.SystemStats] = []
@@ -56,11 +59,17 @@ class Supervisor:
         with contextlib.closing(self._feed), self._own_thread:
             while self._process.poll() is None:
                 with self._guard:
+                    self._output.new_lines()
                     self._look()
+                    self._output.save(self._feed.attempts, self._feed.heard.files)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(_POLL_SECONDS)
+            with self._guard:
+                self._output.remaining_lines()
             self._look()
             self._conclude(self._evidence.of_command())
+            self._feed.refresh()
+            self._output.close(self._feed.attempts, self._feed.heard.files)
 
     def _look(self) -> None:
         self._evidence.look()
@@ -114,23 +123,29 @@ class Supervisor:
             is_followed = any(each.start.time > attempt.time for each in self._feed.attempts)
             patience = _SECONDS_TO_FOLLOW_A_RANK if start.world_size > 1 else _SECONDS_TO_FOLLOW
             cause = self._evidence.of_process(start.pid, gone_at, has_exited=has_exited, is_last=not is_followed)
+            last_lines = [] if is_followed else self._output.last_lines()  # or they are another attempt's
             if cause is not None:
-                self._end(attempt, start.run, cause)
+                self._end(attempt, start.run, cause.with_last_lines(last_lines))
             elif has_ended or is_followed or time.time() - gone_at > patience:
                 how = "exited" if has_exited else "was killed"
-                self._feed.end(attempt.end_without_word(f"its process {how}, and the command went on"))
+                end = attempt.end_without_word(f"its process {how}, and the command went on")
+                if end.status == "unknown" and end.error is not None and not has_exited:
+                    error = ev.ErrorInfo(**with_last_lines(dict(end.error), last_lines))
+                    end = end.model_copy(update={"error": error})
+                self._feed.end(end)
 
     def _conclude(self, cause: Cause) -> None:
+        explained = cause.with_last_lines(self._output.last_lines())
         if self._own_attempt is None and self._is_starting:
             self._with_own_run(lambda own: own.begin_without_numbers(cause))
         if (attempt := self._own_attempt) is not None:
             self._feed.ended_by_us.add(attempt)
             overall = ev.SystemStats(metrics=self._usage.overall(time.time()))
             self._with_own_run(lambda own: own.add_samples([*self._samples, overall]))
-            self._with_own_run(lambda own: own.finish(cause))
+            self._with_own_run(lambda own: own.finish(explained))
         self._feed.refresh()
         if self._feed.attempts and cause.status == "failed" and self._lacks(cause):
-            self._add_late_failure(self._feed.attempts[-1].run.main, cause)
+            self._add_late_failure(self._feed.attempts[-1].run.main, explained)
 
     def _lacks(self, cause: Cause) -> bool:
         """Whether no run says why the command failed."""
