@@ -193,7 +193,7 @@ def test_on_a_terminal_a_debugger_works_and_a_bar_is_kept_as_its_last_state():
     source = """
         import eventbus, sys, tqdm
         with eventbus.track(total_steps=3) as run:
-            for step in tqdm.trange(3, mininterval=0, bar_format="bar {n}"):
+            for step in tqdm.trange(3, mininterval=0, position=0, bar_format="bar {n}"):
                 run.step(loss=1)
                 print("step", step)
             breakpoint()
