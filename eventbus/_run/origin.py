@@ -6,9 +6,9 @@ import platform
 import subprocess
 import sys
 from functools import lru_cache
-from pathlib import Path
 from time import monotonic
 
+from eventbus._support.git import checkout_of
 from eventbus._support.inherited import inherited
 from eventbus._support.processes import pid_namespace, start_ticks
 from eventbus._support.secrets import without_secret_arguments
@@ -29,8 +29,7 @@ def find_origin(*, with_git: bool, command: list[str] | None = None) -> Origin:
     with contextlib.suppress(OSError):  # it may have been removed
         folder = os.getcwd()
     script = getattr(sys.modules.get("__main__"), "__file__", None)
-    places = [os.path.dirname(os.path.abspath(script)), folder] if script and folder else [folder]
-    checkout = next(filter(None, map(_checkout_of, places)), None) if with_git and folder else None
+    checkout = checkout_of(script) if with_git else None
     commit, is_dirty = _git_state(checkout, monotonic() // _SECONDS_REMEMBERED) if checkout else (None, None)
     imported = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     return Origin(
@@ -47,17 +46,14 @@ def find_origin(*, with_git: bool, command: list[str] | None = None) -> Origin:
 
 
 def _job_id() -> str | None:
+    array, index = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
+    if array and index:  # the task has an id of its own too, but squeue shows this one
+        return f"{array}_{index}"
     job = next(filter(None, map(os.environ.get, _JOB_VARIABLES)), None)
     task = next(
         (each for each in map(os.environ.get, _TASK_VARIABLES) if each and each.isdecimal() and int(each)), None
     )
     return f"{job}.{task}" if job and task else job
-
-
-def _checkout_of(folder: str) -> str | None:
-    if "site-packages" in Path(folder).parts:  # an installed program, whose environment may lie in any checkout
-        return None
-    return next((str(each) for each in (Path(folder), *Path(folder).parents) if os.path.exists(each / ".git")), None)
 
 
 @lru_cache(maxsize=1)
@@ -73,18 +69,22 @@ def _git_state(checkout: str, period: float) -> tuple[str | None, bool | None]:
 
 
 def _git(checkout: str, deadline: float, *arguments: str) -> str | None:
-    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", checkout, *arguments]
+    return output_of(["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", checkout, *arguments], deadline)
+
+
+def output_of(command: list[str], deadline: float) -> str | None:
+    """None if it fails, or has not ended by `deadline`, a time on the monotonic clock."""
     try:
-        git = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     except OSError:
         return None
     try:
-        output, _ = git.communicate(timeout=max(0.0, deadline - monotonic()))
+        output, _ = child.communicate(timeout=max(0.0, deadline - monotonic()))
     except subprocess.TimeoutExpired:
-        git.kill()
+        child.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):  # it may be stuck on a network disk
-            git.wait(0.05)
-        if git.stdout is not None:
-            git.stdout.close()
+            child.wait(0.05)
+        if child.stdout is not None:
+            child.stdout.close()
         return None
-    return None if git.returncode else output.decode(errors="replace").strip()
+    return None if child.returncode else output.decode(errors="replace").strip()
