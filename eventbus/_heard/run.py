@@ -17,6 +17,8 @@ _MOST_STEPS = 2**62
 
 
 class HeardRun:
+    session_type = HeardSession
+
     def __init__(self, source: str, options: RunOptions, began: float) -> None:
         """`source` names the logger. Values that come from it again after `finish` are the run's next attempt."""
         self.source = source
@@ -33,7 +35,7 @@ class HeardRun:
     def begin(self) -> HeardSession:
         if self.session is None:
             self.has_begun = True
-            self.session = HeardSession(self.options, self.start_fields, self.origin_fields, **self.arguments)
+            self.session = self.session_type(self.options, self.start_fields, self.origin_fields, **self.arguments)
             self.start_fields.pop("time", None)
         return self.session
 

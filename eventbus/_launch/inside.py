@@ -13,11 +13,11 @@ from eventbus._launch.last_word import hook_multiprocessing, leave_word_at_exit
 
 # For each module, the function in this package that is called with it once it has been imported.
 _HOOKS = {
-    "transformers.trainer": "hooks.hook_hugging_face",
-    "lightning.pytorch.trainer.trainer": "hooks.hook_lightning",
-    "pytorch_lightning.trainer.trainer": "hooks.hook_lightning",
-    "keras": "hooks.hook_keras",
-    "accelerate.tracking": "hooks.hook_accelerate",
+    "transformers.trainer": "trainer_hooks.hook_hugging_face",
+    "lightning.pytorch.trainer.trainer": "trainer_hooks.hook_lightning",
+    "pytorch_lightning.trainer.trainer": "trainer_hooks.hook_lightning",
+    "keras": "trainer_hooks.hook_keras",
+    "accelerate.tracking": "trainer_hooks.hook_accelerate",
     "torch.utils.tensorboard.writer": "writer_hooks.hook",
     "tensorboardX.writer": "writer_hooks.hook",
     "wandb.sdk.wandb_run": "wandb_hooks.hook_run",

@@ -104,7 +104,7 @@ class Listener:
         if trainer is not None and run.session is None:
             run.options = dataclasses.replace(run.options, name=trainer.start.name, id=trainer.start.id)
             run.arguments = {"task": "evaluate", "follows": [trainer.lineage], "start_step": trainer.step}
-            run.start_fields.pop("time", None)
+            run.start_fields, run.origin_fields = {}, {}
         self.begin(run)
         run.add(values, row if step is None and trainer is None else step)
 

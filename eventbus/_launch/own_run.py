@@ -3,22 +3,38 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import cast
 
 from eventbus import events as ev
 from eventbus._bus.sink_names import DISPLAYS
 from eventbus._heard.patterns import STEP, Pattern
 from eventbus._heard.run import HeardRun, step_in
+from eventbus._heard.session import HeardSession
 from eventbus._launch.causes import Cause
+from eventbus._launch.starting import kept_code_of
+from eventbus._record.code import move_code
+from eventbus._record.printed import Line
 from eventbus._run.command import use_words
 from eventbus._run.options import RunOptions
 from eventbus._run.origin import find_origin
-from eventbus._support.inherited import VARIABLE, Inherited
+from eventbus._support.inherited import VARIABLE, Inherited, inherited
 
 _HOW_TO_GET_NUMBERS = (
     "no numbers were recorded; log them with SummaryWriter, wandb.log or eventbus.track, "
     "or take them from printed lines, as in --read 'iter {step}: loss {loss}'"
 )
+
+
+class _OwnSession(HeardSession):
+    def _keep_code(self, attempt_file: Path) -> None:
+        if (job := inherited()) is not None:
+            move_code(kept_code_of(job), attempt_file)
+
+    def use_clock(self, clock: Callable[[], float]) -> None:
+        self._sender.clock = clock
 
 
 class OwnRun:
@@ -30,6 +46,8 @@ class OwnRun:
         os.environ[VARIABLE] = json.dumps(as_a_child._asdict())
         use_words(job.command)
         self._run = HeardRun("output", RunOptions(sinks=[], system=False), job.began)
+        self._run.session_type = _OwnSession
+        self._line_time: float | None = None
         origin = find_origin(with_git=False, command=job.command)
         self._run.origin_fields |= {"command": origin.command, "versions": {}}  # ours need not be the job's
 
@@ -37,14 +55,21 @@ class OwnRun:
     def attempt(self) -> str | None:
         return None if self._run.session is None else self._run.session.start.run
 
-    def read(self, lines: Sequence[str]) -> None:
+    def read(self, lines: Sequence[Line]) -> None:
         for line in lines:
             values: dict[str, float] = {}
             for pattern in self._patterns:
-                values |= pattern.values_in(line)
+                values |= pattern.values_in(line.text)
             step = step_in(values.pop(STEP, None))
             if values:
+                self._line_time = line.time
+                cast(_OwnSession, self._run.begin()).use_clock(self._now)
                 self._run.add(values, step)
+        self._line_time = None
+
+    def _now(self) -> float:
+        """Lines come in batches, and a step has the time at which it was printed."""
+        return self._line_time or time.time()
 
     def add_samples(self, samples: Sequence[ev.SystemStats]) -> None:
         for each in samples:

@@ -2,14 +2,20 @@
 
 import contextlib
 import os
+import shutil
 import socket
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from eventbus import events as ev
+from eventbus._record.code import keep_code
 from eventbus._record.writing import encode, heartbeat
 from eventbus._run.origin import find_origin
 from eventbus._support.command_settings import settings_in
 from eventbus._support.inherited import Inherited, id_from_environment
+
+_SCRIPT_SUFFIXES = (".py", ".sh", ".jl", ".R", ".js", ".lua", ".pl", ".rb")
 
 
 class StartingFile:
@@ -38,6 +44,18 @@ class StartingFile:
         """With no events, it leaves a heartbeat. It never makes the file, which a process may have just taken."""
         with contextlib.suppress(OSError), open(self._job.starting_file, "ab", opener=_without_making) as file:
             file.write(encode(events) or heartbeat(self._job.attempt, now))
+
+
+def kept_code_of(job: Inherited) -> Path:
+    """Stands for the attempt's file, which does not exist yet."""
+    return Path(job.line).with_name("start.jsonl")
+
+
+def keep_commands_code(job: Inherited) -> None:
+    """Now, before anybody edits it. It is used only if no process of the job has a run of its own."""
+    scripts = [each for each in job.command if Path(each).suffix in _SCRIPT_SUFFIXES and os.path.isfile(each)]
+    is_our_python = shutil.which(job.command[0]) == sys.executable
+    keep_code(kept_code_of(job), scripts[0] if scripts else None, with_packages=is_our_python)
 
 
 def _without_making(path: str, flags: int) -> int:

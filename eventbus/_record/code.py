@@ -6,6 +6,7 @@ The caller only reads the script and starts git. One background thread masks and
 import atexit
 import contextlib
 import os
+import shutil
 import sys
 import threading
 from collections import deque
@@ -153,7 +154,7 @@ class _Keeper:
                     order.attempt_file = new
             for suffix in (_SCRIPT, _PACKAGES, _DIFF):
                 with contextlib.suppress(OSError):
-                    old.with_suffix(suffix).replace(new.with_suffix(suffix))
+                    shutil.move(old.with_suffix(suffix), new.with_suffix(suffix))
 
     def wait(self) -> None:
         orders = tuple(self._orders)

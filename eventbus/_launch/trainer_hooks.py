@@ -1,11 +1,11 @@
 """Attaches to the trainers of a job of `eventbus run`."""
 
+import functools
 from importlib import import_module
 from typing import Any
 
 from eventbus._launch.listener import listener
-from eventbus._launch.patching import after as _after
-from eventbus._launch.patching import before as _before
+from eventbus._launch.patching import after, before, guard
 from eventbus._launch.wandb_hooks import wandb_runs
 
 
@@ -20,8 +20,8 @@ def _attach(trainer: Any, *_: Any, **__: Any) -> Any:
 
 def hook_hugging_face(module: Any) -> None:
     # Import the adapter before `__init__`, so that report_to="eventbus" is recognised.
-    _before(module.Trainer, "__init__", lambda *_, **__: import_module("eventbus.adapters.huggingface"))
-    _after(module.Trainer, "__init__", _attach)
+    before(module.Trainer, "__init__", lambda *_, **__: import_module("eventbus.adapters.huggingface"))
+    after(module.Trainer, "__init__", _attach)
 
 
 def _watch_calls(owner: Any, method: str) -> None:
@@ -31,7 +31,7 @@ def _watch_calls(owner: Any, method: str) -> None:
     @functools.wraps(original)
     def watched(trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = original.__get__(trainer)
-        with _guard:
+        with guard:
             call = functools.partial(_attach(trainer)._around_call, call)  # noqa: SLF001
         return call(*args, **kwargs)
 
@@ -56,4 +56,4 @@ def hook_accelerate(module: Any) -> None:
         if "eventbus" in (log_with if isinstance(log_with, list | tuple) else [log_with]):
             import_module("eventbus.adapters.accelerate")
 
-    _before(module, "filter_trackers", register)
+    before(module, "filter_trackers", register)
