@@ -37,8 +37,10 @@ class Pattern:
     def _part(self, literal: str, name: str | None, form: str | None) -> str:
         """Fields are numbered here, since `parse` allows no slash in a name."""
         literal = literal.replace("{", "{{").replace("}", "}}")
+        if name is None:
+            return literal
         if not name:
-            return literal if name is None else f"{literal}{{:{form}}}"
+            return f"{literal}{{:{form}}}" if form else f"{literal}{{}}"
         if name in self._names:
             raise ValueError(f"it has {{{name}}} twice")
         self._names.append(name)

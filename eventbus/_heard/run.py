@@ -44,7 +44,8 @@ class HeardRun:
         if step is not None:
             self._has_given_steps = True
         elif self._has_given_steps or self._names_at_step.isdisjoint(values):
-            step = session.step if self._has_given_steps else max(1, session.step)
+            # Step 1 would say that the run begins afresh, which a value with no step does not show.
+            step = session.step if self._has_given_steps or session.earlier_steps else max(1, session.step)
             self._names_at_step.update(values)
         else:  # a loop that gives no steps has come round again
             step, self._names_at_step = session.step + 1, set(values)

@@ -53,10 +53,12 @@ def cause_of(
         return out_of_memory()
     if stacks:
         return crash(stacks, killer)
+    if error is not None and error["type"] == "KeyboardInterrupt":
+        return Cause("interrupted", error)
     if asked or killer in _ASKING:
         return Cause("interrupted", {"type": killer or str(asked), "message": _how(who, code, killer)})
     if error is not None and code > 0:
-        return Cause("interrupted" if error["type"] == "KeyboardInterrupt" else "failed", error)
+        return Cause("failed", error)
     return Cause("failed", {"type": killer if killer and code < 0 else "ExitCode", "message": _how(who, code, killer)})
 
 

@@ -49,6 +49,10 @@ def _at_exit(job: Job) -> None:
     if _has_had_a_run():
         with contextlib.suppress(ImportError, OSError, AttributeError):
             _have_the_code_written(job.exit_file(os.getpid()))
+    if type(error) is KeyboardInterrupt:
+        # Python dies of SIGINT only if the last text that it ran raised this, and our imports have run others.
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
 
 
 def _tell_of(error: BaseException, job: Job) -> None:

@@ -27,6 +27,7 @@ ENDINGS = {
     "pass": (0, "finished", None, ""),
     "raise SystemExit(3)": (3, "failed", "ExitCode", "exit code 3"),
     "def inner(): 1 / 0\ninner()": (1, "failed", "ZeroDivisionError", "in inner"),
+    "raise KeyboardInterrupt": (-2, "interrupted", "KeyboardInterrupt", "in <module>"),
     "os.kill(os.getpid(), 9)": (-9, "failed", "SIGKILL", "killed by SIGKILL"),
     "def inner(): ctypes.string_at(1)\ninner()": (-11, "failed", "SIGSEGV", "in inner"),
 }
