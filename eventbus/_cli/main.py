@@ -39,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for name, purpose, add_flags in (
         ("run", "start a command, and watch it with no change to its code", _run_flags),
+        ("import", "record the runs in TensorBoard folders", _import_flags),
         ("runs", "list runs, best first", _runs_flags),
         ("serve", "show runs on a live page", _serve_flags),
         ("report", "save that page as one file", _report_flags),
@@ -68,6 +69,16 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sync-stop", action="store_true", help="let several processes vote on a stop at each step")
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     parser.set_defaults(command=_run)
+
+
+def _import_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="folders that hold them, at any depth")
+    parser.add_argument("--folder", type=Path, default=default_folder(), help="where to record (default: %(default)s)")
+    parser.add_argument("--group", help="a label that related runs share")
+    parser.add_argument("--tags", nargs="+", default=[], metavar="TAG")
+    parser.add_argument("--monitor", metavar="METRIC", help="the metric that best follows (default: the val loss)")
+    parser.add_argument("--mode", choices=("min", "max"), help="whether its lowest or its highest value is best")
+    parser.set_defaults(command=_import)
 
 
 def _runs_flags(parser: argparse.ArgumentParser) -> None:
@@ -208,6 +219,12 @@ def _run(options: argparse.Namespace) -> int:
     names = "name", "group", "tags", "config", "monitor", "mode", "sync_stop"
     chosen = {name: value for name in names if (value := getattr(options, name))}
     return run(words, _sinks(options), chosen, options.read)
+
+
+def _import(options: argparse.Namespace) -> int:
+    require("importing", "tensorboard", "tensorboardX", "crc32c")
+    chosen = {name: getattr(options, name) for name in ("group", "tags", "monitor", "mode")}
+    return _command("importing.import_runs")(options.paths, options.folder, chosen)
 
 
 def _runs(options: argparse.Namespace) -> int:

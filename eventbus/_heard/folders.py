@@ -43,6 +43,17 @@ def place_of(folder: str) -> Place:
     return Place(folder)
 
 
+def source_of(folder: str, earlier_trials: int = 0) -> str:
+    if earlier_trials:
+        return f"tensorboard:{folder}#{earlier_trials + 1}"
+    return f"tensorboard:{folder}"
+
+
+def log_dir_of(folder: str) -> str:
+    """As a run's settings show it."""
+    return os.path.relpath(folder) if folder.startswith(os.path.join(os.getcwd(), "")) else folder
+
+
 class Trials:
     """The runs of one folder. There are several only if `add_hparams` tells them apart."""
 
@@ -56,7 +67,7 @@ class Trials:
         self.run = self._make_run(self._count)
         self._count += 1
         self._hparams: dict[str, Any] = {}
-        self._last_steps: dict[str, int] = {}
+        self.last_steps: dict[str, int] = {}
         self._is_summed_up = False
 
     def _next_trial(self) -> None:
@@ -65,14 +76,14 @@ class Trials:
 
     def run_for_value(self, name: str, step: int | None) -> HeardRun:
         if step is not None:
-            if self._is_summed_up and step < self._last_steps.get(name, 0):
+            if self._is_summed_up and step < self.last_steps.get(name, 0):
                 self._next_trial()
-            self._last_steps[name] = step
+            self.last_steps[name] = step
         return self.run
 
     def run_for_hparams(self, hparams: Mapping[str, Any]) -> HeardRun:
         if any(self._hparams.get(name, value) != value for name, value in hparams.items()):
             self._next_trial()
         self._hparams.update(hparams)
-        self._is_summed_up = bool(self._last_steps)
+        self._is_summed_up = bool(self.last_steps)
         return self.run

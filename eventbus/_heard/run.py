@@ -20,7 +20,7 @@ class HeardRun:
     def __init__(self, source: str, options: RunOptions, began: float) -> None:
         """`source` names the logger. Values that come from it again after `finish` are the run's next attempt."""
         self.source = source
-        self.options = dataclasses.replace(options, id=id_from_environment() or options.id or _id_of(source))
+        self.options = dataclasses.replace(options, id=id_from_environment() or options.id or id_of(source))
         self.session: HeardSession | None = None
         self.has_begun = False
         self.start_fields: dict[str, Any] = {"time": began}
@@ -62,7 +62,7 @@ class HeardRun:
             session.finish(status, DescribedError(error) if isinstance(error, ev.ErrorInfo) else error)
 
 
-def _id_of(source: str) -> str:
+def id_of(source: str) -> str:
     """The same in every process of one job, so that all that log to one place find one run."""
     parent = inherited()
     return hashlib.sha256(ascii((parent and parent.attempt, source)).encode()).hexdigest()[:12]

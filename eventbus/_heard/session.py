@@ -1,6 +1,7 @@
 """A session for values that were meant for another logger."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from eventbus import events as ev
@@ -20,6 +21,10 @@ class HeardSession(Session):
     def _completed(self, start: ev.RunStart) -> ev.RunStart:
         origin = (start.origin or ev.Origin()).model_copy(update=self._origin_fields)
         return super()._completed(start.model_copy(update={**self._start_fields, "origin": origin}))
+
+    def _keep_code(self, attempt_file: Path) -> None:
+        if self.start.pid is not None:  # an imported run is not this process's work
+            super()._keep_code(attempt_file)
 
     def _only_adds(self, step: int, training: Mapping[str, Any], results: Mapping[str, Mapping[str, Any]]) -> bool:
         return self.start.task != "train" or super()._only_adds(step, training, results)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from eventbus._heard.folders import Place, Trials, above_splits, place_of
+from eventbus._heard.folders import Place, Trials, above_splits, log_dir_of, place_of, source_of
 from eventbus._heard.run import HeardRun, number_in, step_in
 from eventbus._launch.listener import listener
 from eventbus._launch.patching import after, guard
@@ -94,9 +94,8 @@ class Writers:
 
 
 def _new_run(folder: str, began: float, earlier: int) -> HeardRun:
-    shown = os.path.relpath(folder) if folder.startswith(os.path.join(os.getcwd(), "")) else folder
-    source = f"tensorboard:{folder}" + (f"#{earlier + 1}" if earlier else "")
-    return listener.new_run(source, RunOptions(sinks=[], config={"log_dir": shown}), None if earlier else began)
+    options = RunOptions(sinks=[], config={"log_dir": log_dir_of(folder)})
+    return listener.new_run(source_of(folder, earlier), options, None if earlier else began)
 
 
 _writers = Writers()

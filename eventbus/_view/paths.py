@@ -7,6 +7,10 @@ from pathlib import Path
 from eventbus._support.warn import WarnOnce
 
 FOLDER_VARIABLE = "EVENTBUS_DIR"
+# TensorBoard reads a folder's files in the order of their names, and so of their stamps.
+OWN_BOARD_FILE = re.compile(
+    r"events\.out\.tfevents\.(?P<stamp>\d+)\.(?P<run>\w{12})-(?P<first>\w{12})-(?P<attempt>\w{12}\.\w+)"
+)
 _LONGEST_BYTES = 120
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]")  # `Path` keeps only one of the two slashes
 _warn_once = WarnOnce()

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventbus import RunState
+from eventbus._view.paths import OWN_BOARD_FILE
 from eventbus.sinks._placing import lacks_record
 
-# TensorBoard reads a folder's files in the order of their names, and so of their stamps.
-_OURS = re.compile(r"events\.out\.tfevents\.(?P<stamp>\d+)\.(?P<run>\w{12})-(?P<first>\w{12})-(?P<attempt>\w{12}\.\w+)")
 _NUMBERED = re.compile(r"run-(\d+)")
 _ASIDE = "evaluation-at-"
 
@@ -111,7 +110,7 @@ def _homes_in(root: Path) -> dict[str, dict[str, Path]]:
 def _files_in(home: Path, inner: str = "") -> Iterator[tuple[re.Match[str], str]]:
     """The name and the subfolder of each file of ours in a run's folder, its sub-runs and its side folders."""
     for name in _names_in(home / inner):
-        if match := _OURS.fullmatch(name):
+        if match := OWN_BOARD_FILE.fullmatch(name):
             yield match, inner
         elif (not inner and not _NUMBERED.fullmatch(name)) or Path(inner).name.startswith(_ASIDE):
             yield from _files_in(home, os.path.join(inner, name))

@@ -12,17 +12,16 @@ from typing import Any
 import numpy as np
 from crc32c import crc32c
 
+from eventbus._view import board_messages as messages
+from eventbus._view.board_format import FOOT, HEAD, MASK, checksum, head_for
 from eventbus.extending import Rows, Table
-from eventbus.sinks.tensorboard import messages
 
-_HEAD, _FOOT = 12, 4
 _SUMMARY, _UNKNOWN = b"\x2a", b"\x7a"  # the keys of the fields 5 and 15 of an event
-_MASK = 0xA282EAD8
 
 
 def record(**fields: Any) -> bytes:
     data: bytes = messages.event.Event(**fields).SerializeToString()
-    return _head(len(data)) + data + _checksum(data)
+    return head_for(len(data)) + data + checksum(data)
 
 
 def summary_record(value: Any, step: int, time: float) -> bytes:
@@ -60,13 +59,13 @@ def _filled(tags: tuple[str, ...], table: Table) -> Iterator[Any]:
 def _fill(tags: tuple[str, ...], cells: Any, steps: Any, width: int) -> Any:
     template, value_places = _template(tags, width)
     block = np.tile(template, (len(steps), 1))
-    block[:, _HEAD + 1 : _HEAD + 9] = cells[:, :1].astype("<f8").view("u1")
-    block[:, _HEAD + 10 : _HEAD + 10 + width] |= ((steps[:, None] >> 7 * np.arange(width)) & 127).astype("u1")
+    block[:, HEAD + 1 : HEAD + 9] = cells[:, :1].astype("<f8").view("u1")
+    block[:, HEAD + 10 : HEAD + 10 + width] |= ((steps[:, None] >> 7 * np.arange(width)) & 127).astype("u1")
     with np.errstate(over="ignore", invalid="ignore"):
         block[:, value_places] = cells[:, 2:].astype("<f4", order="C").view("u1")
-    data = np.ascontiguousarray(block[:, _HEAD:-_FOOT])
+    data = np.ascontiguousarray(block[:, HEAD:-FOOT])
     sums = np.fromiter(map(crc32c, data.view(f"V{data.shape[1]}").ravel().tolist()), "u4", len(data))
-    block[:, -_FOOT:] = ((sums >> 15 | sums << 17) + np.uint32(_MASK)).astype("<u4")[:, None].view("u1")
+    block[:, -FOOT:] = ((sums >> 15 | sums << 17) + np.uint32(MASK)).astype("<u4")[:, None].view("u1")
     return block
 
 
@@ -76,8 +75,8 @@ def _template(tags: tuple[str, ...], width: int) -> tuple[Any, Any]:
     values = [_field(messages.summary.Summary.Value(tag=tag, simple_value=0).SerializeToString()) for tag in tags]
     step = b"\x10" + b"\x80" * (width - 1) + b"\0"
     data = b"\x09" + bytes(8) + step + _field(b"".join(values), _SUMMARY)
-    ends = _HEAD + len(data) - sum(map(len, values)) + np.cumsum(list(map(len, values)))
-    return np.frombuffer(_head(len(data)) + data + bytes(_FOOT), "u1"), (ends[:, None] + np.arange(-4, 0)).ravel()
+    ends = HEAD + len(data) - sum(map(len, values)) + np.cumsum(list(map(len, values)))
+    return np.frombuffer(head_for(len(data)) + data + bytes(FOOT), "u1"), (ends[:, None] + np.arange(-4, 0)).ravel()
 
 
 def _field(data: bytes, key: bytes = b"\x0a") -> bytes:
@@ -90,35 +89,25 @@ def _field(data: bytes, key: bytes = b"\x0a") -> bytes:
 
 def hidden(whole: bytes, event: Any) -> bytes:
     """The same record, with its summary in a field that TensorBoard does not know."""
-    data = bytearray(whole[_HEAD:-_FOOT])
+    data = bytearray(whole[HEAD:-FOOT])
     at = len(data) - len(_field(bytes(event.summary.ByteSize())))  # the summary comes last
     if at >= 0 and data[at] == _SUMMARY[0]:
         data[at] = _UNKNOWN[0]
-    return whole[:_HEAD] + data + _checksum(bytes(data))
+    return whole[:HEAD] + data + checksum(bytes(data))
 
 
 def located_events(data: bytes) -> Iterator[tuple[int, int, Any]]:
     """The whole records in any part of a file: where each begins and ends, and its event."""
     at = 0
-    while at + _HEAD + _FOOT <= len(data):
+    while at + HEAD + FOOT <= len(data):
         (length,) = struct.unpack_from("<Q", data, at)
-        end = at + _HEAD + length
+        end = at + HEAD + length
         if (
             length <= len(data)
-            and data[at : at + _HEAD] == _head(length)
-            and data[end : end + _FOOT] == _checksum(data[at + _HEAD : end])
+            and data[at : at + HEAD] == head_for(length)
+            and data[end : end + FOOT] == checksum(data[at + HEAD : end])
         ):
-            yield at, end + _FOOT, messages.event.Event.FromString(data[at + _HEAD : end])
-            at = end + _FOOT
+            yield at, end + FOOT, messages.event.Event.FromString(data[at + HEAD : end])
+            at = end + FOOT
         else:
             at += 1
-
-
-def _head(length: int) -> bytes:
-    packed = struct.pack("<Q", length)
-    return packed + _checksum(packed)
-
-
-def _checksum(data: bytes) -> bytes:
-    crc = crc32c(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF)

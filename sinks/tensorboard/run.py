@@ -8,11 +8,12 @@ from typing import Any
 
 from eventbus import RunState
 from eventbus import events as ev
+from eventbus._view import board_messages as messages
 from eventbus._view import matrix, phrases
 from eventbus._view.paths import file_stem
 from eventbus._view.series import Tags, series_of
 from eventbus.extending import AppendFile, Rows
-from eventbus.sinks.tensorboard import messages, records, summaries
+from eventbus.sinks.tensorboard import records, summaries
 from eventbus.sinks.tensorboard.folders import Place
 from eventbus.sinks.tensorboard.superseded import hide_after
 

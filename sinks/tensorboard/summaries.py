@@ -4,9 +4,9 @@ import re
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
+from eventbus._view import board_messages as messages
 from eventbus._view import format as fmt
 from eventbus.events import Histogram, RunEnd
-from eventbus.sinks.tensorboard import messages
 
 _COMPONENT = r"(loss/|(.*_)?supp_data_).+"
 _CHARTS = {
