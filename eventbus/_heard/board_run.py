@@ -32,13 +32,12 @@ class _Writer:
         self.hparams = [] if has_own_settings else file.hparams
         self.last_time = max([max(file.times, default=-math.inf), *(time for time, _ in self.hparams)])
         counts = Counter(file.tags)
-        stepped = {tag for tag, step in zip(file.tags, file.steps, strict=True) if step}
-        # A missing step is written as 0. Alone, that may as well be a true one.
-        self._stepless = {tag for tag in counts.keys() - stepped if counts[tag] > 1 or part.is_summary}
+        self.gives_steps = any(file.steps) or not part.is_summary
+        self.repeats_tags = len(counts) < len(file.tags)
         self._names = {tag: self._name_of(tag, counts) for tag in counts}
         self.first_steps: dict[str, int] = {}
         for tag, step in zip(file.tags, file.steps, strict=True):
-            if (name := self._names[tag]) is not None and tag in stepped:
+            if (name := self._names[tag]) is not None and step:
                 self.first_steps.setdefault(name, step)
 
     def _name_of(self, tag: str, tags: Mapping[str, int]) -> str | None:
@@ -61,7 +60,7 @@ class _Writer:
         for time, tag, step, value in zip(file.times, file.tags, file.steps, file.values, strict=True):
             is_placeholder = tag == "hp_metric" and value == -1 and not step  # Lightning's, to fill the hparams tab
             if (name := self._names[tag]) is not None and not is_placeholder:
-                yield time, self, name, None if tag in self._stepless else step_in(step), value
+                yield time, self, name, step_in(step) if self.gives_steps else None, value
 
 
 def _time_of(call: tuple[Any, ...]) -> float:
@@ -80,8 +79,12 @@ class BoardRun:
         settings = self._lightning_settings()
         self._settings = {**settings, "log_dir": log_dir_of(folder)}
         self._writers = [_Writer(each, has_own_settings=bool(settings)) for each in parts]
+        # A missing step is written as 0. Beside other steps, or with one value for each tag, that may be a true one.
+        has_steps = any(each.first_steps for each in self._writers)
+        is_counted = not has_steps and any(each.repeats_tags for each in self._writers)
         for writer in self._writers:
             self.left_out += writer.file.left_out
+            writer.gives_steps &= not is_counted
         self.began = self._now = min(each.file.began for each in self._writers)
 
     def _lightning_settings(self) -> dict[str, Any]:
@@ -104,11 +107,11 @@ class BoardRun:
         busy_until, trials = -math.inf, None
         try:
             for time, writer, what, step, value in heapq.merge(*map(_Writer.calls, self._writers), key=_time_of):
-                if writer not in met:
-                    met.add(writer)
-                    if trials is None or (time >= busy_until and self._is_started_again(writer, trials)):
-                        trials = self._start_attempt(writer, trials, time)
-                    busy_until = max(busy_until, writer.last_time)
+                is_next_file = writer not in met and time >= busy_until
+                if trials is None or (is_next_file and self._is_started_again(writer, trials)):
+                    trials = self._start_attempt(writer, trials, time)
+                met.add(writer)
+                busy_until = max(busy_until, writer.last_time)
                 if isinstance(what, str):
                     run = trials.run_for_value(what, step)
                     self._begin(run, time)

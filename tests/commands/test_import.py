@@ -174,3 +174,12 @@ def test_a_path_with_no_event_files_is_a_mistake(imported):
     assert imported("tb", "nothing", code=2)[0].startswith("eventbus: nothing has no TensorBoard event files")
     assert imported("absent", code=2) == ["eventbus: absent: No such file or directory"]
     assert not Path("runs").exists()
+
+
+def test_a_loop_that_gives_no_steps_is_counted(imported):
+    with SummaryWriter("tb") as writer:
+        for value in (5, 6, 7):
+            writer.add_scalar("loss", value)
+    imported("tb")
+
+    assert column("loss") == {1: 5, 2: 6, 3: 7}
