@@ -27,13 +27,18 @@ class HeardRun:
         self.origin_fields: dict[str, Any] = {"source": source}
         self.arguments: dict[str, Any] = {}
         """For its sessions."""
+        self._stepless_attempts: list[dict[str, str]] = []
+        """Its last session, if that made no step. Nothing else would join that to the training that follows."""
         self._has_given_steps = False
         self._names_at_step: set[str] = set()
 
     def begin(self) -> HeardSession:
         if self.session is None:
+            arguments = {"follows": self._stepless_attempts, **self.arguments}
+            self.session = HeardSession(self.options, self.start_fields, self.origin_fields, **arguments)
+            if self.has_begun:
+                self.session.go_on()
             self.has_begun = True
-            self.session = HeardSession(self.options, self.start_fields, self.origin_fields, **self.arguments)
             self.start_fields.pop("time", None)
         return self.session
 
@@ -59,6 +64,7 @@ class HeardRun:
     def finish(self, status: ev.Status | None = None, error: BaseException | ev.ErrorInfo | None = None) -> None:
         session, self.session = self.session, None
         if session is not None:
+            self._stepless_attempts = [] if session.step else [session.lineage]
             session.finish(status, DescribedError(error) if isinstance(error, ev.ErrorInfo) else error)
 
 

@@ -37,6 +37,13 @@ class HeardSession(Session):
         """How far the run had got, as long as it is not known whether this attempt goes on with it."""
         return max(0, self._opened.steps_made.steps.stop - 1)
 
+    def go_on(self) -> None:
+        """Continue from the run's last step. A logger that one process opens again has not lost any work."""
+        settle, self._sender.before_first_step = self._sender.before_first_step, None
+        if settle is not None:
+            self._sender.step = self.earlier_steps
+            settle(self.step + 1)
+
     def rest(self) -> None:
         """The program is busy with something else, so this run's silence is no stall."""
         self._channel.rest(self.start.run)

@@ -27,8 +27,8 @@ class Programs:
         self.lines = []
         self.meant = {}
         """By value."""
-        self.restarted = set()
-        """The folders whose steps begin again under a new writer. Their files do not say if that is a new job."""
+        self.maybe_requeued = set()
+        """The folders that two processes write to, or whose files look as if they did."""
         self._values = itertools.count(0.5)
 
     def _value(self, run, name, step):
@@ -52,18 +52,19 @@ class Programs:
             self.lines += folder.close()
 
     def _in_child(self, folder):
+        if "child" not in folder.path:
+            self.maybe_requeued.add(folder.path)
         parents, folder.writers = folder.writers, {}
         body = [*self._stretch(folder), *folder.close()]
         folder.writers = parents
         self.lines += ["def child():", *(f"    {line}" for line in body), "in_child(child)"]
 
     def _stretch(self, folder):
-        dice, is_new = folder.dice, not folder.writers
-        lines = folder.open(len(self.lines))
+        dice, lines = folder.dice, folder.open(len(self.lines))
         if folder.step and dice.random() < 0.25:
             folder.step = dice.randrange(folder.step)
-            if is_new or folder.opened > 1:
-                self.restarted.add(folder.path)
+            if folder.library == "tensorboardX":  # its files do not name their process
+                self.maybe_requeued.add(folder.path)
         for _ in range(dice.randint(1, 5)):
             folder.step += dice.choice([0, 1, 1, 1, 10])
             lines += [self._call(folder) for _ in range(dice.randint(1, 3))]
@@ -118,12 +119,11 @@ class _Folder:
         self.path, self.library, self.dice = path, library, dice
         self.splits = dice.choice([[""], [""], ["train", "val"], ["", "val"]])
         self.writers = {}
-        self.step = self.opened = 0
+        self.step = 0
 
     def open(self, number):
         if self.writers:
             return []
-        self.opened += 1
         self.writers = {split: f"writer_{number}_{split}" for split in self.splits}
         # Within one second, tensorboardX would write over its earlier file.
         return [

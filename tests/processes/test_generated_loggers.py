@@ -28,6 +28,7 @@ class Found(NamedTuple):
     run: object
     name: str
     step: int
+    is_superseded: bool
 
 
 def seeds(count):
@@ -48,7 +49,7 @@ def recorded(folder):
             for name, value in row.items():
                 if name != "time" and isinstance(value, float) and value % 1 == 0.5:
                     assert value not in found
-                    found[value] = Found(each, name, row["step"])
+                    found[value] = Found(each, name, row["step"], row["superseded"])
     return found
 
 
@@ -61,7 +62,8 @@ def board_steps():
 def values_by_run(found, programs):
     runs = defaultdict(list)
     for value, place in sorted(found.items()):
-        if programs.meant[value].run not in programs.restarted:
+        if programs.meant[value].run not in programs.maybe_requeued:
+            assert not place.is_superseded, value
             runs[place.run].append(value)
     return sorted((each.main.start.config["log_dir"], values) for each, values in runs.items())
 
@@ -98,11 +100,15 @@ def test_the_hooks_have_every_value_of_wandbs_files():
     assert len(listed) == len(eventbus.read_runs()) == len(seeds(8))
     for theirs in wandb_runs():
         ours = listed[theirs["name"]]
-        assert (ours["status"], ours["config/size"]) == ("finished", theirs["config"]["size"])
+        assert (ours["status"], ours["config/size"]) == ("finished", theirs["config"].get("size", 0))
         assert theirs["history"]
+        earlier_update = 0
         for row in theirs["history"]:
             for key in row.keys() - {"update", "_step", "_runtime", "_timestamp"}:
                 found, meant = heard[row[key]], programs.meant[row[key]]
                 assert (found.run.name, found.name) == (theirs["name"], meant.name), row
                 assert meant.step is None or found.step == row["_step"], row
-                assert key != "val.acc" or found.step == row.get("update", found.step), row
+                if key == "val.acc" and row.get("update", 0) > earlier_update:
+                    # Of several updates in one row, wandb keeps only the last.
+                    assert found.step in range(earlier_update + 100, row["update"] + 1, 100), row
+            earlier_update = row.get("update", earlier_update)
