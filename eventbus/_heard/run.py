@@ -22,20 +22,29 @@ class HeardRun:
     def __init__(self, source: str, options: RunOptions, began: float) -> None:
         """`source` names the logger. Values that come from it again after `finish` are the run's next attempt."""
         self.source = source
-        self.options = dataclasses.replace(options, id=id_from_environment() or options.id or _id_of(source))
+        self.options = dataclasses.replace(options, id=id_from_environment() or options.id or id_of(source))
         self.session: HeardSession | None = None
         self.has_begun = False
         self.start_fields: dict[str, Any] = {"time": began}
         self.origin_fields: dict[str, Any] = {"source": source}
         self.arguments: dict[str, Any] = {}
         """For its sessions."""
+        self._stepless_attempts: list[dict[str, str]] = []
+        """Its last session, if that made no step. Nothing else would join that to the training that follows."""
         self._has_given_steps = False
         self._names_at_step: set[str] = set()
 
     def begin(self) -> HeardSession:
         if self.session is None:
+            arguments = {"follows": self._stepless_attempts, **self.arguments}
+            self.session = HeardSession(self.options, self.start_fields, self.origin_fields, **arguments)
+            if self.has_begun:
+                self.session.go_on()
             self.has_begun = True
+<<<<<<< HEAD
             self.session = self.session_type(self.options, self.start_fields, self.origin_fields, **self.arguments)
+=======
+>>>>>>> importing
             self.start_fields.pop("time", None)
         return self.session
 
@@ -62,10 +71,11 @@ class HeardRun:
     def finish(self, status: ev.Status | None = None, error: BaseException | ev.ErrorInfo | None = None) -> None:
         session, self.session = self.session, None
         if session is not None:
+            self._stepless_attempts = [] if session.step else [session.lineage]
             session.finish(status, DescribedError(error) if isinstance(error, ev.ErrorInfo) else error)
 
 
-def _id_of(source: str) -> str:
+def id_of(source: str) -> str:
     """The same in every process of one job, so that all that log to one place find one run."""
     parent = inherited()
     return hashlib.sha256(ascii((parent and parent.attempt, source)).encode()).hexdigest()[:12]

@@ -1,6 +1,7 @@
 """A session for values that were meant for another logger."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from eventbus import events as ev
@@ -21,6 +22,10 @@ class HeardSession(Session):
         origin = (start.origin or ev.Origin()).model_copy(update=self._origin_fields)
         return super()._completed(start.model_copy(update={**self._start_fields, "origin": origin}))
 
+    def _keep_code(self, attempt_file: Path) -> None:
+        if self.start.pid is not None:  # an imported run is not this process's work
+            super()._keep_code(attempt_file)
+
     def _only_adds(self, step: int, training: Mapping[str, Any], results: Mapping[str, Mapping[str, Any]]) -> bool:
         return self.start.task != "train" or super()._only_adds(step, training, results)
 
@@ -31,6 +36,13 @@ class HeardSession(Session):
     def earlier_steps(self) -> int:
         """How far the run had got, as long as it is not known whether this attempt goes on with it."""
         return max(0, self._opened.steps_made.steps.stop - 1)
+
+    def go_on(self) -> None:
+        """Continue from the run's last step. A logger that one process opens again has not lost any work."""
+        settle, self._sender.before_first_step = self._sender.before_first_step, None
+        if settle is not None:
+            self._sender.step = self.earlier_steps
+            settle(self.step + 1)
 
     def rest(self) -> None:
         """The program is busy with something else, so this run's silence is no stall."""
