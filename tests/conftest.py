@@ -12,6 +12,7 @@ from support import Clock
 import eventbus
 from eventbus._bus.channel import open_channels
 from eventbus._capture import devices
+from eventbus._run.output import close_outputs
 from eventbus.testing import Recorder
 
 pytest.register_assert_rewrite("histories")
@@ -54,6 +55,7 @@ def no_companion_lingers(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", data_folder := str(tmp_path.with_name(f"{tmp_path.name}-data")))
     open_before = list(open_channels)
     yield
+    close_outputs()  # of runs that the test has left open
     if companions(data_folder):
         for channel in [each for each in open_channels if each not in open_before]:
             channel.close()  # or it would start its companion again

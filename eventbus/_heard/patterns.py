@@ -8,7 +8,6 @@ import parse
 from eventbus._state.names import EVALUATED_SPLITS, split_of
 
 STEP = "step"
-_LONGEST_LINE = 2000  # the time to search a line can grow faster than its length
 _NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?:nan|inf)\b"
 _PLAIN_FORMAT = re.compile(r"[<>^]?\d*,?(\.\d+)?[defgn]?")
 _AFTER_A_SPLIT = "".join(rf"(?<!\b{split}[ /.-])" for split in EVALUATED_SPLITS)
@@ -56,7 +55,7 @@ class Pattern:
         return parse.with_pattern(start)(lambda text: text)
 
     def values_in(self, line: str) -> dict[str, float]:
-        found = self._parser.search(line[:_LONGEST_LINE])
+        found = self._parser.search(line)
         if found is None:
             return {}
         values = {name: found[f"field{at}"] for at, name in enumerate(self._names)}

@@ -24,7 +24,7 @@ class HeardRun:
         self.source = source
         self.options = dataclasses.replace(options, id=id_from_environment() or options.id or id_of(source))
         self.session: HeardSession | None = None
-        self.has_begun = False
+        self.attempts = 0
         self.start_fields: dict[str, Any] = {"time": began}
         self.origin_fields: dict[str, Any] = {"source": source}
         self.arguments: dict[str, Any] = {}
@@ -37,14 +37,10 @@ class HeardRun:
     def begin(self) -> HeardSession:
         if self.session is None:
             arguments = {"follows": self._stepless_attempts, **self.arguments}
-            self.session = HeardSession(self.options, self.start_fields, self.origin_fields, **arguments)
-            if self.has_begun:
+            self.session = self.session_type(self.options, self.start_fields, self.origin_fields, **arguments)
+            if self.attempts:
                 self.session.go_on()
-            self.has_begun = True
-<<<<<<< HEAD
-            self.session = self.session_type(self.options, self.start_fields, self.origin_fields, **self.arguments)
-=======
->>>>>>> importing
+            self.attempts += 1
             self.start_fields.pop("time", None)
         return self.session
 

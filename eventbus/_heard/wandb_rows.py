@@ -27,11 +27,13 @@ class Rows:
         self._deliver, self._row = deliver, first_row
         self._axes: dict[str, str] = {}
         """For a name, or a prefix with a star, the metric that `define_metric` has made its axis."""
+        self._known_axes: dict[str, str] = {}
         self._positions: dict[str, int | None] = {}
         self._uncommitted: Values = {}
 
     def define_axis(self, name: str, axis: str) -> None:
         self._axes[name] = self._axes[axis] = axis
+        self._known_axes.clear()
 
     def go_on_after(self, step: int) -> None:
         self._row = max(self._row, step + 1)
@@ -57,7 +59,9 @@ class Rows:
             self._positions[axis] = step_in(values[axis]) if values[axis].is_integer() else None
         by_step: dict[int | None, Values] = {}
         for name, value in values.items():
-            by_step.setdefault(self._positions.get(self._axis_of(name)), {})[name] = value
+            if name not in self._known_axes:
+                self._known_axes[name] = self._axis_of(name)
+            by_step.setdefault(self._positions.get(self._known_axes[name]), {})[name] = value
         # Those with no axis come last, and so get the step that the others have brought the run to.
         for step in sorted(by_step, key=lambda step: (step is None, step)):
             self._deliver(by_step[step], step, None)

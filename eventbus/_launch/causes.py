@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from eventbus._view.format import size
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CRASH = "Fatal Python error: "
 _ASKING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
@@ -51,9 +52,9 @@ def cause_of(
     killer = _name(-code if code < 0 else code - 128)  # a shell's exit code is 128 plus the signal's number
     if killer == "SIGKILL" and was_memory_short:  # the count includes our neighbours
         return out_of_memory()
-    if stacks:
+    if stacks and killer not in (*_ASKING, "SIGKILL"):
         return crash(stacks, killer)
-    if error is not None and error["type"] == "KeyboardInterrupt":
+    if error is not None and error["type"] == "KeyboardInterrupt" and killer in (None, "SIGINT"):
         return Cause("interrupted", error)
     if asked or killer in _ASKING:
         return Cause("interrupted", {"type": killer or str(asked), "message": _how(who, code, killer)})
@@ -69,7 +70,7 @@ def out_of_memory() -> Cause:
 
 
 def crash(stacks: str, killer: str | None = None) -> Cause:
-    headline = stacks.partition("\n")[0].removeprefix("Fatal Python error: ")
+    headline = stacks.partition("\n")[0].removeprefix(CRASH)
     return Cause("failed", {"type": killer or "Crash", "message": headline, "traceback": stacks})
 
 

@@ -28,4 +28,6 @@ def release(name: str) -> None:
 @cache
 def _file() -> int:
     job = current_job()
-    return -1 if job is None else os.open(os.path.join(job.folder, "claims"), os.O_WRONLY | os.O_CREAT, 0o600)
+    if job is None:
+        raise FileNotFoundError("the program has cleared its environment")
+    return os.open(os.path.join(job.folder, "claims"), os.O_WRONLY | os.O_CREAT, 0o600)

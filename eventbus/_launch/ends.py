@@ -60,8 +60,10 @@ class Ends:
 
     def add_if_untold(self, cause: Cause) -> None:
         """If the command failed and no run says why, as after training went well, record one more attempt."""
-        ends = [self._feed.end_of(run.main) for run in {each.run for each in self._feed.attempts}]
-        if not ends or cause.status != "failed" or not all(self._leaves_untold(end, cause) for end in ends):
+        if cause.status != "failed" or not self._feed.attempts:
+            return
+        ends = {each.event.run: each.event for each in self._feed.heard.urgent if type(each.event) is ev.RunEnd}
+        if not all(self._leaves_untold(ends.get(each.run.main.start.run), cause) for each in self._feed.attempts):
             return
         last, run = self._feed.attempts[-1].run.main, os.urandom(6).hex()
         update = {"run": run, "time": time.time(), "step": last.step, "awaits_step": False}

@@ -1,6 +1,7 @@
 """What is known of how the command, and each of its processes, ended."""
 
 import contextlib
+import math
 import os
 import subprocess
 import time
@@ -14,9 +15,8 @@ from eventbus._monitor.reports import lost_a_peer
 from eventbus._state.attempts import SECONDS_TO_ANSWER_A_SIGNAL
 
 _SECONDS_TO_DIE = 10.0  # the kernel needs some to free a large process's memory
-_SECONDS_AN_ERROR_EXPLAINS = 120.0
+_SECONDS_FOR_OTHER_RANKS = 120.0
 _REPORTS_OF_A_CHILD = ("CalledProcessError", "ChildFailedError")
-_CRASH = "Fatal Python error: "
 
 
 class Evidence:
@@ -34,11 +34,20 @@ class Evidence:
             self._killed_at.append(now)
 
     def of_command(self) -> Cause:
-        now = time.time()
-        errors = [each for each in self._job.errors() if now - each["time"] < _SECONDS_AN_ERROR_EXPLAINS]
-        stacks = self._stacks_since(now - _SECONDS_AN_ERROR_EXPLAINS)
-        code, signals = self._process.returncode, self.recent_signals()
-        return cause_of(code, signals, _first_cause(errors), stacks, was_memory_short=self._was_memory_short(now))
+        now, pid, code = time.time(), self._process.pid, self._process.returncode
+        errors = self._job.errors()
+        own = [each for each in errors if each["pid"] == pid]
+        if any(each["type"] in _REPORTS_OF_A_CHILD for each in own):
+            since = now - _SECONDS_FOR_OTHER_RANKS
+        elif self._job.has_left_word(pid):  # a Python that has outlived its helpers' failures
+            since = math.inf
+        else:
+            since = now - _SECONDS_TO_DIE
+        of_ranks = [each for each in errors if each["rank"] and now - each["time"] < _SECONDS_FOR_OTHER_RANKS]
+        error = _first_cause([each for each in errors if each["time"] > since or each in own or each in of_ranks])
+        only_follows = error is None or error["type"] in _REPORTS_OF_A_CHILD or lost_a_peer(error)
+        stacks = self._stacks_since(since) if only_follows else ""
+        return cause_of(code, self.recent_signals(), error, stacks, was_memory_short=self._was_memory_short(now))
 
     def of_process(self, pid: int | None, gone_at: float, *, has_exited: bool, is_last: bool) -> Cause | None:
         """None if nothing says how it ended. `has_exited` says that it got as far as its exit handlers."""
@@ -50,7 +59,7 @@ class Evidence:
             return cause_of(own_code, self.recent_signals(), error, "", who="its process")
         if not has_exited and self._was_memory_short(gone_at):
             return causes.out_of_memory()
-        if stacks := self._stacks_since(gone_at - _SECONDS_TO_DIE):
+        if not has_exited and (stacks := self._stacks_since(gone_at - _SECONDS_TO_DIE)):
             return causes.crash(stacks)
         # A shell that went on to exit with 0 says nothing about a process that it lost.
         if code is None or not is_last or (code == 0 and not has_exited):
@@ -70,7 +79,7 @@ class Evidence:
         path = Path(self._job.folder, STACKS)
         with contextlib.suppress(OSError):
             if os.path.getmtime(path) >= since:
-                _, found, rest = path.read_text(errors="replace").rpartition(_CRASH)
+                _, found, rest = path.read_text(errors="replace").rpartition(causes.CRASH)
                 return (found + rest)[:100_000]
         return ""
 

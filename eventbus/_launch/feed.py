@@ -76,10 +76,6 @@ class Feed:
         """Its end may have come on the line alone, if the disk is full."""
         return attempt.status is None and attempt.start.run not in self.heard.ended
 
-    def end_of(self, attempt: Attempt) -> ev.RunEnd | None:
-        ends = (each.event for each in reversed(self.heard.urgent) if each.event.run == attempt.start.run)
-        return next((each for each in ends if type(each) is ev.RunEnd), None)
-
     def open_after(self, last: Attempt, start: ev.RunStart) -> None:
         """Record one more attempt at the same run."""
         config = dict(Folds().figures_of(last).config)

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from eventbus._launch.job import STACKS, Job
+from eventbus._support.inherited import inherited
 
 
 def leave_word_at_exit(job: Job) -> None:
@@ -46,7 +47,8 @@ def _at_exit(job: Job) -> None:
     if error is not None:
         with contextlib.suppress(Exception):
             _tell_of(error, job)
-    if _has_had_a_run():
+    parent = inherited()
+    if _has_had_a_run() or (parent is not None and parent.pid == os.getppid()):
         with contextlib.suppress(ImportError, OSError, AttributeError):
             _have_the_code_written(job.exit_file(os.getpid()))
     if type(error) is KeyboardInterrupt:
@@ -73,6 +75,7 @@ def _have_the_code_written(path: str) -> None:
     """Python shows its exit code to no exit handler. glibc does, and calls ours as `fputc(code, file)`."""
     import ctypes
 
+    open(path, "wb").close()  # which says that the process has got this far
     libc = ctypes.CDLL(None)
     on_exit, libc.fopen.restype = libc.on_exit, ctypes.c_void_p
     if file := libc.fopen(os.fsencode(path), b"we"):

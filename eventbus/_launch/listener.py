@@ -20,8 +20,8 @@ from eventbus._run.options import RunOptions
 from eventbus._run.session import Session
 from eventbus._run.status import describe_error, status_of_error
 from eventbus._state.names import split_of
-from eventbus._support.rank import process_group
 
+_MOST_RETURNS = 3
 _LOGGERS = ("eventbus", "wandb", "tensorboardX", "torch")
 _TRAINERS = ("transformers", "lightning", "pytorch_lightning", "lightning_fabric", "keras")
 _TRAINER_MODULES = ("transformers.trainer", "lightning", "pytorch_lightning", "keras")
@@ -29,12 +29,26 @@ _TRAINER_MODULES = ("transformers.trainer", "lightning", "pytorch_lightning", "k
 
 @dataclass
 class _Open:
-    claim: str
     trainer: Session | None = None
     """The attempt of a trainer that has used this logger."""
     is_closed: bool = False
     error: tuple[ev.Status, ev.ErrorInfo | None] | None = None
     """What was being raised as it was closed."""
+
+
+class _Lock:
+    """Can be taken again by its holder, and says whether it is held."""
+
+    def __init__(self) -> None:
+        self.depth, self._lock = 0, threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.depth -= 1
+        self._lock.release()
 
 
 class Listener:
@@ -49,11 +63,11 @@ class Listener:
         self._has_own_run = exits.runs_so_far() > 0
         self._forget()
         session.on_start.append(self._meet)
-        exits.before_exit.append(self._at_exit)
+        exits.before_exit.append(self._complete)
         os.register_at_fork(after_in_child=self._forget)
 
     def _forget(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = _Lock()
         self._open: dict[HeardRun, _Open] = {}
         self._trainer: Session | None = None
         for reset in self.on_reset:
@@ -76,19 +90,11 @@ class Listener:
         options = dataclasses.replace(options, sinks=[], is_automatic=True)
         return HeardRun(source + self.trial, options, began or time.time())
 
-    def claim(self, name: str) -> bool:
-        return claims.claim(name + self.trial)
-
-    def release(self, name: str) -> None:
-        claims.release(name + self.trial)
-
-    def open(self, run: HeardRun, claim: str) -> None:
+    def open(self, run: HeardRun) -> None:
         """Its logger is in use, for the first time or again."""
         if run not in self._open:
-            if not self.claim(claim):  # we are a worker that adds to it
-                run.arguments = {"task": "evaluate"}
             is_training = self._trainer is not None and self._trainer.is_open
-            self._open[run] = _Open(claim + self.trial, self._trainer if is_training else None)
+            self._open[run] = _Open(self._trainer if is_training else None)
             exits.watch_for_exit()
         self._open[run].is_closed, self._open[run].error = False, None
 
@@ -111,6 +117,8 @@ class Listener:
     def begin(self, run: HeardRun) -> HeardSession:
         if run.session is None:
             self.end_closed()
+            if not run.arguments and (_is_loaders_worker() or not claims.claim(run.source)):
+                run.arguments = {"task": "evaluate"}  # another process trains it, and we only add values
             for other in self._open:
                 if other.session is not None:
                     other.session.rest()
@@ -126,27 +134,26 @@ class Listener:
         found.is_closed = True
         if (status := status_of_error(error)) is not None:
             found.error = status, describe_error(error)
-        if multiprocessing.parent_process() is not None and process_group() is None:
-            self.end_closed()  # a pool kills its workers once they are idle
+        if is_pools_worker():  # which is killed once it is idle
+            self.end(run, *found.error or ())
         elif run.session is not None:
             run.session.rest()
 
-    def end_closed(self, but: str | None = None) -> None:
-        """`but` is the claim of one to leave."""
+    def end_closed(self, but: HeardRun | None = None) -> None:
         for run, found in tuple(self._open.items()):
-            if found.is_closed and (but is None or found.claim != but + self.trial):
+            # A script that keeps coming back to a logger is not done with it.
+            if found.is_closed and run is not but and run.attempts < _MOST_RETURNS:
                 self.end(run, *found.error or ())
 
     def end(
         self, run: HeardRun, status: ev.Status | None = None, error: BaseException | ev.ErrorInfo | None = None
     ) -> None:
-        if (found := self._open.pop(run, None)) is not None:
+        if self._open.pop(run, None) is not None:
             run.finish(status, error)
-            claims.release(found.claim)
+            claims.release(run.source)
 
     def end_all(self, error: BaseException | None) -> None:
-        for prepare in self.before_end:
-            prepare()
+        self._complete()
         for run in tuple(self._open):
             self.end(run, None, error)
         self._trainer = None
@@ -171,10 +178,19 @@ class Listener:
             if self._has_own_run:
                 self._open.clear()
 
-    def _at_exit(self, error: BaseException | None) -> None:
+    def _complete(self) -> None:
         with guard, self.lock:
             for prepare in self.before_end:
                 prepare()
+
+
+def is_pools_worker() -> bool:
+    return "PoolWorker" in multiprocessing.current_process().name
+
+
+def _is_loaders_worker() -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and data.get_worker_info() is not None
 
 
 def _apart_from_trainer(name: str) -> str:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from eventbus._launch.tap import Piece, Tap
@@ -25,6 +25,8 @@ class JobOutput:
         list(without_secret_arguments(command))  # which remembers them, in case the job prints one
         self._tap, self._refusal = tap, Path(job_folder, NO_OUTPUT)
         self._printed = Printed()
+        self.on_text: Callable[[int, float, str], None] | None = None
+        """Gets each stream's text as it was written."""
         self._last: deque[str] = deque(maxlen=_LAST_LINES)
         self._unshared: deque[Line] = deque()
         self._for_the_next = OutputFile()
@@ -52,6 +54,8 @@ class JobOutput:
             if lost_lines is not None:
                 self._printed.add_gap(stream, moment, lost_lines)
             self._printed.add(stream, moment, text)
+            if self.on_text is not None:
+                self.on_text(stream, moment, text)
 
     def _noted(self, lines: list[Line]) -> list[Line]:
         self._last.extend(line.text for line in lines if line.text)

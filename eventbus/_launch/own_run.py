@@ -16,7 +16,7 @@ from eventbus._heard.session import HeardSession
 from eventbus._launch.causes import Cause
 from eventbus._launch.starting import kept_code_of
 from eventbus._record.code import move_code
-from eventbus._record.printed import Line
+from eventbus._record.printed_rows import Row
 from eventbus._run.command import use_words
 from eventbus._run.options import RunOptions
 from eventbus._run.origin import find_origin
@@ -48,6 +48,7 @@ class OwnRun:
         self._run = HeardRun("output", RunOptions(sinks=[], system=False), job.began)
         self._run.session_type = _OwnSession
         self._line_time: float | None = None
+        self._last_drawn: dict[str, float] | None = None
         origin = find_origin(with_git=False, command=job.command)
         self._run.origin_fields |= {"command": origin.command, "versions": {}}  # ours need not be the job's
 
@@ -55,14 +56,19 @@ class OwnRun:
     def attempt(self) -> str | None:
         return None if self._run.session is None else self._run.session.start.run
 
-    def read(self, lines: Sequence[Line]) -> None:
-        for line in lines:
+    def read(self, rows: Sequence[Row]) -> None:
+        for row in rows:
             values: dict[str, float] = {}
             for pattern in self._patterns:
-                values |= pattern.values_in(line.text)
+                values |= pattern.values_in(row.text)
+            # A bar is drawn by the clock, so only its own step tells a new state from a repeated one.
+            if values == self._last_drawn or (row.is_drawn_over and STEP not in values):
+                continue
+            if values:
+                self._last_drawn = dict(values) if row.is_drawn_over else None
             step = step_in(values.pop(STEP, None))
             if values:
-                self._line_time = line.time
+                self._line_time = row.time
                 cast(_OwnSession, self._run.begin()).use_clock(self._now)
                 self._run.add(values, step)
         self._line_time = None

@@ -14,12 +14,12 @@ from typing import Any
 
 from eventbus._bus.sink_names import DISPLAYS, check_name, is_known, split_names
 from eventbus._launch.causes import memory_kills
-from eventbus._launch.job import LINE, Job
+from eventbus._launch.job import LINE, Job, script_of
 from eventbus._launch.relay import SignalRelay
 from eventbus._launch.tap import Tap
 from eventbus._support.inherited import VARIABLE, Inherited
 from eventbus._support.rank import find_ranks
-from eventbus._view.paths import FOLDER_VARIABLE, default_folder, local_path
+from eventbus._view.paths import FOLDER_VARIABLE, default_folder, local_path, spare_folder
 
 
 def run(command: Sequence[str], sinks: list[str], options: dict[str, Any], read: Sequence[str] = ()) -> int:
@@ -42,7 +42,7 @@ def run(command: Sequence[str], sinks: list[str], options: dict[str, Any], read:
         name = options.get("name") or _name_of(command)
         starting = cleanup.enter_context(_starting_file(attempt))
         line_path, inside = os.path.join(folder, LINE), [*displays, *copies]
-        job = Inherited(line_path, inside, name, options, command, attempt, time.time(), starting)
+        job = Inherited(line_path, inside, name, options, os.getpid(), command, attempt, time.time(), starting)
         os.mkfifo(job.line, 0o600)
         line = os.open(job.line, os.O_RDWR)  # open from before the job starts, and with no end when a process exits
         # A name that we do not know may be one that the script registers.
@@ -93,6 +93,8 @@ def _patterns(texts: Sequence[str]) -> list[Any]:
 def _starting_file(attempt: str) -> Iterator[str]:
     """Empty if there is none: another rank's job is not recorded, and a session finds a spare folder by itself."""
     root = default_folder()
+    if root == Path("runs").absolute() and not os.path.exists(root):  # the script may mean to make that itself
+        root = spare_folder(root)
     path, is_new = root / f"starting-{attempt}.jsonl", not os.path.exists(root)
     if find_ranks().rank == 0:
         with contextlib.suppress(OSError):
@@ -103,7 +105,8 @@ def _starting_file(attempt: str) -> Iterator[str]:
     finally:
         with contextlib.suppress(OSError):
             path.unlink(missing_ok=True)
-            if is_new:  # it is empty if the script keeps its record elsewhere
+            path.with_name(f".taken-{attempt}").unlink(missing_ok=True)
+            if is_new:  # and only if nothing else has been put there
                 root.rmdir()
 
 
@@ -117,7 +120,7 @@ def _place_the_record(targets: list[str]) -> list[str]:
 
 
 def _name_of(command: Sequence[str]) -> str:
-    script = next((Path(each).stem for each in command if each.endswith((".py", ".sh"))), None)
+    script = Path(script_of(command) or "").stem
     module = command[command.index("-m") + 1] if "-m" in command[:-1] else None
     words = [Path(command[0]).name, *(each for each in command[1:2] if each.isalpha())]
     return script or module or "-".join(words)

@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eventbus import events as ev
+from eventbus._launch.job import script_of
 from eventbus._record.code import keep_code
 from eventbus._record.writing import encode, heartbeat
 from eventbus._run.origin import find_origin
 from eventbus._support.command_settings import settings_in
 from eventbus._support.inherited import Inherited, id_from_environment
-
-_SCRIPT_SUFFIXES = (".py", ".sh", ".jl", ".R", ".js", ".lua", ".pl", ".rb")
 
 
 class StartingFile:
@@ -33,12 +32,16 @@ class StartingFile:
             is_starting=True,
             **{name: job.options[name] for name in ("group", "tags") if name in job.options},
         )
-        self._was_made = bool(job.starting_file)
+        self._is_taken = False
         self.append([start], job.began)
 
     @property
     def is_taken(self) -> bool:
-        return self._was_made and not os.path.exists(self._job.starting_file)
+        """A file that is merely gone may have been cleared away with last week's logs."""
+        with contextlib.suppress(OSError):
+            os.unlink(self._job.taken_file)
+            self._is_taken = True
+        return self._is_taken
 
     def append(self, events: Sequence[ev.Event], now: float) -> None:
         """With no events, it leaves a heartbeat. It never makes the file, which a process may have just taken."""
@@ -53,9 +56,8 @@ def kept_code_of(job: Inherited) -> Path:
 
 def keep_commands_code(job: Inherited) -> None:
     """Now, before anybody edits it. It is used only if no process of the job has a run of its own."""
-    scripts = [each for each in job.command if Path(each).suffix in _SCRIPT_SUFFIXES and os.path.isfile(each)]
     is_our_python = shutil.which(job.command[0]) == sys.executable
-    keep_code(kept_code_of(job), scripts[0] if scripts else None, with_packages=is_our_python)
+    keep_code(kept_code_of(job), script_of(job.command), with_packages=is_our_python)
 
 
 def _without_making(path: str, flags: int) -> int:

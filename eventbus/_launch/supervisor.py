@@ -15,7 +15,7 @@ from eventbus._launch.feed import Feed
 from eventbus._launch.output import JobOutput
 from eventbus._launch.starting import StartingFile, keep_commands_code
 from eventbus._launch.usage import Usage
-from eventbus._record.printed import Line
+from eventbus._record.printed_rows import PrintedRows
 from eventbus._record.timing import HEARTBEAT_SECONDS
 from eventbus._support.inherited import Inherited
 from eventbus._support.rank import find_ranks
@@ -39,7 +39,9 @@ class Supervisor:
         output: JobOutput,
     ) -> None:
         self._job, self._feed, self._process, self._evidence, self._patterns = job, feed, process, evidence, patterns
-        self._output = output
+        self._output, self._rows = output, PrintedRows()
+        if patterns:
+            output.on_text = self._rows.add
         self._starting = StartingFile(job)
         if find_ranks().rank == 0:
             keep_commands_code(job)
@@ -56,21 +58,27 @@ class Supervisor:
         with contextlib.closing(self._feed), self._own_thread:
             while self._process.poll() is None:
                 with self._guard:
-                    self._read(self._output.new_lines())
+                    self._output.new_lines()
+                    self._read()
                     self._look()
                     self._output.save(self._feed.attempts, self._feed.heard.files)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(_POLL_SECONDS)
             with self._guard:
-                self._read(self._output.remaining_lines())
-            self._look()
-            self._conclude(self._evidence.of_command())
-            self._feed.refresh()
-            self._output.close(self._feed.attempts, self._feed.heard.files)
+                self._output.remaining_lines()
+                self._rows.end()
+                self._read()
+            with self._guard:
+                self._look()
+            with self._guard:
+                self._conclude(self._evidence.of_command())
+            with self._guard:
+                self._feed.refresh()
+                self._output.close(self._feed.attempts, self._feed.heard.files)
 
-    def _read(self, lines: Sequence[Line]) -> None:
-        if lines and self._patterns:
-            self._with_own_run(lambda own: own.read(lines))
+    def _read(self) -> None:
+        if rows := self._rows.take():
+            self._with_own_run(lambda own: own.read(rows))
 
     def _look(self) -> None:
         self._evidence.look()
@@ -85,7 +93,7 @@ class Supervisor:
 
     @property
     def _is_starting(self) -> bool:
-        return not self._feed.heard.runs and not self._starting.is_taken and find_ranks().rank == 0
+        return not self._starting.is_taken and not self._feed.heard.runs and find_ranks().rank == 0
 
     def _measure(self, now: float) -> None:
         figures = self._usage.sample_if_due(now)

@@ -19,6 +19,7 @@ from eventbus._support.threads import on_own_thread
 class _Run:
     def __init__(self, heard: HeardRun, has_writer: Callable[[], bool], *, resumes: bool, is_scripts: bool) -> None:
         self.heard, self.is_scripts = heard, is_scripts
+        self.is_finished = False
         self.folders: set[str] = set()
         """Of the writers that have added to it."""
         self._has_writer, self._resumes = has_writer, resumes
@@ -39,8 +40,10 @@ class _Run:
             self.add(values, step, row)
 
     def add(self, values: Values, step: int | None, row: int | None = None) -> None:
-        listener.open(self.heard, self.heard.source)
+        listener.open(self.heard)
         listener.add(self.heard, values, step, row)
+        if self.is_finished:  # a writer has added a late value
+            listener.close(self.heard, None)
 
     def sum_up(self, values: Values) -> None:
         """The summary has no step, so its values get the one that the run has come to."""
@@ -58,7 +61,7 @@ class _Run:
         self.rows.commit()
         self.echoes.release()
         is_trainers = listener.has_trainer and not self.is_scripts
-        if not self.heard.has_begun and not is_trainers and listener.is_its_own(self.heard):
+        if not self.heard.attempts and not is_trainers and listener.is_its_own(self.heard):
             listener.begin(self.heard)
 
 
@@ -95,7 +98,7 @@ class WandbRuns:
         heard = listener.new_run(f"wandb:{id}", self._options.get(id) or RunOptions(sinks=[]))
         run = _Run(heard, self.has_writer, resumes=resumes, is_scripts=not caller_is_trainer())
         self._open[id] = self._last = run
-        listener.open(heard, heard.source)
+        listener.open(heard)
         return run
 
     def of(self, theirs: Any) -> _Run:
@@ -110,6 +113,8 @@ class WandbRuns:
         if (run := self._open.pop(theirs.id, None)) is None:
             return
         run.complete()
+        run.is_finished = True
+        self._options.pop(theirs.id, None)
         error = sys.exc_info()[1]
         if exit_code is None and error is not None:  # nothing says yet whether the error will be handled
             listener.close(run.heard, error)

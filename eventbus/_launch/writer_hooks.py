@@ -12,7 +12,7 @@ from typing import Any
 
 from eventbus._heard.folders import Place, Trials, above_splits, log_dir_of, place_of, source_of
 from eventbus._heard.run import HeardRun, number_in, step_in
-from eventbus._launch.listener import listener
+from eventbus._launch.listener import is_pools_worker, listener
 from eventbus._launch.patching import after, guard
 from eventbus._launch.wandb_hooks import wandb_runs
 from eventbus._run.options import RunOptions
@@ -36,6 +36,7 @@ class Writers:
     def __init__(self) -> None:
         self._writers: weakref.WeakKeyDictionary[Any, _Writer] = weakref.WeakKeyDictionary()
         self._trials: dict[str, Trials] = {}
+        self._unreachable: list[_Writer] = []
         listener.on_reset.append(self._trials.clear)
         wandb_runs.has_writer = lambda: any(each.is_open for each in tuple(self._writers.values()))
 
@@ -43,8 +44,8 @@ class Writers:
         given = os.fspath(getattr(writer, "logdir", None) or writer.log_dir)
         found = self._writers[writer] = _Writer(given if "://" in given else os.path.abspath(given), time.time())
         weakref.finalize(writer, self._collected, found).atexit = False
-        listener.end_closed(but=above_splits(found.folder))
-        listener.claim(above_splits(found.folder))
+        own = self._trials.get(found.folder) or self._trials.get(above_splits(found.folder))
+        listener.end_closed(but=None if own is None else own.run)
         return found
 
     def closed(self, writer: Any) -> None:
@@ -52,17 +53,19 @@ class Writers:
             self._close(found, sys.exc_info()[1])
 
     def _collected(self, found: _Writer) -> None:
-        """The garbage collector may call this on any thread, at any moment."""
-        if not on_own_thread() and listener.lock.acquire(blocking=False):
-            with guard:
-                self._close(found, None)
-            listener.lock.release()
+        """The garbage collector may call this on any thread, and in the middle of a hook."""
+        self._unreachable.append(found)
+        if is_pools_worker() and not on_own_thread() and not listener.lock.depth:  # no hook may follow
+            with guard, listener.lock:
+                self.close_unreachable()
+
+    def close_unreachable(self) -> None:
+        while self._unreachable:
+            self._close(self._unreachable.pop(), None)
 
     def _close(self, found: _Writer, error: BaseException | None) -> None:
         was_open, found.is_open = found.is_open, False
         trials = None if found.place is None else self._trials.get(found.place.folder)
-        if trials is None and above_splits(found.folder) not in self._trials:
-            listener.release(above_splits(found.folder))
         if not was_open or found.place is None or trials is None:
             return
         others = [each.place for each in tuple(self._writers.values()) if each.is_open and each.place is not None]
@@ -83,13 +86,13 @@ class Writers:
             trials = self._trials[place.folder] = Trials(make_run, listener.end)
         if hparams is not None:
             run = trials.run_for_hparams(plain_config(hparams))
-            listener.open(run, above_splits(found.folder))
+            listener.open(run)
             run.update_settings(hparams)
             if listener.is_its_own(run):
                 listener.begin(run)
         for name, value in values.items():
             run = trials.run_for_value(name, at)
-            listener.open(run, above_splits(found.folder))
+            listener.open(run)
             listener.add(run, {name: value}, at)
 
 
@@ -105,6 +108,7 @@ def _heard(hear: Callable[..., object]) -> Callable[..., None]:
     def hear_if_news(*args: Any, **kwargs: Any) -> None:
         if listener.is_needed and not _is_adding_hparams.get():
             with listener.lock:
+                _writers.close_unreachable()
                 hear(*args, **kwargs)
 
     return hear_if_news

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from eventbus._record.finding import Finder, may_name_a_run
-from eventbus._record.folders import folders_with_ids, spare_folder
+from eventbus._record.folders import folders_with_ids
 from eventbus._record.naming import runs_named
 from eventbus._record.source import Source
 from eventbus._record.summaries import Part
 from eventbus._state.attempts import Attempt, Key, RunRecord
 from eventbus._state.runs import Runs
 from eventbus._support.warn import WarnOnce
-from eventbus._view.paths import default_folder
+from eventbus._view.paths import default_folder, spare_folder
 
 _SECONDS_BETWEEN_FULL_LOOKS = 3.0
 

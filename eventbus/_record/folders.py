@@ -8,8 +8,6 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from platformdirs import user_data_path
-
 from eventbus import events as ev
 from eventbus._state.attempts import suffixed
 from eventbus._state.settings import fingerprint
@@ -75,9 +73,3 @@ def _folder_names(root: Path) -> list[str]:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return sorted(os.listdir(root))
     return []
-
-
-def spare_folder(root: Path) -> Path:
-    """For when `root` cannot be written. Each root has its own, so that two projects' runs stay apart."""
-    digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:8]
-    return user_data_path("eventbus") / f"{file_stem(root.parent.name)}-{digest}"

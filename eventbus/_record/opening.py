@@ -17,7 +17,6 @@ from eventbus._record.folders import (
     folder_of_run,
     folders_with_ids,
     folders_with_settings,
-    spare_folder,
 )
 from eventbus._record.folds import Folds
 from eventbus._record.liveness import is_alive, process_lives
@@ -28,10 +27,14 @@ from eventbus._state.runs import Runs
 from eventbus._state.saved import Past
 from eventbus._state.steps_made import StepsMade
 from eventbus._support.warn import warn
+from eventbus._view.paths import spare_folder
 
 _SECONDS_FOR_A_SIGN = HEARTBEAT_SECONDS + 3
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TRIES_FOR_A_NUMBER, _SECONDS_BETWEEN_TRIES = 20, 0.05
+
+_own_trials: dict[Path, str] = {}
+"""The folders that this process has made for its loggers. A sweep under one id need not read them at each trial."""
 
 
 @dataclass
@@ -82,6 +85,8 @@ class Opening:
                 file = AttemptFile(attempt_path(folder, number), start, self._now)
                 break
             time.sleep(_SECONDS_BETWEEN_TRIES)  # another job has just taken the run, and is about to say so
+        if start.origin is not None and start.origin.source is not None and decision.run is None:
+            _own_trials[folder] = start.origin.source
         self._tell(decision, start)
         return self._opened(root, start, file)
 
@@ -101,6 +106,8 @@ class Opening:
     def _look_in(self, root: Path, more: Sequence[Path] = ()) -> None:
         start = self._asked
         folders = [*folders_with_ids(root, [*self._ids, str(start.id)] if has_id(start) else self._ids), *more]
+        if (source := start.origin and start.origin.source) and not start.continues:
+            folders = [each for each in folders if _own_trials.get(each, source) == source]
         # What is wrong with other runs' files is for their readers to hear.
         self._catalog = Catalog(folders, may_be_absent=True, warn=lambda key, text: None)
         self._catalog.refresh()

@@ -12,7 +12,7 @@ _LONGEST_LINE = 10_000
 GAP = "[eventbus: {} lines are left out here]"
 _SECONDS_TO_REDRAW = 1.0
 _MOST_ROWS_REDRAWN = 200
-_CONTROL = re.compile(
+CONTROL = re.compile(
     r"(\x1b\[[0-?]*[ -/]*[@-~]"  # colours, erasing and the cursor's moves
     r"|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # titles and links
     r"|\x1b[ -/]*[0-~]"
@@ -74,7 +74,7 @@ class _Stream:
             return
         if half := _HALF_A_CONTROL.search(text):
             text, self._half_a_control = text[: half.start()], half[0]
-        first, *rest = _CONTROL.split(text)
+        first, *rest = CONTROL.split(text)
         self._write(time, first)
         for control, plain in zip(rest[::2], rest[1::2], strict=True):
             self._obey(time, control)

@@ -28,8 +28,8 @@ class OpenRun(Protocol):
 _runs: list[OpenRun] = []
 _finalizer_pid: int | None = None
 _runs_so_far = 0
-before_exit: list[Callable[[BaseException | None], None]] = []
-"""Are called with the uncaught error, if any, while the runs are still open."""
+before_exit: list[Callable[[], None]] = []
+"""Are called while the runs are still open."""
 
 
 def watch(run: OpenRun) -> None:
@@ -83,7 +83,7 @@ def _at_exit() -> None:
     while True:
         try:
             for prepare in before_exit:
-                prepare(error)
+                prepare()
             for run in tuple(_runs):
                 run.end_with_process(error)
             close_all()

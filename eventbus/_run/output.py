@@ -28,8 +28,8 @@ _MOST_WAITING_BYTES, _BYTES_AROUND_A_PIECE = 2**25, 150
 
 
 class KeptOutput:
-    def __init__(self, event_file: AttemptFile) -> None:
-        self._event_file = event_file
+    def __init__(self, event_file: AttemptFile, is_open: Callable[[], bool]) -> None:
+        self._event_file, self._is_open, self._pid = event_file, is_open, os.getpid()
         self._waiting: deque[tuple[int, float, str]] = deque()
         self._waiting_bytes = 0
         self._lost_lines: Counter[int] = Counter()
@@ -59,6 +59,9 @@ class KeptOutput:
         is_last = False
         while not is_last:
             is_last = self._closing.wait(monotonic() + _SECONDS_BETWEEN_SAVES)
+            if not is_last and not self._is_open():  # its bus was closed, and nobody will end it
+                _taps.remove(self)
+                is_last = True
             with guard:
                 self._hand_over(printed)
                 file.add(printed.take_all() if is_last else printed.take_finished(time()))
@@ -76,7 +79,8 @@ class KeptOutput:
 
     def close(self) -> None:
         """Wait for the last lines to be written, but not for a disk that hangs."""
-        if _taps.remove(self):
+        _taps.remove(self)
+        if self._pid == os.getpid() and not self._closing.is_open:
             self._closing.open()
             if not self._closed.wait(monotonic() + _SECONDS_TO_CLOSE):
                 warn(f"the last of the output has not been written after {_SECONDS_TO_CLOSE:g} s")
@@ -91,30 +95,25 @@ class _Taps:
 
     def __init__(self) -> None:
         self.outputs: tuple[KeptOutput, ...] = ()
-        self._replacements: list[Replacement] = []
+        self._replacements: dict[int, Replacement] = {}
         self._changing = threading.RLock()
         self._in_wrapper = _InWrapper()
 
     def add(self, output: KeptOutput) -> None:
         with self._changing:
             self.outputs += (output,)
-            if self._replacements:
-                return
-            for stream in {
-                id(each): each for each in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
-            }.values():
+            for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+                if id(stream) in self._replacements:
+                    continue
                 through = self._write if isinstance(stream, io.TextIOWrapper) else self._write_to_wrapper
                 with contextlib.suppress(AttributeError, TypeError):  # it is None, or takes no attributes
-                    self._replacements.append(Replacement(stream, "write", through))
+                    self._replacements[id(stream)] = Replacement(stream, "write", through)
 
-    def remove(self, output: KeptOutput) -> bool:
-        """Whether it was there."""
+    def remove(self, output: KeptOutput) -> None:
         with self._changing:
-            was_there = output in self.outputs
             self.outputs = tuple(each for each in self.outputs if each is not output)
             while self._replacements and not self.outputs:
-                self._replacements.pop().undo()
-            return was_there
+                self._replacements.popitem()[1].undo()
 
     def forget_parents(self) -> None:
         """A forked child has none of the threads that would empty the queues."""
@@ -140,7 +139,7 @@ class _Taps:
                 output.add(id(stream), text)
 
 
-def keep_output(event_file: AttemptFile | None, *, is_wanted: bool) -> KeptOutput | None:
+def keep_output(event_file: AttemptFile | None, is_open: Callable[[], bool], *, is_wanted: bool) -> KeptOutput | None:
     """Under `eventbus run` the supervisor keeps all of the output, so it is only told if that is not wanted."""
     if (parent := inherited()) is not None:
         if not is_wanted:
@@ -149,7 +148,7 @@ def keep_output(event_file: AttemptFile | None, *, is_wanted: bool) -> KeptOutpu
         return None
     if event_file is None or not is_wanted:
         return None
-    output = KeptOutput(event_file)
+    output = KeptOutput(event_file, is_open)
     _taps.add(output)
     return output
 

@@ -5,11 +5,13 @@ import os
 import socket
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from eventbus import events as ev
 from eventbus._bus.bus import Bus, channels
+from eventbus._bus.channel import Channel
 from eventbus._bus.publisher import Owner
 from eventbus._bus.registry import make_sinks
 from eventbus._capture.compiler import exempt_from_compiler
@@ -117,7 +119,7 @@ class Session:
         if layers is None and not self._stop.needs_votes and type(self).advance is Session.advance:
             # With nothing to do around it, a step skips our own method. That is a tenth of its cost.
             self.advance = self._sender.advance  # type: ignore[method-assign]
-        self._output = keep_output(self._opened.file, is_wanted=options.output)
+        self._output = keep_output(self._opened.file, lambda: channel.is_open, is_wanted=options.output)
         self._begin(options)
         for listener in on_start:
             listener(self, options)
@@ -147,7 +149,8 @@ class Session:
         if channel.is_open:
             monitor = Monitor(start, rule_options(options.alerts), channel.clock, self._stop.request)
             if options.system:
-                paths = self._output_paths if self._is_shown else set
+                # Not a method of ours: the channel would then keep its own bus alive.
+                paths = partial(_output_paths, channel, self._opened) if self._is_shown else set
                 monitor.sample_system(system_seconds(options), self._work, paths)
             exits.signals.install()
             channel.begin(self._opened, Owner(self._is_shown, monitor, self._stop.request))
@@ -157,9 +160,6 @@ class Session:
         with Guard("finding the run that this continues"):
             self._opened = self._opening.revise(self._opened, first_step)
             self._channel.revise(self._opened)
-
-    def _output_paths(self) -> set[Path]:
-        return {*self._channel.output_paths(self.start), *filter(None, [self._opened.root])}
 
     @property
     def start(self) -> ev.RunStart:
@@ -338,6 +338,10 @@ class Session:
             if self._output is not None:
                 self._output.close()
         wait_for_code()
+
+
+def _output_paths(channel: Channel, opened: Opened) -> set[Path]:
+    return {*channel.output_paths(opened.start), *filter(None, [opened.root])}
 
 
 def _start_of(

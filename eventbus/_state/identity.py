@@ -77,6 +77,8 @@ def decide(
     with_id = [] if id is None else [run for run in known.with_id(id) if not has_only(run, previews)]
     namesakes = namesakes_among(with_id, start)
     unused = [each.run for each in previews if has_only(each.run, previews) and each.run.name == start.name]
+    if start.origin is not None and start.origin.source is not None:  # a worker may log before the training does
+        unused += [run for run in namesakes if not run.trains and _source_of(run.main.start) == _source_of(start)]
     # A resume must not pass for part of its previews' run, or no reader could join it to the run that it resumes.
     new_run = Decision(unused[-1] if unused and not start.step else None)
 
@@ -162,6 +164,10 @@ def _from_settings(start: ev.RunStart, known: Known, is_alive: Callable[[Attempt
 
 def _could_go_on_from(run: RunRecord, step: int) -> bool:
     return run.base_at(step) is not None and (run.main.status != "finished" or run.step == step)
+
+
+def _source_of(start: ev.RunStart) -> object:
+    return start.origin and (start.origin.launch, start.origin.source)
 
 
 def _job_of(start: ev.RunStart) -> object:

@@ -19,6 +19,7 @@ class Inherited(NamedTuple):
     """For a run that the program does not name."""
     options: dict[str, Any]
     """Options that win over the program's own."""
+    pid: int
     command: list[str]
     """What the parent has started."""
     attempt: str
@@ -27,10 +28,14 @@ class Inherited(NamedTuple):
     starting_file: str
     """Where that attempt is recorded until then."""
 
+    @property
+    def taken_file(self) -> str:
+        return os.path.join(os.path.dirname(self.starting_file), f".taken-{self.attempt}")
+
     def take_attempt(self) -> bool:
-        """True for one process alone, on whichever host, since a file can be removed only once."""
+        """True for one process alone, on whichever host, since a file can be moved only once."""
         try:
-            os.unlink(self.starting_file)
+            os.rename(self.starting_file, self.taken_file)
         except OSError:
             return False
         return True

@@ -1,5 +1,6 @@
 """How a run's name is written as the name of a file or folder."""
 
+import hashlib
 import os
 import re
 from pathlib import Path
@@ -19,6 +20,14 @@ _warn_once = WarnOnce()
 def default_folder() -> Path:
     """Where runs are recorded and looked for, unless something says otherwise."""
     return Path(os.environ.get(FOLDER_VARIABLE) or "runs").expanduser()
+
+
+def spare_folder(root: Path) -> Path:
+    """For when `root` cannot be written. Each root has its own, so that two projects' runs stay apart."""
+    from platformdirs import user_data_path
+
+    digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:8]
+    return user_data_path("eventbus") / f"{file_stem(root.parent.name)}-{digest}"
 
 
 def file_stem(name: str) -> str:

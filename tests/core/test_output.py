@@ -1,5 +1,6 @@
 """What a program prints, as the record keeps it with `track`."""
 
+import gc
 import io
 import logging
 import os
@@ -7,6 +8,7 @@ import re
 import signal
 import sys
 import threading
+import weakref
 from pathlib import Path
 
 import pytest
@@ -204,3 +206,12 @@ def test_on_a_terminal_a_debugger_works_and_a_bar_is_kept_as_its_last_state():
     assert [text for text in kept() if not text.startswith((">", "->"))] == [
         *("step 0", "step 1", "step 2", "bar 3", "42", "True")
     ]
+
+
+def test_a_run_that_has_ended_is_let_go():
+    run = eventbus.track(sinks=[])
+    run.step(loss=1), run.finish()
+    bus = weakref.ref(run.bus)
+    del run
+
+    wait_until(lambda: gc.collect() >= 0 and bus() is None)

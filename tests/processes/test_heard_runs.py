@@ -274,3 +274,67 @@ def test_the_exception_of_a_rank_that_logs_nothing_is_the_cause(cleans_up):
 
     ((status, error),) = table("status", "error")
     assert (status, error[:21], error[-9:]) == ("failed", "ValueError: on rank 1", "bad shard")
+
+
+def test_a_value_that_follows_wandbs_finish_belongs_to_its_trial_and_not_to_a_later_failure():
+    source = """
+        import wandb
+        for trial in range(3):
+            wandb.init(mode="disabled", name=f"t{trial}")
+            writer = SummaryWriter(f"tb/{trial}")
+            writer.add_scalar("loss", 1, 5)
+            assert trial < 2
+            wandb.finish()
+            writer.add_scalar("test/score", trial, 5)
+    """
+    quietly(source, code=1)
+
+    assert table("name", "status", "last/test/score") == [
+        ("t0", "finished", 0),
+        ("t1", "finished", 1),
+        ("t2", "failed", None),
+    ]
+
+
+def test_a_child_trains_a_folder_that_its_parent_has_opened_and_ends_by_its_own_exit():
+    quietly("""
+        import multiprocessing
+        SummaryWriter("tb").close()
+        idle = SummaryWriter("tb")
+        def train():
+            for step in (1, 2, 3):
+                with SummaryWriter("tb") as writer:
+                    writer.add_scalar("loss", 1, step)
+            sys.exit(4)
+        (child := multiprocessing.get_context("fork").Process(target=train)).start()
+        child.join()
+    """)
+
+    assert (table("status", "step", "attempts"), len(events("step"))) == ([("failed", 3, 1)], 3)
+
+
+def test_a_loaders_worker_that_logs_first_adds_to_the_run():
+    source = """
+        import torch
+        from torch.utils.tensorboard import SummaryWriter
+        def load(batch):
+            with SummaryWriter("tb") as own:
+                own.add_scalar("loaded", 1, batch[0])
+        writer = SummaryWriter("tb")
+        for step, _ in enumerate(torch.utils.data.DataLoader([1, 2], num_workers=1, collate_fn=load), 1):
+            writer.add_scalar("loss", step, step)
+    """
+    quietly(source, head="")
+
+    assert (table("status", "step", "last/loaded"), len(events("step"))) == ([("finished", 2, 1)], 2)
+
+
+def test_folders_that_are_opened_in_turn_do_not_make_an_attempt_of_each_value():
+    quietly("""
+        for step in range(1, 21):
+            for folder in ("generator", "critic"):
+                with SummaryWriter(folder) as writer:
+                    writer.add_scalar("loss", step, step)
+    """)
+
+    assert table("status", "step", "attempts") == [("finished", 20, 3)] * 2

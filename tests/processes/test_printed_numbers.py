@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from launching import RUNS, column, events, run, table
 
+import eventbus
 from eventbus._heard.patterns import Pattern
 
 
@@ -83,3 +84,20 @@ def test_a_step_has_the_time_of_its_line_and_a_pattern_that_finds_nothing_says_s
     steps = events("step")
     assert len({each.time for each in steps}) == 4
     assert all(each.time >= each.metrics["printed_at"] for each in steps)
+
+
+def test_each_state_of_a_bar_is_read_once():
+    source = """
+        from tqdm import tqdm
+        with tqdm(total=4, mininterval=0) as bar:
+            for step in range(1, 5):
+                bar.set_postfix(loss=step * 2, refresh=False), bar.update(), bar.refresh()
+    """
+    run(source, "--read", "{step}/4 [{}loss={loss}]")
+
+    assert [(each["step"], each["loss"]) for each in eventbus.read_metrics(RUNS) if "loss" in each] == [
+        (1, 2),
+        (2, 4),
+        (3, 6),
+        (4, 8),
+    ]

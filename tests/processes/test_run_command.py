@@ -1,5 +1,6 @@
 """`eventbus run` and `eventbus stop`, with real processes."""
 
+import contextlib
 import json
 import os
 import pty
@@ -280,7 +281,7 @@ def test_discords_stop_reaction_works_from_outside_the_job(discord_server):
 def test_a_job_that_has_not_begun_to_log_is_starting_and_then_is_that_same_attempt():
     source = "input()\nimport eventbus\nwith eventbus.track() as run: run.step(loss=1)"
     with launch(source, command=["train.py", "--lr", "0.1"]) as process:
-        (before,) = wait_until(lambda: RUNS.exists() and eventbus.read_runs())
+        (before,) = wait_until(listed)
         assert wait_until(lambda: of_kind(eventbus.read_events(before["file"]), "system_stats"))[0].metrics[
             "memory_gib"
         ]
@@ -439,3 +440,23 @@ def test_the_flags_give_settings_and_say_what_is_best():
 def test_a_run_with_no_numbers_says_how_to_get_some():
     assert "--read 'iter {step}: loss {loss}'" in run("print(1)")[2]
     assert "no numbers were recorded" in events("message")[0].text
+
+
+def listed():
+    with contextlib.suppress(FileNotFoundError):
+        return eventbus.read_runs()
+
+
+@pytest.mark.parametrize("helper", ["1 / 0", "raise KeyboardInterrupt", "import ctypes; ctypes.string_at(1)"])
+@pytest.mark.parametrize(("last_line", "kind"), [("sys.exit(3)", "ExitCode"), ("raise KeyError", "KeyError")])
+def test_a_helpers_failure_that_the_script_has_outlived_is_not_the_cause(helper, last_line, kind):
+    run(f"import subprocess, sys\nsubprocess.run([sys.executable, '-c', {helper!r}])\n{last_line}")
+
+    assert [(end.status, end.error.type) for end in events("run_end")] == [("failed", kind)]
+
+
+@pytest.mark.parametrize("command", ["mkdir runs", "sleep 1; rm -rf runs $XDG_DATA_HOME"])
+def test_a_script_may_make_or_clear_the_default_folder(command):
+    assert run("", command=["sh", "-c", f"{command} && exit 3"])[0] == 3
+
+    assert [each["status"] for each in eventbus.read_runs()] == ["failed"]
