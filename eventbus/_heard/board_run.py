@@ -99,7 +99,9 @@ class BoardRun:
     def record(self, options: RunOptions) -> None:
         """`options` has the name, the folder and the labels."""
         with Bus([], strict=True, rank=0, close_seconds=_SECONDS_TO_WRITE, clock=lambda: self._now) as bus:
-            self._options = dataclasses.replace(options, sinks=None, bus=bus, rank=0, alerts=False, system=False)
+            self._options = dataclasses.replace(
+                options, sinks=None, bus=bus, rank=0, alerts=False, system=False, output=False
+            )
             self._play()
 
     def _play(self) -> None:

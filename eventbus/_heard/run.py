@@ -37,14 +37,10 @@ class HeardRun:
     def begin(self) -> HeardSession:
         if self.session is None:
             arguments = {"follows": self._stepless_attempts, **self.arguments}
-            self.session = HeardSession(self.options, self.start_fields, self.origin_fields, **arguments)
+            self.session = self.session_type(self.options, self.start_fields, self.origin_fields, **arguments)
             if self.has_begun:
                 self.session.go_on()
             self.has_begun = True
-<<<<<<< HEAD
-            self.session = self.session_type(self.options, self.start_fields, self.origin_fields, **self.arguments)
-=======
->>>>>>> importing
             self.start_fields.pop("time", None)
         return self.session
 
