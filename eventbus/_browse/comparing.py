@@ -8,7 +8,7 @@ from typing import Any
 
 from eventbus._browse.entry import GOING, Entry, Score
 from eventbus._record.naming import short_id
-from eventbus._state.names import is_loss
+from eventbus._state.names import is_loss, is_reward
 from eventbus._state.settings import is_bookkeeping
 from eventbus.events import WENT_WELL
 
@@ -88,4 +88,5 @@ def _last_value(entry: Entry) -> Score | None:
     if not entry.ranked_metrics:
         return None
     name = entry.ranked_metrics[0]
-    return Score(name, entry.metrics[name].last, entry.metrics[name].last_step, float(is_loss(name)), False)
+    sign = -1.0 if is_reward(name) else float(is_loss(name))
+    return Score(name, entry.metrics[name].last, entry.metrics[name].last_step, sign, False)

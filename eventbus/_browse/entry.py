@@ -12,6 +12,7 @@ from eventbus._record.timing import SILENCE_SECONDS
 from eventbus._state.attempts import Attempt, RunRecord
 from eventbus._state.figures import MOST_NAMES, Extremes, Figures
 from eventbus._state.fold import RunFold
+from eventbus._state.names import is_reward
 from eventbus._view import ranking
 from eventbus._view.format import flatten
 from eventbus._view.series import result_name, series_of
@@ -118,7 +119,15 @@ class Entry:
 
     @property
     def preference(self) -> ranking.Preference:
-        return ranking.Preference(self.start.show, self.best.metric if self.best else self.start.monitor)
+        return ranking.Preference(
+            self.start.show, self.best.metric if self.best else self.start.monitor or self._reward
+        )
+
+    @property
+    def _reward(self) -> str | None:
+        """An agent's loss says nothing about how good it is. An evaluation's reward comes before the training's."""
+        rewards = list(filter(is_reward, self.metrics))
+        return min(rewards, key=self.step_metrics.__contains__, default=None)
 
     @cached_property
     def ranked_metrics(self) -> list[str]:

@@ -70,8 +70,12 @@ class Dispatcher:
     def _run(self) -> None:
         round_at = monotonic() + self._outlets.round_seconds()
         while self._closed_by is None:
-            is_woken = self._take_entries(round_at)
+            is_woken = self._take_entries(min(round_at, self._results.due_at))
             self._dispatch()
+            if monotonic() >= self._results.due_at:
+                self._guarded(self._publish_rows)
+                self._guarded(self._results.release)
+                is_woken = True
             if self._closed_by is None and (is_woken or monotonic() >= round_at):
                 self._guarded(self._end_round)
                 round_at = monotonic() + self._outlets.round_seconds()
@@ -92,7 +96,6 @@ class Dispatcher:
 
     def _end_round(self) -> None:
         self._publish_rows()
-        self._results.release_if_quiet()
         if self._waiting:
             self._let_remarks_overtake()
         # While events wait for a device, the run is making no progress, however many more the training thread queues.

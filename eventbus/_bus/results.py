@@ -1,5 +1,6 @@
 """Makes one result of an evaluation whose scalars are reported one by one."""
 
+import math
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 from eventbus import events as ev
 from eventbus._state.rows import Block, Item
 
-_SECONDS_FOR_THE_NEXT_PART = 1.0
+_SECONDS_FOR_THE_NEXT_PART = 0.1  # short, since a kill loses what is held
 
 
 def result_part(**fields: Any) -> ev.EvalEnd:
@@ -46,6 +47,6 @@ class Results:
             first, metrics = self._gathered.pop(key)
             self._publish(ev.EvalEnd(**{**dict(first), "metrics": metrics}))
 
-    def release_if_quiet(self) -> None:
-        if monotonic() - self._last_part_at >= _SECONDS_FOR_THE_NEXT_PART:
-            self.release()
+    @property
+    def due_at(self) -> float:
+        return self._last_part_at + _SECONDS_FOR_THE_NEXT_PART if self._gathered else math.inf

@@ -70,6 +70,8 @@ class _Record:
         for attempt in sorted(catalog.known.attempts, key=lambda each: each.time):
             if (origin := attempt.start.origin) is not None and origin.launch is not None:
                 self._heard_until[origin.source] = attempt.time
+                if isinstance(log_dir := attempt.start.config.get("log_dir"), str):  # of a writer beside wandb
+                    self._heard_until[source_of(os.path.join(origin.folder, log_dir))] = attempt.time
 
     def take(self, folder: str, name: str, parts: list[Part]) -> str:
         """Returns what it did, in words."""

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from google.protobuf.message import DecodeError
 
+from eventbus._heard.folders import settings_in_text
 from eventbus._view import board_messages as messages
 from eventbus._view.board_format import FOOT, HEAD, checksum, head_for
 
@@ -42,7 +43,7 @@ class BoardFile:
         self.hparams: list[tuple[float, dict[str, Any]]] = []
         """Each with its time."""
         self.arguments: dict[str, Any] = {}
-        """Those of a Hugging Face trainer."""
+        """Those of a Hugging Face trainer, or of a table of hyperparameters."""
         self.has_experiment = False
         """Whether it declares its hparams, as `add_hparams` does."""
         self.purge_step = 0
@@ -87,6 +88,8 @@ class BoardFile:
                 self._take_hparams(event.wall_time, value.metadata.plugin_data.content)
             elif value.tag == _HUGGING_FACE_ARGUMENTS and (arguments := _mapping_in(value.tensor)):
                 self.arguments = arguments
+            elif plugin == "text" and (table := settings_in_text(value.tag, _text_in(value.tensor))):
+                self.arguments = table
             else:
                 self.left_out["images, histograms, texts or the like"] += 1
 
@@ -115,6 +118,10 @@ def _number_in(tensor: Any) -> float | None:
     if len(tensor.tensor_content) == struct.calcsize(packing):
         return float(struct.unpack(packing, tensor.tensor_content)[0])
     return next(map(float, getattr(tensor, field)), None)
+
+
+def _text_in(tensor: Any) -> str:
+    return b"".join(tensor.string_val[:1]).decode(errors="replace")
 
 
 def _mapping_in(tensor: Any) -> dict[str, Any]:

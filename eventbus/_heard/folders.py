@@ -1,5 +1,6 @@
 """Which run the values in a TensorBoard folder belong to."""
 
+import ast
 import contextlib
 import os
 from collections.abc import Callable, Mapping
@@ -9,6 +10,8 @@ from eventbus._heard.run import HeardRun
 from eventbus._state.names import SPLITS, split_of
 
 EVENT_FILE_MARK = "tfevents"
+PLACEHOLDER = "hp_metric"
+"""Lightning logs -1 under this name, only so that TensorBoard shows its hparams."""
 _SPLIT_FOLDERS = {**{each: each for each in SPLITS}, "training": "train", "testing": "test", "evaluation": "eval"}
 
 
@@ -52,6 +55,19 @@ def source_of(folder: str, earlier_trials: int = 0) -> str:
 def log_dir_of(folder: str) -> str:
     """As a run's settings show it."""
     return os.path.relpath(folder) if folder.startswith(os.path.join(os.getcwd(), "")) else folder
+
+
+def settings_in_text(tag: str, text: str) -> dict[str, Any]:
+    """Those of the two-column table that CleanRL, and the scripts that follow it, write as `hyperparameters`."""
+    if not tag.startswith("hyperparameters") or not text.startswith("|param|value|"):
+        return {}
+    settings: dict[str, Any] = {}
+    for row in text.splitlines()[2:]:
+        name, _, value = row.strip("|").partition("|")
+        settings[name] = value
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            settings[name] = ast.literal_eval(value)
+    return settings
 
 
 class Trials:

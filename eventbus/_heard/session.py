@@ -31,6 +31,7 @@ class HeardSession(Session):
 
     def _report_result(self, split: str, metrics: Mapping[str, Any], step: int) -> None:
         self._sender.emit(result_part, split=split, metrics=self._sender.read(metrics), step=step)
+        self._channel.wake()
 
     @property
     def earlier_steps(self) -> int:

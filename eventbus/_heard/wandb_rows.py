@@ -8,6 +8,7 @@ from eventbus._heard.run import number_in, step_in
 Values = dict[str, float]
 Deliver = Callable[[Values, int | None], None]
 _DEEPEST = 16
+_COUNTERS = ("global_step", "train/global_step", "trainer/global_step", "iter", "iteration", "iter_num")
 
 
 def numbers_in(data: Mapping[Any, Any], prefix: str = "") -> Values:
@@ -30,6 +31,8 @@ class Rows:
         self._known_axes: dict[str, str] = {}
         self._positions: dict[str, int | None] = {}
         self._uncommitted: Values = {}
+        self._counters: tuple[str, ...] = _COUNTERS
+        self._counted: int | None = None
 
     def define_axis(self, name: str, axis: str) -> None:
         self._axes[name] = self._axes[axis] = axis
@@ -40,18 +43,32 @@ class Rows:
 
     def log(self, values: Values, step: Any, commit: bool | None) -> None:
         given = step_in(step)
+        if step is None and not self._axes:
+            self._follow_counter(values)
         if given is not None and given != self._row:
             self.commit()
             self._row = given
         if self._axes:  # the axis may come in a later call of this row
             self._uncommitted |= values
         elif values:
-            self._deliver(values, given, self._row)
+            self._deliver(values, self._counted if given is None else given, self._row)
         is_whole = step is None if commit is None else commit
         if is_whole or (given is not None and commit is None and not self._axes.keys().isdisjoint(values)):
             self.commit()
         if is_whole:
             self._row += 1
+
+    def _follow_counter(self, values: Values) -> None:
+        """A loop that gives no step may log its own count of them. One that goes back counts something else."""
+        name = next((each for each in self._counters if each in values), None)
+        if name is None:
+            return
+        count = step_in(values[name]) if values[name].is_integer() else None
+        if count is None or count < (self._counted or 0):
+            self._row = max(self._row, (self._counted or 0) + 1)
+            self._counters, self._counted = (), None
+        else:
+            self._counters, self._counted = (name,), count
 
     def commit(self) -> None:
         values, self._uncommitted = self._uncommitted, {}

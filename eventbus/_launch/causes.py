@@ -14,7 +14,7 @@ _ASKING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 class Cause(NamedTuple):
-    status: Literal["finished", "interrupted", "failed"]
+    status: Literal["finished", "interrupted", "failed", "unknown"]
     error: dict[str, str] | None
 
     @property
@@ -24,7 +24,7 @@ class Cause(NamedTuple):
         return None if self.error is None else ErrorInfo(**self.error)
 
     def with_last_lines(self, lines: Sequence[str]) -> "Cause":
-        if self.status != "failed" or self.error is None:
+        if self.status not in ("failed", "unknown") or self.error is None:
             return self
         return self._replace(error=with_last_lines(self.error, lines))
 
@@ -61,6 +61,10 @@ def cause_of(
     if error is not None and code > 0:
         return Cause("failed", error)
     return Cause("failed", {"type": killer if killer and code < 0 else "ExitCode", "message": _how(who, code, killer)})
+
+
+def unknown(why: str) -> Cause:
+    return Cause("unknown", {"type": "NoRunEnd", "message": why})
 
 
 def out_of_memory() -> Cause:

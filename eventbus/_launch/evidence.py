@@ -10,7 +10,8 @@ from typing import Any
 
 from eventbus._launch import causes
 from eventbus._launch.causes import Cause, cause_of
-from eventbus._launch.job import STACKS, Job
+from eventbus._launch.job import ERRORS, STACKS, Job
+from eventbus._launch.scripts import Script, Scripts, may_exit_as_tee
 from eventbus._monitor.reports import lost_a_peer
 from eventbus._state.attempts import SECONDS_TO_ANSWER_A_SIGNAL
 
@@ -25,9 +26,11 @@ class Evidence:
         self._job, self._process, self._signals, self._kills = job, process, signals, kills
         self._signalled_at: list[float] = []
         self._killed_at: list[float] = []
+        self.scripts = Scripts(job)
 
     def look(self) -> None:
         now = time.time()
+        self.scripts.look(now)
         self._signalled_at += [now] * (len(self._signals) - len(self._signalled_at))
         if (kills := causes.memory_kills()) > self._kills:
             self._kills = kills
@@ -35,7 +38,7 @@ class Evidence:
 
     def of_command(self) -> Cause:
         now, pid, code = time.time(), self._process.pid, self._process.returncode
-        errors = self._job.errors()
+        errors = self._job.notes(ERRORS)
         own = [each for each in errors if each["pid"] == pid]
         if any(each["type"] in _REPORTS_OF_A_CHILD for each in own):
             since = now - _SECONDS_FOR_OTHER_RANKS
@@ -49,13 +52,30 @@ class Evidence:
         stacks = self._stacks_since(since) if only_follows else ""
         return cause_of(code, self.recent_signals(), error, stacks, was_memory_short=self._was_memory_short(now))
 
+    def of_whole_job(self, command: list[str], began: float) -> Cause:
+        """For a run that is no single process's. A shell may exit with 0 whatever has become of its program."""
+        cause, now = self.of_command(), time.time()
+        if cause.status != "finished" or self._job.has_left_word(self._process.pid):
+            return cause
+        script = self.scripts.main_one(began, now)
+        if script is not None and script.pid != self._process.pid:
+            return self.of_script(script)
+        if may_exit_as_tee(command):
+            return causes.unknown("its exit code may be that of tee; `set -o pipefail` passes the program's on")
+        return cause
+
+    def of_script(self, script: Script) -> Cause:
+        has_exited = self._job.has_left_word(script.pid)
+        cause = self.of_process(script.pid, script.gone_at or time.time(), has_exited=has_exited, is_last=has_exited)
+        return cause or causes.unknown("its process was killed, and the command went on")
+
     def of_process(self, pid: int | None, gone_at: float, *, has_exited: bool, is_last: bool) -> Cause | None:
         """None if nothing says how it ended. `has_exited` says that it got as far as its exit handlers."""
         code = self._process.returncode
         if pid == self._process.pid:
             return None if code is None else self.of_command()
         if pid is not None and (own_code := self._job.exit_code(pid)) is not None:
-            error = _first_cause([each for each in self._job.errors() if each["pid"] == pid])
+            error = _first_cause([each for each in self._job.notes(ERRORS) if each["pid"] == pid])
             return cause_of(own_code, self.recent_signals(), error, "", who="its process")
         if not has_exited and self._was_memory_short(gone_at):
             return causes.out_of_memory()

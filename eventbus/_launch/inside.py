@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from eventbus._launch.job import current_job
-from eventbus._launch.last_word import hook_multiprocessing, leave_word_at_exit
+from eventbus._launch.last_word import hook_multiprocessing, hook_pool, leave_word_at_exit
 
 # For each module, the function in this package that is called with it once it has been imported.
 _HOOKS = {
@@ -20,10 +20,17 @@ _HOOKS = {
     "accelerate.tracking": "trainer_hooks.hook_accelerate",
     "torch.utils.tensorboard.writer": "writer_hooks.hook",
     "tensorboardX.writer": "writer_hooks.hook",
+    "torch.utils.tensorboard.summary": "writer_hooks.hook_summaries",
+    "tensorboardX.summary": "writer_hooks.hook_summaries",
     "wandb.sdk.wandb_run": "wandb_hooks.hook_run",
     "wandb.sdk.wandb_init": "wandb_hooks.hook_init",
     "wandb.sdk.lib.noop_run": "wandb_hooks.hook_disabled_run",
     "hydra.core.utils": "hydra_hooks.hook",
+}
+_POOLS = {
+    "multiprocessing.pool": ("ExceptionWithTraceback", "__init__"),
+    "concurrent.futures.process": ("_ExceptionWithTraceback", "__init__"),
+    "concurrent.futures._base": ("Future", "set_exception"),
 }
 
 Hook = Callable[[ModuleType], None]
@@ -34,6 +41,7 @@ def install() -> None:
         return
     hooks: dict[str, Hook] = {module: partial(_call_hook, name) for module, name in _HOOKS.items()}
     hooks["multiprocessing.process"] = partial(hook_multiprocessing, job)
+    hooks |= {module: partial(hook_pool, *names) for module, names in _POOLS.items()}
     sys.meta_path.insert(0, _Finder(hooks))
     leave_word_at_exit(job)
 

@@ -10,20 +10,23 @@ from eventbus._support.inherited import inherited
 
 LINE, STACKS = "line", "stacks"
 """The job's named pipe, and the file where a process that crashes leaves its Python stack."""
+ERRORS, SCRIPTS = "errors", "scripts"
+"""The kinds of notes: of uncaught exceptions, and of Python processes that no other Python has started."""
+IN_SCRIPT_VARIABLE = "EVENTBUS_IN_SCRIPT"
 _SCRIPT_SUFFIXES = (".py", ".sh", ".jl", ".R", ".js", ".lua", ".pl", ".rb")
 
 
 class Job(NamedTuple):
     folder: str
 
-    def leave_error(self, **fields: Any) -> None:
+    def leave_note(self, kind: str, **fields: Any) -> None:
         line = json.dumps({"pid": os.getpid(), **fields}) + "\n"
-        with contextlib.suppress(OSError), open(os.path.join(self.folder, "errors"), "ab", buffering=0) as file:
+        with contextlib.suppress(OSError), open(os.path.join(self.folder, kind), "ab", buffering=0) as file:
             file.write(line.encode())
 
-    def errors(self) -> list[dict[str, Any]]:
-        with contextlib.suppress(OSError), open(os.path.join(self.folder, "errors"), "rb") as file:
-            return [json.loads(line) for line in file if line.endswith(b"}\n")]
+    def notes(self, kind: str, after: int = 0) -> list[dict[str, Any]]:
+        with contextlib.suppress(OSError), open(os.path.join(self.folder, kind), "rb") as file:
+            return [json.loads(line) for line in file.readlines()[after:] if line.endswith(b"}\n")]
         return []
 
     def exit_file(self, pid: int) -> str:
@@ -40,7 +43,8 @@ class Job(NamedTuple):
 
 
 def script_of(command: Sequence[str]) -> str | None:
-    return next((each for each in command if each.endswith(_SCRIPT_SUFFIXES)), None)
+    words = [word for each in command for word in ([each] if os.path.isfile(each) else each.split())]  # as in `sh -c`
+    return next((each for each in words if each.endswith(_SCRIPT_SUFFIXES)), None)
 
 
 def current_job() -> Job | None:

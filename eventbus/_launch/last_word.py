@@ -10,12 +10,16 @@ import time
 from importlib import import_module
 from typing import Any
 
-from eventbus._launch.job import STACKS, Job
-from eventbus._support.inherited import inherited
+from eventbus._launch.job import ERRORS, IN_SCRIPT_VARIABLE, SCRIPTS, STACKS, Job
+from eventbus._support.rank import find_ranks, process_group
 
 
 def leave_word_at_exit(job: Job) -> None:
-    atexit.register(_at_exit, job)
+    is_script = IN_SCRIPT_VARIABLE not in os.environ
+    os.environ[IN_SCRIPT_VARIABLE] = "1"
+    if is_script and not find_ranks().rank:
+        job.leave_note(SCRIPTS, began=time.time(), command=sys.orig_argv)
+    atexit.register(_at_exit, job, is_script)
     with contextlib.suppress(OSError):
         if not faulthandler.is_enabled():
             stacks = os.open(os.path.join(job.folder, STACKS), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -37,18 +41,30 @@ def hook_multiprocessing(job: Job, module: Any) -> None:
     module.BaseProcess._bootstrap = bootstrap  # noqa: SLF001
 
 
+def hook_pool(owner: str, method: str, module: Any) -> None:
+    """A pool keeps a task's exception from everybody but its caller. Its worker calls this method as it handles one."""
+    original = getattr(getattr(module, owner), method)
+
+    @functools.wraps(original)
+    def told(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if (listening := sys.modules.get("eventbus._launch.listener")) is not None:
+            listening.listener.task_failed(sys.exc_info()[1])
+        return original(self, *args, **kwargs)
+
+    setattr(getattr(module, owner), method, told)
+
+
 def _has_had_a_run() -> bool:
     exits = sys.modules.get("eventbus._run.exits")
     return exits is not None and exits.runs_so_far() > 0
 
 
-def _at_exit(job: Job) -> None:
+def _at_exit(job: Job, is_script: bool) -> None:
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     if error is not None:
         with contextlib.suppress(Exception):
             _tell_of(error, job)
-    parent = inherited()
-    if _has_had_a_run() or (parent is not None and parent.pid == os.getppid()):
+    if is_script or _has_had_a_run():
         with contextlib.suppress(ImportError, OSError, AttributeError):
             _have_the_code_written(job.exit_file(os.getpid()))
     if type(error) is KeyboardInterrupt:
@@ -60,11 +76,9 @@ def _at_exit(job: Job) -> None:
 def _tell_of(error: BaseException, job: Job) -> None:
     import traceback
 
-    from eventbus._support.rank import find_ranks, process_group
-
     ranks, text = find_ranks(), "".join(traceback.format_exception(error))
     fields = {"type": type(error).__name__, "message": str(error)[:2000], "traceback": text[-100_000:]}
-    job.leave_error(time=time.time(), rank=ranks.rank if ranks.world_size > 1 else None, **fields)
+    job.leave_note(ERRORS, time=time.time(), rank=ranks.rank if ranks.world_size > 1 else None, **fields)
     if ranks.rank and process_group() is not None and not _has_had_a_run():
         # Rank 0 may be on another host, and is about to lose its connection. A run of this rank tells it why.
         options = import_module("eventbus._run.options").RunOptions(sinks=[], system=False)

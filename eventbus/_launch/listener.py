@@ -6,8 +6,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from types import FrameType
 
 from eventbus import events as ev
@@ -18,8 +18,9 @@ from eventbus._launch.patching import guard
 from eventbus._run import exits, session
 from eventbus._run.options import RunOptions
 from eventbus._run.session import Session
-from eventbus._run.status import describe_error, status_of_error
+from eventbus._run.status import status_of_error
 from eventbus._state.names import split_of
+from eventbus._support.threads import on_own_thread
 
 _MOST_RETURNS = 3
 _LOGGERS = ("eventbus", "wandb", "tensorboardX", "torch")
@@ -29,11 +30,13 @@ _TRAINER_MODULES = ("transformers.trainer", "lightning", "pytorch_lightning", "k
 
 @dataclass
 class _Open:
+    thread: int
+    """The one that made its logger."""
     trainer: Session | None = None
     """The attempt of a trainer that has used this logger."""
     is_closed: bool = False
-    error: tuple[ev.Status, ev.ErrorInfo | None] | None = None
-    """What was being raised as it was closed."""
+    early: list[Mapping[str, float]] = field(default_factory=list)
+    """What was logged inside a trainer's call before its attempt had begun, as in a sanity check."""
 
 
 class _Lock:
@@ -70,6 +73,7 @@ class Listener:
         self.lock = _Lock()
         self._open: dict[HeardRun, _Open] = {}
         self._trainer: Session | None = None
+        self._has_failed = False
         for reset in self.on_reset:
             reset()
 
@@ -90,13 +94,13 @@ class Listener:
         options = dataclasses.replace(options, sinks=[], is_automatic=True)
         return HeardRun(source + self.trial, options, began or time.time())
 
-    def open(self, run: HeardRun) -> None:
+    def open(self, run: HeardRun, thread: int) -> None:
         """Its logger is in use, for the first time or again."""
         if run not in self._open:
             is_training = self._trainer is not None and self._trainer.is_open
-            self._open[run] = _Open(self._trainer if is_training else None)
+            self._open[run] = _Open(thread, self._trainer if is_training else None)
             exits.watch_for_exit()
-        self._open[run].is_closed, self._open[run].error = False, None
+        self._open[run].is_closed = False
 
     def add(self, run: HeardRun, values: Mapping[str, float], step: int | None, row: int | None = None) -> None:
         """`row` serves as the step in a run of its own."""
@@ -106,6 +110,9 @@ class Listener:
             # The trainer's `loss` is of a known step. The script's may be any, and must not take its place.
             named = {_apart_from_trainer(name): value for name, value in values.items()}
             trainer.record(named, trainer.step)
+            return
+        if trainer is None and run.session is None and self.has_trainer and _is_inside_trainer():
+            found.early.append(values)
             return
         if trainer is not None and run.session is None:
             run.options = dataclasses.replace(run.options, name=trainer.start.name, id=trainer.start.id)
@@ -132,10 +139,10 @@ class Listener:
         if (found := self._open.get(run)) is None:
             return
         found.is_closed = True
-        if (status := status_of_error(error)) is not None:
-            found.error = status, describe_error(error)
-        if is_pools_worker():  # which is killed once it is idle
-            self.end(run, *found.error or ())
+        if status_of_error(error) is not None and not isinstance(error, StopIteration):
+            self.end(run, None, error)
+        elif is_pools_worker():  # which is killed once it is idle
+            self.end(run)
         elif run.session is not None:
             run.session.rest()
 
@@ -143,12 +150,21 @@ class Listener:
         for run, found in tuple(self._open.items()):
             # A script that keeps coming back to a logger is not done with it.
             if found.is_closed and run is not but and run.attempts < _MOST_RETURNS:
-                self.end(run, *found.error or ())
+                self.end(run)
+
+    def task_failed(self, error: BaseException | None) -> None:
+        """A pool's task has raised on this thread, which ends the runs that it has left open."""
+        if error is not None and self._open and not on_own_thread():
+            with guard, self.lock:
+                for run, found in tuple(self._open.items()):
+                    if found.thread == threading.get_ident() and not found.is_closed:
+                        self.end(run, None, error)
 
     def end(
         self, run: HeardRun, status: ev.Status | None = None, error: BaseException | ev.ErrorInfo | None = None
     ) -> None:
         if self._open.pop(run, None) is not None:
+            self._has_failed |= error is not None
             run.finish(status, error)
             claims.release(run.source)
 
@@ -175,13 +191,23 @@ class Listener:
             for run, found in self._open.items():
                 run.finish()
                 found.trainer = started
+                self._add_early(run, found)
             if self._has_own_run:
                 self._open.clear()
+
+    def _add_early(self, run: HeardRun, found: _Open) -> None:
+        early, found.early = found.early, []
+        for values in early:
+            self.add(run, values, 0)
 
     def _complete(self) -> None:
         with guard, self.lock:
             for prepare in self.before_end:
                 prepare()
+            for run, found in tuple(self._open.items()):
+                self._add_early(run, found)
+            if self._has_failed:  # that explains how the process ends, and these were done before
+                self.end_closed()
 
 
 def is_pools_worker() -> bool:
@@ -199,13 +225,18 @@ def _apart_from_trainer(name: str) -> str:
 
 
 def caller_is_trainer() -> bool:
+    return next((each for each in _calling_packages() if each not in _LOGGERS), None) in _TRAINERS
+
+
+def _is_inside_trainer() -> bool:
+    return any(each in _TRAINERS for each in _calling_packages())
+
+
+def _calling_packages() -> Iterator[str]:
     frame: FrameType | None = sys._getframe()  # noqa: SLF001
     while frame is not None:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in _LOGGERS:
-            return package in _TRAINERS
+        yield frame.f_globals.get("__name__", "").partition(".")[0]
         frame = frame.f_back
-    return False
 
 
 listener = Listener()

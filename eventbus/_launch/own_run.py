@@ -40,17 +40,26 @@ class _OwnSession(HeardSession):
 class OwnRun:
     """It reports as a process of the job would, but draws no bar: the terminal is the command's."""
 
-    def __init__(self, job: Inherited, patterns: Sequence[Pattern]) -> None:
+    def __init__(self, job: Inherited, patterns: Sequence[Pattern], source: str) -> None:
         self._job, self._patterns = job, patterns
-        as_a_child = job._replace(sinks=[each for each in job.sinks if each not in DISPLAYS])
-        os.environ[VARIABLE] = json.dumps(as_a_child._asdict())
-        use_words(job.command)
-        self._run = HeardRun("output", RunOptions(sinks=[], system=False), job.began)
+        self._act_as_child()
+        self._run = HeardRun(source, RunOptions(sinks=[], system=False), job.began)
         self._run.session_type = _OwnSession
         self._line_time: float | None = None
         self._last_drawn: dict[str, float] | None = None
         origin = find_origin(with_git=False, command=job.command)
         self._run.origin_fields |= {"command": origin.command, "versions": {}}  # ours need not be the job's
+
+    def _act_as_child(self) -> None:
+        """A session learns from these what `eventbus run` was told."""
+        job = self._job._replace(sinks=[each for each in self._job.sinks if each not in DISPLAYS])
+        os.environ[VARIABLE] = json.dumps(job._asdict())
+        use_words(job.command)
+
+    def _begun(self) -> _OwnSession:
+        if self._run.session is None:
+            self._act_as_child()
+        return cast(_OwnSession, self._run.begin())
 
     @property
     def attempt(self) -> str | None:
@@ -69,7 +78,7 @@ class OwnRun:
             step = step_in(values.pop(STEP, None))
             if values:
                 self._line_time = row.time
-                cast(_OwnSession, self._run.begin()).use_clock(self._now)
+                self._begun().use_clock(self._now)
                 self._run.add(values, step)
         self._line_time = None
 
@@ -79,11 +88,11 @@ class OwnRun:
 
     def add_samples(self, samples: Sequence[ev.SystemStats]) -> None:
         for each in samples:
-            self._run.begin().emit(ev.SystemStats, metrics=each.metrics, time=each.time)
+            self._begun().emit(ev.SystemStats, metrics=each.metrics, time=each.time)
 
     def begin_without_numbers(self, cause: Cause) -> None:
         self._run.start_fields["is_starting"] = True
-        session = self._run.begin()
+        session = self._begun()
         if cause.status == "failed":
             return
         text = _HOW_TO_GET_NUMBERS
@@ -95,3 +104,8 @@ class OwnRun:
 
     def finish(self, cause: Cause) -> None:
         self._run.finish(cause.status, cause.info)
+
+    def report_failure(self, cause: Cause) -> None:
+        self._run.start_fields["is_starting"] = True
+        self._begun()
+        self.finish(cause)

@@ -14,7 +14,7 @@ from typing import Any
 
 from eventbus._bus.sink_names import DISPLAYS, check_name, is_known, split_names
 from eventbus._launch.causes import memory_kills
-from eventbus._launch.job import LINE, Job, script_of
+from eventbus._launch.job import IN_SCRIPT_VARIABLE, LINE, Job, script_of
 from eventbus._launch.relay import SignalRelay
 from eventbus._launch.tap import Tap
 from eventbus._support.inherited import VARIABLE, Inherited
@@ -30,6 +30,7 @@ def run(command: Sequence[str], sinks: list[str], options: dict[str, Any], read:
     options, patterns = _with_checked_config(options), _patterns(read)
     from_environment = split_names(os.environ.pop("EVENTBUS_SINKS", ""))
     os.environ.pop(VARIABLE, None)
+    os.environ.pop(IN_SCRIPT_VARIABLE, None)
     sinks = [*sinks, *(each for each in from_environment if is_known(each.partition(":")[0]))]
     copies = _place_the_record([each.partition(":")[2] for each in sinks if each.partition(":")[0] == "jsonl"])
     displays = [each for each in sinks if each in DISPLAYS]
@@ -42,7 +43,7 @@ def run(command: Sequence[str], sinks: list[str], options: dict[str, Any], read:
         name = options.get("name") or _name_of(command)
         starting = cleanup.enter_context(_starting_file(attempt))
         line_path, inside = os.path.join(folder, LINE), [*displays, *copies]
-        job = Inherited(line_path, inside, name, options, os.getpid(), command, attempt, time.time(), starting)
+        job = Inherited(line_path, inside, name, options, command, attempt, time.time(), starting)
         os.mkfifo(job.line, 0o600)
         line = os.open(job.line, os.O_RDWR)  # open from before the job starts, and with no end when a process exits
         # A name that we do not know may be one that the script registers.

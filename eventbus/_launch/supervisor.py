@@ -5,14 +5,16 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import TYPE_CHECKING
 
 from eventbus import events as ev
-from eventbus._launch.causes import Cause
 from eventbus._launch.ends import Ends
 from eventbus._launch.evidence import Evidence
 from eventbus._launch.feed import Feed
+from eventbus._launch.job import script_of
 from eventbus._launch.output import JobOutput
+from eventbus._launch.scripts import Script
 from eventbus._launch.starting import StartingFile, keep_commands_code
 from eventbus._launch.usage import Usage
 from eventbus._record.printed_rows import PrintedRows
@@ -52,6 +54,7 @@ class Supervisor:
         self._own: OwnRun | None = None
         self._own_thread = ThreadPoolExecutor(1, "eventbus-own-run")
         self._ends = Ends(feed, evidence, output)
+        self._judged: set[Script] = set()
         self._guard = Guard("supervising")
 
     def run(self) -> None:
@@ -71,7 +74,7 @@ class Supervisor:
             with self._guard:
                 self._look()
             with self._guard:
-                self._conclude(self._evidence.of_command())
+                self._conclude()
             with self._guard:
                 self._feed.refresh()
                 self._output.close(self._feed.attempts, self._feed.heard.files)
@@ -86,6 +89,20 @@ class Supervisor:
         if self._own_attempt is not None or self._is_starting:
             self._measure(time.time())
         self._ends.end_the_gone(has_command_ended=self._process.returncode is not None)
+        self._report_silent_trials()
+
+    def _report_silent_trials(self) -> None:
+        """A script that logs when the shell starts it with other settings has a run also when it fails before that."""
+        scripts, pids = self._evidence.scripts.all, {each.start.pid for each in self._feed.attempts}
+        silent = [each for each in scripts if each.gone_at and each.pid not in pids and each not in self._judged]
+        logging = {script_of(each.command) for each in scripts if each.pid in pids} - {None} if silent else set()
+        for script in (each for each in silent if script_of(each.command) in logging):
+            self._judged.add(script)
+            if (cause := self._evidence.of_script(script)).status != "finished":
+                from eventbus._launch.own_run import OwnRun
+
+                job = self._job._replace(command=script.command, began=script.began)
+                self._on_own_thread(partial(OwnRun(job, [], f"script:{script.pid}").report_failure, cause))
 
     @property
     def _own_attempt(self) -> str | None:
@@ -107,16 +124,20 @@ class Supervisor:
             self._starting.append(new, now)
 
     def _with_own_run(self, work: Callable[["OwnRun"], None]) -> None:
-        """On another thread, where it leaves our signals alone, and where we can empty the line that it speaks on."""
         from eventbus._launch.own_run import OwnRun
 
-        self._own = self._own or OwnRun(self._job, self._patterns)
-        done = self._own_thread.submit(work, self._own)
+        self._own = self._own or OwnRun(self._job, self._patterns, "output")
+        self._on_own_thread(partial(work, self._own))
+
+    def _on_own_thread(self, work: Callable[[], None]) -> None:
+        """There a session leaves our signals alone, and we can meanwhile empty the line that it speaks on."""
+        done = self._own_thread.submit(work)
         while not wait([done], 0.02).done:
             self._feed.refresh()
         done.result()
 
-    def _conclude(self, cause: Cause) -> None:
+    def _conclude(self) -> None:
+        cause = self._evidence.of_whole_job(self._job.command, self._job.began)
         if self._own_attempt is None and self._is_starting:
             self._with_own_run(lambda own: own.begin_without_numbers(cause))
         if (attempt := self._own_attempt) is not None:
@@ -126,4 +147,4 @@ class Supervisor:
             self._with_own_run(lambda own: own.add_samples(samples))
             self._with_own_run(lambda own: own.finish(explained))
         self._feed.refresh()
-        self._ends.add_if_untold(cause)
+        self._ends.add_if_untold(self._evidence.of_command())

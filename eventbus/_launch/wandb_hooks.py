@@ -4,15 +4,18 @@ import dataclasses
 import functools
 import os
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from eventbus import events as ev
+from eventbus._heard.folders import log_dir_of
 from eventbus._heard.run import HeardRun
 from eventbus._heard.wandb_rows import Echoes, Rows, Values, numbers_in
 from eventbus._launch.listener import caller_is_trainer, listener
 from eventbus._launch.patching import after, before, guard
 from eventbus._run.options import RunOptions
+from eventbus._support.config import plain_config
 from eventbus._support.threads import on_own_thread
 
 
@@ -40,7 +43,7 @@ class _Run:
             self.add(values, step, row)
 
     def add(self, values: Values, step: int | None, row: int | None = None) -> None:
-        listener.open(self.heard)
+        listener.open(self.heard, threading.get_ident())
         listener.add(self.heard, values, step, row)
         if self.is_finished:  # a writer has added a late value
             listener.close(self.heard, None)
@@ -98,7 +101,7 @@ class WandbRuns:
         heard = listener.new_run(f"wandb:{id}", self._options.get(id) or RunOptions(sinks=[]))
         run = _Run(heard, self.has_writer, resumes=resumes, is_scripts=not caller_is_trainer())
         self._open[id] = self._last = run
-        listener.open(heard)
+        listener.open(heard, threading.get_ident())
         return run
 
     def of(self, theirs: Any) -> _Run:
@@ -116,7 +119,7 @@ class WandbRuns:
         run.is_finished = True
         self._options.pop(theirs.id, None)
         error = sys.exc_info()[1]
-        if exit_code is None and error is not None:  # nothing says yet whether the error will be handled
+        if exit_code is None and error is not None:  # as in a `finally` block
             listener.close(run.heard, error)
         elif not exit_code:
             listener.end(run.heard)
@@ -131,6 +134,8 @@ class WandbRuns:
         run = next(reversed(self._open.values()), self._last)
         if run is None or (not self._open and folder not in run.folders):
             return False
+        if not run.folders:
+            run.heard.update_settings({"log_dir": log_dir_of(folder), **plain_config(run.heard.options.config)})
         run.folders.add(folder)
         run.heard.update_settings(hparams or {})
         for name, value in values.items():

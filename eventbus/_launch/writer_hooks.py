@@ -4,13 +4,23 @@ import contextvars
 import functools
 import os
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from eventbus._heard.folders import Place, Trials, above_splits, log_dir_of, place_of, source_of
+from eventbus._heard.folders import (
+    PLACEHOLDER,
+    Place,
+    Trials,
+    above_splits,
+    log_dir_of,
+    place_of,
+    settings_in_text,
+    source_of,
+)
 from eventbus._heard.run import HeardRun, number_in, step_in
 from eventbus._launch.listener import is_pools_worker, listener
 from eventbus._launch.patching import after, guard
@@ -21,12 +31,15 @@ from eventbus._support.threads import on_own_thread
 
 # `add_hparams` makes a writer of its own, in a subfolder.
 _is_adding_hparams = contextvars.ContextVar("is_adding_hparams", default=False)
+# Lightning and stable-baselines3 describe their hparams themselves, and then hand that to a writer's file.
+_described_hparams: contextvars.ContextVar[Mapping[str, Any] | None] = contextvars.ContextVar("hparams", default=None)
 
 
 @dataclass(eq=False)
 class _Writer:
     folder: str
     began: float
+    thread: int = field(default_factory=threading.get_ident)
     place: Place | None = None
     """Decided at its first value, when the writers for the other splits are there too."""
     is_open: bool = True
@@ -38,6 +51,7 @@ class Writers:
         self._trials: dict[str, Trials] = {}
         self._unreachable: list[_Writer] = []
         listener.on_reset.append(self._trials.clear)
+        listener.before_end.append(self.close_unreachable)
         wandb_runs.has_writer = lambda: any(each.is_open for each in tuple(self._writers.values()))
 
     def opened(self, writer: Any) -> _Writer:
@@ -51,6 +65,11 @@ class Writers:
     def closed(self, writer: Any) -> None:
         if (found := self._writers.get(writer)) is not None:
             self._close(found, sys.exc_info()[1])
+
+    def add_to_owner(self, file_writer: Any, hparams: Mapping[str, Any]) -> None:
+        for writer in tuple(self._writers):
+            if writer.file_writer is file_writer:
+                _add(writer, {}, None, hparams)
 
     def _collected(self, found: _Writer) -> None:
         """The garbage collector may call this on any thread, and in the middle of a hook."""
@@ -86,13 +105,13 @@ class Writers:
             trials = self._trials[place.folder] = Trials(make_run, listener.end)
         if hparams is not None:
             run = trials.run_for_hparams(plain_config(hparams))
-            listener.open(run)
+            listener.open(run, found.thread)
             run.update_settings(hparams)
             if listener.is_its_own(run):
                 listener.begin(run)
         for name, value in values.items():
             run = trials.run_for_value(name, at)
-            listener.open(run)
+            listener.open(run, found.thread)
             listener.add(run, {name: value}, at)
 
 
@@ -120,7 +139,23 @@ def _add(writer: Any, scalars: Mapping[Any, Any], step: Any, hparams: Mapping[st
 
 
 def _scalar(writer: Any, tag: str, scalar_value: Any, global_step: Any = None, *_: Any, **__: Any) -> None:
-    _add(writer, {tag: scalar_value}, global_step)
+    if (tag, scalar_value.__class__) != (PLACEHOLDER, int):
+        _add(writer, {tag: scalar_value}, global_step)
+
+
+def _text(writer: Any, tag: str, text_string: str, *_: Any, **__: Any) -> None:
+    if settings := settings_in_text(tag, text_string):
+        _add(writer, {}, None, settings)
+
+
+def _described(hparam_dict: Mapping[str, Any] | None = None, *_: Any, **__: Any) -> None:
+    _described_hparams.set(hparam_dict)
+
+
+def _summary(file_writer: Any, *_: Any, **__: Any) -> None:
+    if (hparams := _described_hparams.get()) is not None:
+        _described_hparams.set(None)
+        _heard(_writers.add_to_owner)(file_writer, hparams)
 
 
 def _scalars(
@@ -155,5 +190,11 @@ def hook(module: Any) -> None:
     after(owner, "close", _heard(_writers.closed))
     after(owner, "add_scalar", _heard(_scalar))
     after(owner, "add_scalars", _heard(_scalars))
+    after(owner, "add_text", _heard(_text))
+    after(module.FileWriter, "add_summary", _summary)
     owner.add_hparams = _with_its_writer_unheard(owner.add_hparams)
     after(owner, "add_hparams", _heard(_hparams))
+
+
+def hook_summaries(module: Any) -> None:
+    after(module, "hparams", _heard(_described))

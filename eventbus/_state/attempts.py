@@ -107,6 +107,11 @@ class Attempt(Outline):
     seconds_before: float = 0.0
 
     @property
+    def is_guest(self) -> bool:
+        """It is a worker's, which logs beside the training and may begin before it."""
+        return not self.trains and self.start.origin is not None and self.start.origin.source is not None
+
+    @property
     def is_preview(self) -> bool:
         """It came before any training, as an evaluation does that runs before its checkpoint is loaded."""
         return not self.has_steps and not self.start.step
@@ -191,6 +196,8 @@ class RunRecord:
         for attempt in reversed(self.attempts):
             # If a later attempt went back to before its start, nothing of it is on the run's curves.
             attempt.limit = limit if limit >= attempt.start.step else -1
+            if attempt.is_guest:
+                attempt.limit = math.inf
             attempt.only_looked |= self.trains and not attempt.trains
             if attempt.has_steps:
                 limit = min(limit, attempt.start.step)

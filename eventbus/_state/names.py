@@ -25,6 +25,7 @@ _HIGHER_IS_BETTER = {
     *("bleu", "sacrebleu", "chrf", "meteor", "rouge1", "rouge2", "rougel", "rougelsum", "rouge"),
     *("iou", "miou", "dice", "psnr", "ssim", "pearson", "spearman", "spearmanr", "correlation"),
 }
+_REWARDS = {"reward", "rewards", "rew", "return"}
 _LOWER_IS_BETTER = {"loss", "error", "err", "std", "fid", "brier"}
 
 _MOST_WITH_ONE_PATTERN = 16
@@ -82,6 +83,10 @@ def is_higher_better(name: str) -> bool:
     """A guess from the words in the name. `accuracy_std` has one of each kind, and then lower is better."""
     words = {*re.findall("[a-z0-9]+", name.lower()), *re.findall("[a-z]+", name.lower())}
     return not words.isdisjoint(_HIGHER_IS_BETTER) and words.isdisjoint(_LOWER_IS_BETTER)
+
+
+def is_reward(name: str) -> bool:
+    return is_higher_better(name) and not _REWARDS.isdisjoint(re.findall("[a-z]+", name.lower()))
 
 
 def is_learning_rate(name: str) -> bool:

@@ -38,6 +38,8 @@ def has_bar(screen: Screen) -> bool:
 
 def print_above_bars(screen: Screen, text: str) -> None:
     """Write whole lines, and wait for the reader to take them."""
+    if screen.is_terminal:  # the program's own bars may have left something on these rows
+        text = "".join(f"\x1b[K{line}" for line in text.splitlines(keepends=True))
     with bars_lifted():
         screen.write(text)
     screen.wait_until_read()

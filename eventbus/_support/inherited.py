@@ -19,7 +19,6 @@ class Inherited(NamedTuple):
     """For a run that the program does not name."""
     options: dict[str, Any]
     """Options that win over the program's own."""
-    pid: int
     command: list[str]
     """What the parent has started."""
     attempt: str

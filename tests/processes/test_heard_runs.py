@@ -9,6 +9,8 @@ import pytest
 from launching import column, events, run, table
 from support import board_scalars, free_port
 
+import eventbus
+
 # Hiding torch only makes tensorboardX quicker to import.
 BOARD = "import os, sys; sys.modules['torch'] = None\nfrom tensorboardX import SummaryWriter\n"
 
@@ -54,8 +56,8 @@ def test_each_folder_is_a_run_with_its_splits_and_its_own_end():
                 with SummaryWriter(f"tb/{lr}/train") as train, SummaryWriter(f"tb/{lr}/val") as val:
                     for step in (1, 2, 3):
                         train.add_scalar("loss", lr, step)
-                        val.add_scalar("loss", lr * step, step)
                         train.add_scalars("Accuracy", {"train": 1, "val": 0.5}, step)
+                        val.add_scalar("loss", lr * step, step)
                     assert lr != 0.01, "diverged"
             except AssertionError:
                 pass
@@ -242,13 +244,14 @@ def test_stable_baselines_gives_its_boards_values_and_the_swept_setting():
         PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1, gamma=gamma, tensorboard_log="tb").learn(192)
     """
     sweep = f"for gamma in 0.9 0.5; do {sys.executable} train.py --gamma $gamma; done"
-    quietly(source, "--monitor", "rollout/ep_rew_mean", head="", command=["sh", "-c", sweep])
+    quietly(source, head="", command=["sh", "-c", sweep])
 
-    theirs = [max(dict(board_scalars(f"tb/PPO_{number}")["rollout/ep_rew_mean"]).values()) for number in (1, 2)]
-    assert table("config/gamma", "status", "step", "best") == [
+    theirs = [board_scalars(f"tb/PPO_{number}")["rollout/ep_rew_mean"][-1][1] for number in (1, 2)]
+    assert table("config/gamma", "status", "step", "last/rollout/ep_rew_mean") == [
         (0.9, "finished", 192, pytest.approx(theirs[0])),
         (0.5, "finished", 192, pytest.approx(theirs[1])),
     ]
+    assert eventbus.read_runs()[0]["last/rollout/ep_rew_mean"] == pytest.approx(max(theirs))
 
 
 @pytest.mark.parametrize("cleans_up", [False, True])
@@ -338,3 +341,65 @@ def test_folders_that_are_opened_in_turn_do_not_make_an_attempt_of_each_value():
     """)
 
     assert table("status", "step", "attempts") == [("finished", 20, 3)] * 2
+
+
+@pytest.mark.parametrize("pool", ["multiprocessing.Pool", "futures.ProcessPoolExecutor", "futures.ThreadPoolExecutor"])
+def test_a_task_that_raises_in_a_pool_fails_its_own_run_alone(pool):
+    source = f"""
+        import multiprocessing
+        from concurrent import futures
+        def fold(number):
+            writer = SummaryWriter(f"tb/{{number}}")
+            writer.add_scalar("val/loss", number, 1)
+            assert number != 1
+            writer.close()
+        with {pool}(1) as pool:
+            submit = getattr(pool, "submit", None) or (lambda work, number: pool.apply_async(work, [number]))
+            tasks = [submit(fold, number) for number in range(3)]
+            for task in reversed(tasks):
+                (getattr(task, "result", None) or task.get)()
+    """
+    quietly(source, code=1)
+
+    assert table("best", "status") == [(0, "finished"), (1, "failed"), (2, "finished")]
+
+
+def test_a_trial_of_a_shells_loop_that_fails_before_it_logs_has_a_run():
+    source = "assert sys.argv[2] != '2'\nSummaryWriter().add_scalar('loss', 1, 1)"
+    quietly(source, command=["sh", "-c", f"for lr in 2 1 3; do {sys.executable} train.py --lr $lr; done"])
+
+    found = sorted(table("config/lr", "name", "status"))
+    assert found == [(1, "train", "finished"), (2, "train", "failed"), (3, "train", "finished")]
+
+
+def test_a_loops_own_count_is_wandbs_step_and_so_its_requeue_is_one_run():
+    source = """
+        import wandb
+        wandb.init(mode="disabled")
+        for step in range(int(os.environ["FIRST"]), int(os.environ["FIRST"]) + 30, 10):
+            wandb.log({"iter": step, "val/loss": step})
+    """
+    for first in ("0", "20"):
+        quietly(source, "--id", "a", env={**os.environ, "FIRST": first})
+
+    assert (table("step", "attempts"), list(column("val/loss"))) == ([(40, 2)], [0, 10, 20, 30, 40])
+
+
+def test_fabrics_hparams_are_settings_and_a_sanity_checks_value_makes_no_run():
+    source = """
+        import lightning
+        from lightning_modules import Module
+        from trainers import loader
+        logger = lightning.fabric.loggers.TensorBoardLogger("fabric")
+        logger.log_hyperparams({"lr": 0.5}), logger.log_metrics({"loss": 1}, 1)
+        logger.experiment.add_text("hyperparameters", "|param|value|\\n|-|-|\\n|seed|3|\\n|env|Pong-v5|")
+        logger.finalize("success")
+        class Own(Module):
+            def on_validation_epoch_end(self):
+                self.logger.experiment.add_scalar("val/own", 7, self.global_step)
+        lightning.Trainer(max_epochs=1, accelerator="cpu").fit(Own(), loader(), loader())
+    """
+    quietly(source, head="")
+
+    columns = "config/lr", "config/seed", "config/env", "last/hp_metric", "last/val/own"
+    assert table(*columns) == [(0.5, 3, "Pong-v5", None, None), (None, None, None, None, 7)]

@@ -3,6 +3,7 @@
 import math
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -95,9 +96,17 @@ def test_each_state_of_a_bar_is_read_once():
     """
     run(source, "--read", "{step}/4 [{}loss={loss}]")
 
-    assert [(each["step"], each["loss"]) for each in eventbus.read_metrics(RUNS) if "loss" in each] == [
-        (1, 2),
-        (2, 4),
-        (3, 6),
-        (4, 8),
-    ]
+    found = [(each["step"], each["loss"]) for each in eventbus.read_metrics(RUNS) if "loss" in each]
+    assert found == [(1, 2), (2, 4), (3, 6), (4, 8)]
+
+
+@pytest.mark.parametrize(
+    ("program", "status"),
+    [("pass", "finished"), ("1 / 0", "failed"), ("os.kill(os.getpid(), 9)", "unknown"), (None, "unknown")],
+)
+def test_tees_exit_code_finishes_no_run(program, status):
+    command = f"{sys.executable} train.py" if program else "echo loss 1"
+    source = f"import os, time\nprint('loss 1'), time.sleep(2)\n{program}"
+    run(source, "--read", "loss {loss}", command=["sh", "-c", f"{command} | tee log"])
+
+    assert table("status", "last/loss") == [(status, 1)]
