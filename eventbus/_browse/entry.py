@@ -119,9 +119,8 @@ class Entry:
 
     @property
     def preference(self) -> ranking.Preference:
-        return ranking.Preference(
-            self.start.show, self.best.metric if self.best else self.start.monitor or self._reward
-        )
+        wanted = self.best.metric if self.best else self.start.monitor
+        return ranking.Preference(self.start.show, wanted or self._reward)
 
     @property
     def _reward(self) -> str | None:

@@ -13,7 +13,7 @@ from eventbus import events as ev
 from eventbus._bus.bus import Bus
 from eventbus._heard.board_file import BoardFile
 from eventbus._heard.board_tree import LIGHTNING_SETTINGS, Part
-from eventbus._heard.folders import Trials, log_dir_of, source_of
+from eventbus._heard.folders import Trials, is_placeholder, log_dir_of, source_of
 from eventbus._heard.run import HeardRun, id_of, step_in
 from eventbus._run.options import RunOptions
 from eventbus._state.names import split_of
@@ -58,8 +58,7 @@ class _Writer:
     def _scalars(self) -> Iterator[tuple[float, "_Writer", Any, int | None, float]]:
         file = self.file
         for time, tag, step, value in zip(file.times, file.tags, file.steps, file.values, strict=True):
-            is_placeholder = tag == "hp_metric" and value == -1 and not step  # Lightning's, to fill the hparams tab
-            if (name := self._names[tag]) is not None and not is_placeholder:
+            if (name := self._names[tag]) is not None and not is_placeholder(tag, value, step):
                 yield time, self, name, step_in(step) if self.gives_steps else None, value
 
 

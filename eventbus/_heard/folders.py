@@ -10,8 +10,6 @@ from eventbus._heard.run import HeardRun
 from eventbus._state.names import SPLITS, split_of
 
 EVENT_FILE_MARK = "tfevents"
-PLACEHOLDER = "hp_metric"
-"""Lightning logs -1 under this name, only so that TensorBoard shows its hparams."""
 _SPLIT_FOLDERS = {**{each: each for each in SPLITS}, "training": "train", "testing": "test", "evaluation": "eval"}
 
 
@@ -55,6 +53,11 @@ def source_of(folder: str, earlier_trials: int = 0) -> str:
 def log_dir_of(folder: str) -> str:
     """As a run's settings show it."""
     return os.path.relpath(folder) if folder.startswith(os.path.join(os.getcwd(), "")) else folder
+
+
+def is_placeholder(tag: object, value: float | None, step: int | None) -> bool:
+    """Lightning logs this only so that TensorBoard shows its hparams."""
+    return tag == "hp_metric" and value == -1 and not step
 
 
 def settings_in_text(tag: str, text: str) -> dict[str, Any]:

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eventbus._heard.folders import (
-    PLACEHOLDER,
     Place,
     Trials,
     above_splits,
+    is_placeholder,
     log_dir_of,
     place_of,
     settings_in_text,
@@ -139,8 +139,9 @@ def _add(writer: Any, scalars: Mapping[Any, Any], step: Any, hparams: Mapping[st
 
 
 def _scalar(writer: Any, tag: str, scalar_value: Any, global_step: Any = None, *_: Any, **__: Any) -> None:
-    if (tag, scalar_value.__class__) != (PLACEHOLDER, int):
-        _add(writer, {tag: scalar_value}, global_step)
+    value, step = number_in(scalar_value), step_in(global_step)
+    if not is_placeholder(tag, value, step):
+        _add(writer, {tag: value}, step)
 
 
 def _text(writer: Any, tag: str, text_string: str, *_: Any, **__: Any) -> None:
