@@ -150,7 +150,7 @@ class Listener:
         for run, found in tuple(self._open.items()):
             # A script that keeps coming back to a logger is not done with it.
             if found.is_closed and run is not but and run.attempts < _MOST_RETURNS:
-                self.end(run)
+                self.end(run, "finished")
 
     def task_failed(self, error: BaseException | None) -> None:
         """A pool's task has raised on this thread, which ends the runs that it has left open."""
