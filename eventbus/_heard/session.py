@@ -9,6 +9,8 @@ from eventbus._bus.results import result_part
 from eventbus._run.options import RunOptions
 from eventbus._run.session import Session
 
+_SECONDS_TO_SAVE = 0.5
+
 
 class HeardSession(Session):
     def __init__(
@@ -16,6 +18,7 @@ class HeardSession(Session):
     ) -> None:
         """`start` and `origin` have the fields that differ from those of this process at this moment."""
         self._start_fields, self._origin_fields = start, origin
+        self._has_new_result = False
         super().__init__(options, can_stop=False, **arguments)
 
     def _completed(self, start: ev.RunStart) -> ev.RunStart:
@@ -31,7 +34,14 @@ class HeardSession(Session):
 
     def _report_result(self, split: str, metrics: Mapping[str, Any], step: int) -> None:
         self._sender.emit(result_part, split=split, metrics=self._sender.read(metrics), step=step)
+        self._has_new_result = True
         self._channel.wake()
+
+    def save_results(self) -> None:
+        """The program has flushed its own logger, as before a checkpoint. A kill must not cost us the best."""
+        if self._has_new_result and self._is_shown:
+            self._has_new_result = False
+            self._channel.flush_files(_SECONDS_TO_SAVE)
 
     @property
     def earlier_steps(self) -> int:

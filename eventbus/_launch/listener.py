@@ -146,6 +146,11 @@ class Listener:
         elif run.session is not None:
             run.session.rest()
 
+    def save_results(self) -> None:
+        for run in self._open:
+            if run.session is not None:
+                run.session.save_results()
+
     def end_closed(self, but: HeardRun | None = None) -> None:
         for run, found in tuple(self._open.items()):
             # A script that keeps coming back to a logger is not done with it.

@@ -189,6 +189,7 @@ def hook(module: Any) -> None:
     owner = module.SummaryWriter
     after(owner, "__init__", _heard(lambda writer, *_, **__: _writers.opened(writer)))
     after(owner, "close", _heard(_writers.closed))
+    after(owner, "flush", _heard(lambda writer: listener.save_results()))
     after(owner, "add_scalar", _heard(_scalar))
     after(owner, "add_scalars", _heard(_scalars))
     after(owner, "add_text", _heard(_text))

@@ -403,3 +403,15 @@ def test_fabrics_hparams_are_settings_and_a_sanity_checks_value_makes_no_run():
 
     columns = "config/lr", "config/seed", "config/env", "last/hp_metric", "last/val/own"
     assert table(*columns) == [(0.5, 3, "Pong-v5", None, None), (None, None, None, None, 7)]
+
+
+def test_a_result_that_was_flushed_survives_a_kill():
+    source = """
+        from eventbus._heard import session
+        session._SECONDS_TO_SAVE = 60  # the machine may be busy
+        writer = SummaryWriter()
+        writer.add_scalar("val/loss", 1, 5), writer.flush(), os.kill(os.getpid(), 9)
+    """
+    quietly(source, code=-9)
+
+    assert table("status", "best") == [("failed", 1)]
