@@ -243,6 +243,10 @@ class Run:
         """Record how the values of a tensor or array are spread. They are binned on their device."""
         self._session.histogram(str(name), values)
 
+    def begin_checkpoint(self) -> None:
+        """Call it just before you save, so that the run's account has the time until `checkpoint_saved`."""
+        self._session.begin_checkpoint()
+
     def checkpoint_saved(self, path: str | os.PathLike[str]) -> None:
         """Report a checkpoint. This waits up to half a second for the files, so that a kill now leaves no hole."""
         self._session.checkpoint_saved(path)

@@ -202,7 +202,10 @@ class ConfigUpdate(Event):
 
 
 class RunEnd(Event):
-    """Ends an attempt. `system` has the closing figures about the machine, named as in `SystemStats`."""
+    """Ends an attempt. `system` has the closing figures about the machine, named as in `SystemStats`.
+
+    `data_wait_seconds` is how long it has waited for data, apart from its first step and any that it repeated.
+    """
 
     __traits__ = Traits(Priority.ESSENTIAL)
 
@@ -210,6 +213,7 @@ class RunEnd(Event):
     status: Status
     error: ErrorInfo | None = None
     system: Metrics = Field(default_factory=lambda: NO_METRICS)
+    data_wait_seconds: Seconds | None = None
 
 
 class EpochStart(Event):
@@ -355,10 +359,14 @@ class Histogram(Event):
 
 
 class Checkpoint(Event):
+    """`seconds` is how long saving took, if that is known. `data_wait_seconds` is as in `RunEnd`, so far."""
+
     __traits__ = Traits(Priority.RESULT)
 
     kind: Literal["checkpoint"] = "checkpoint"
     path: Text
+    seconds: Seconds | None = None
+    data_wait_seconds: Seconds | None = None
 
 
 class Message(Event):
@@ -376,6 +384,7 @@ class SystemStats(Event):
 
     kind: Literal["system_stats"] = "system_stats"
     metrics: Metrics
+    data_wait_seconds: Seconds | None = None
 
 
 AnyEvent = Annotated[

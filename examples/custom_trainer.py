@@ -54,6 +54,7 @@ def evaluate(run: eventbus.Run, model: Model, rows: torch.Tensor) -> None:
 def save(run: eventbus.Run, state: dict[str, object], path: Path) -> None:
     if helpers.is_rank_zero():
         path.parent.mkdir(parents=True, exist_ok=True)
+        run.begin_checkpoint()
         torch.save({**state, "run_id": run.id}, path.with_suffix(".part"))
         path.with_suffix(".part").replace(path)
         run.checkpoint_saved(path)

@@ -56,6 +56,8 @@ class EventBusCallback(Hooks):
         return self
 
     def _around_saving(self, trainer: Any, method: str, call: Callable[[], Any]) -> Any:
+        if self._session is not None and method != "save_state":
+            self._session.begin_checkpoint()
         result = call()
         self._keep_lineage(trainer.args, trainer.state, is_checkpoint=method != "save_state")
         return result

@@ -171,8 +171,14 @@ class Hooks(FrameworkCallback, TrainerCallback):
         if loop and own.current_pass is None:
             self._begin_loop_pass(loop, args, state, given)
         own.take(logs, is_in_loop=bool(loop))
+        self._wait_again()
         if stands_alone and not loop and self._ends_in_hooks:
             self._end()
+
+    def _wait_again(self) -> None:
+        """Logging, evaluating and saving each end the wait for a batch, which is then still to be fetched."""
+        if (current := self._current()) and not current[1].is_in_step and current[1].current_pass is None:
+            current[0].begin_wait()
 
     def _begin_pass(self, task: PassTask, split: str, loader: Any, args: Any, state: Any, model: Any) -> Pass:
         self._catch_up(state)
@@ -220,6 +226,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
         if self._samples:
             built_in = partial(text_sample, self._tokenizer(given["processing_class"]), self._warn)
             self._sample(built_in if self._samples is True else self._samples, given["model"])
+        self._wait_again()
         if current[0].start.task != "train" and self._ends_in_hooks:
             self._end()
 
@@ -235,6 +242,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
         self._keep_lineage(args, state, is_checkpoint=True)
         if self._session is not None:
             self._session.checkpoint_saved(self._checkpoint_path(args, state))
+        self._wait_again()
 
     @guarded
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from eventbus.adapters.keras._steps import Steps
 from eventbus.extending import Pass, RunOptions
 
 _SPLITS: dict[PassTask, str] = {"evaluate": "test", "predict": "predict"}
+_SAVING = ("save", "save_weights")
 _attached: "weakref.WeakKeyDictionary[Any, EventBusCallback]" = weakref.WeakKeyDictionary()
 
 
@@ -105,6 +107,8 @@ class EventBusCallback(FrameworkCallback, keras.callbacks.Callback):  # type: ig
         try:
             if self._fit is not None:
                 release(self._watched, "reset_metrics", self._around_reset)
+                for method in _SAVING:
+                    release(self._watched, method, self._around_saving)
                 self._report_logs()
                 self._remember()
         finally:
@@ -144,6 +148,17 @@ class EventBusCallback(FrameworkCallback, keras.callbacks.Callback):  # type: ig
         self._finish("unknown")
         self._fit = dict(self.params or {})
         intercept(self._watched, "reset_metrics", self._around_reset)
+        for method in _SAVING:  # no hook tells of a checkpoint
+            intercept(self._watched, method, self._around_saving)
+
+    def _around_saving(self, original: Callable[..., Any], filepath: Any, *args: Any, **kwargs: Any) -> Any:
+        if (session := self._session) is None or not isinstance(filepath, str | os.PathLike):
+            return original(filepath, *args, **kwargs)
+        self._settle()
+        session.begin_checkpoint()
+        result = original(filepath, *args, **kwargs)
+        session.checkpoint_saved(filepath)
+        return result
 
     def _around_reset(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         # Another callback may reset the means or evaluate the model, before our next hook has read the last step.

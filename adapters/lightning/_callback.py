@@ -238,6 +238,12 @@ class EventBusCallback(FrameworkCallback, Callback):
             passes.end()
             if callable(self._samples):
                 self._sample(self._samples, pl_module)
+            self._wait_again()
+
+    def _wait_again(self) -> None:
+        """Evaluating and saving each end the wait for a batch, which is then still to be fetched."""
+        if self._training is not None and self._session is not None:
+            self._session.begin_wait()
 
     on_test_batch_start = on_predict_batch_start = on_validation_batch_start
     on_test_batch_end = on_predict_batch_end = on_validation_batch_end
@@ -253,10 +259,13 @@ class EventBusCallback(FrameworkCallback, Callback):
         self, original: Callable[..., Any], checkpoint: Any, filepath: Any, *rest: Any, **options: Any
     ) -> Any:
         # `on_save_checkpoint` is called before the write, and is not given the path.
+        if self._session is not None:
+            self._session.begin_checkpoint()
         result = original(checkpoint, filepath, *rest, **options)
         if self._session is not None and not os.path.basename(filepath).startswith(_SCRATCH_FILES):
             self._step_saved = self._session.step
             self._session.checkpoint_saved(str(filepath))
+            self._wait_again()
         return result
 
     @guarded

@@ -9,6 +9,7 @@ from eventbus._record.catalog import file_of
 from eventbus._record.folds import Folds
 from eventbus._record.liveness import CAUSE_OF_SILENCE, is_alive
 from eventbus._record.timing import SILENCE_SECONDS
+from eventbus._state.account import Account
 from eventbus._state.attempts import Attempt, RunRecord
 from eventbus._state.figures import MOST_NAMES, Extremes, Figures
 from eventbus._state.fold import RunFold
@@ -60,6 +61,7 @@ def version_of(run: RunRecord) -> object:
 class Entry:
     def __init__(self, run: RunRecord, folds: Folds, now: float) -> None:
         self.run, self.main, self.version = run, run.main, version_of(run)
+        self._account_of = folds.account_of
         # The last attempt on the curves has the figures of those before it. One with no steps has only its own.
         last = run.chain[-1] if run.chain else run.main
         self._folds = {
@@ -83,6 +85,10 @@ class Entry:
         if end is None and self.status not in GOING:
             end = self.main.end_without_word(CAUSE_OF_SILENCE)
         return None if end is None else end.error
+
+    @property
+    def account(self) -> Account:
+        return self._account_of(self.main)
 
     @cached_property
     def metrics(self) -> dict[str, Extremes]:

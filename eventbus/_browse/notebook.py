@@ -86,4 +86,5 @@ def _state_of(run: RunRecord) -> RunState:
     fold.progress.end = own.end
     if own.end is None and not is_alive(run.main, time.time()):
         fold.apply(run.main.end_without_word(CAUSE_OF_SILENCE))
-    return dataclasses.replace(fold.snapshot(), elapsed=run.seconds, total_elapsed=run.seconds)
+    account = folds.account_of(run.main) if fold.end else None
+    return dataclasses.replace(fold.snapshot(), elapsed=run.seconds, total_elapsed=run.seconds, _account=account)

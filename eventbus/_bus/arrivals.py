@@ -48,7 +48,7 @@ class Arrivals:
         fields["time"] += delay
         if traits.marks_a_pass:
             lag.pass_delay = delay
-        elif fields.get("seconds") is not None:
+        elif fields.get("seconds") is not None and kind is not ev.Checkpoint:
             fields["seconds"] = max(0.0, fields["seconds"] + delay - lag.pass_delay)
 
     def give_up_on(self, run: str, step: int, values: list[Deferred[Any]], last_request: Request | None) -> None:

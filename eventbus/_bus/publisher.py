@@ -42,6 +42,13 @@ class Owner:
     """False on other ranks, whose events reach handlers but no sink."""
     monitor: Monitor
     request_stop: Callable[[], str | None]
+    data_wait_seconds: Callable[[], float | None] = lambda: None
+
+    def with_waits(self, event: ev.Event) -> ev.Event:
+        """System figures carry them too, for the account of a run that is still going or is killed."""
+        if type(event) in (ev.SystemStats, ev.RunEnd) and (seconds := self.data_wait_seconds()) is not None:
+            return event.model_copy(update={"data_wait_seconds": seconds})
+        return event
 
 
 @dataclass(eq=False)
@@ -135,7 +142,7 @@ class Publisher:
             with self._guard:
                 end = monitor.close(end)
                 self._batch += map(live.fold.apply, monitor.observe([], live.fold.snapshot))
-        self._append(live, end)
+        self._append(live, end if live.owner is None else live.owner.with_waits(end))
         self.publish()
         self._ended[end.run] = self._live.pop(end.run, live)
         if len(self._ended) > _ENDED_KEPT:
@@ -178,7 +185,7 @@ class Publisher:
             with self._guard:
                 found = live.owner.monitor.observe(items, live.fold.snapshot)
                 found += [] if silent_until is None else live.owner.monitor.check_silence(silent_until)
-                return list(map(live.fold.apply, found))
+                return list(map(live.fold.apply, map(live.owner.with_waits, found)))
         return []
 
     def _send(self, live: _Live, items: list[Item], now: float) -> None:

@@ -147,7 +147,7 @@ class Playback:
             saved, step, time = before.save(), before.progress.step, before.progress.time
             seconds = before.past.seconds + time - before.start.time
             past = replace(before.past, seconds=seconds, lineage="itself", figures=saved.figures)
-            past.recent = saved.recent or Recent()
+            past.recent, past.account = saved.recent or Recent(), before.ledger.life(before.start, time)
         update = {"step": step, "time": max(time, math.nextafter(attempt.start.time, math.inf))}
         played.fold = RunFold(attempt.start.model_copy(update=update), past)
         self._begin(attempt, played, played.fold)

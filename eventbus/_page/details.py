@@ -13,7 +13,7 @@ from eventbus._page.digest import MOST_NOTES, MOST_SAMPLES, Digest
 from eventbus._state.attempts import Attempt
 from eventbus._state.history import Bucket
 from eventbus._view import format as fmt
-from eventbus._view import ranking, words
+from eventbus._view import ranking, time_spent, words
 from eventbus._view.png import png_of
 
 _MOST_METRICS, _MOST_RESULTS, _MOST_OF_A_RESULT = 60, 30, 12
@@ -28,6 +28,7 @@ def details(entry: Entry, digests: Mapping[Attempt, Digest], picture_bytes: floa
     html = templating.render(
         "details.html",
         run=entry,
+        spent=time_spent.told(entry.account),
         ends={attempt: digest.end for attempt, digest in digests.items()},
         metrics=entry.ranked_metrics[:_MOST_METRICS],
         results=[(each, _leading(each, entry)) for each in gathered("passes")[-_MOST_RESULTS:]],

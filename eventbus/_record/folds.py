@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from eventbus._record import summaries
 from eventbus._record.cursor import Cursor
+from eventbus._record.ledgers import Ledgers
 from eventbus._record.marks import last_mark
 from eventbus._record.source import Source
 from eventbus._record.summaries import Part
+from eventbus._state.account import Account
 from eventbus._state.attempts import Attempt, Key, kept_part
 from eventbus._state.figures import Figures
 from eventbus._state.fold import RunFold
@@ -36,7 +38,9 @@ class _Cut(NamedTuple):
 
 
 class Folds:
-    def __init__(self) -> None:
+    def __init__(self, *, may_reread: bool = True) -> None:
+        """Without `may_reread`, the time that a summary of an earlier version covers stays unassigned."""
+        self._ledgers = Ledgers(may_reread=may_reread)
         self._growing: dict[Key, tuple[object, Folded]] = {}
         self._cuts: dict[object, _Cut] = {}
         self._unsaved: set[Source] = set()
@@ -48,7 +52,7 @@ class Folds:
         grounds, folded = self._growing.pop(attempt.key, (None, None))
         if folded is None or grounds != (part, attempt.start, attempt.lineage):
             folded = self._restored(attempt, part, part) or Folded(
-                RunFold(attempt.start, self.past_of(attempt)), Cursor()
+                RunFold(attempt.start, self._scores_before(attempt)), Cursor()
             )
         if _catch_up(folded, attempt) and len(attempt.parts) == 1:
             is_stale = part.fold is None or part.fold.lineage != attempt.lineage
@@ -72,7 +76,14 @@ class Folds:
         """With its curves and results. It is the caller's own."""
         folded = self._from_writers_summary(attempt) or Folded(RunFold(attempt.start, self.past_of(attempt)), Cursor())
         _catch_up(folded, attempt)
+        self._ledgers.keep(attempt, folded.fold.ledger.copy())
+        folded.fold.progress.ledger = self._ledgers.of(attempt)
         return folded
+
+    def account_of(self, attempt: Attempt) -> Account:
+        """Of its run, up to the attempt's last sign of life."""
+        self._ledgers.keep(attempt, self.figures_of(attempt).ledger.copy())
+        return self._ledgers.of(attempt).life(attempt.start, attempt.time)
 
     def _from_writers_summary(self, attempt: Attempt) -> Folded | None:
         source, part = attempt.parts[0]
@@ -88,6 +99,12 @@ class Folds:
         return Folded(RunFold(attempt.start, _place_of(attempt), stored.fold), cursor)
 
     def past_of(self, attempt: Attempt) -> Past:
+        past = self._scores_before(attempt)
+        past.account = self._ledgers.before(attempt)
+        return past
+
+    def _scores_before(self, attempt: Attempt) -> Past:
+        """Its past without the account, which a listing has no use for."""
         # A loop and not recursion, since a run may have been resumed thousands of times.
         unread: list[Attempt] = []
         cut, later = None, attempt
@@ -99,7 +116,7 @@ class Folds:
         past = _past_with(later, cut)
         for successor in reversed(unread):
             fold = RunFold(later.start, past)
-            _apply_until(fold, Cursor().items(later), successor.start.step)
+            _apply_until(fold, self._ledgers.overhear(later, Cursor().items(later)), successor.start.step)
             cut = self._keep_cut(later, successor.start.step, fold.scores.figures, fold.save())
             later, past = successor, _past_with(successor, cut)
         return past
@@ -110,6 +127,7 @@ class Folds:
         if (folded := self._from_writers_summary(attempt)) is None:
             return None
         _catch_up(folded, attempt)
+        self._ledgers.keep(attempt, folded.fold.ledger.copy())
         saved = folded.fold.save()
         if attempt.step <= step:
             return self._keep_cut(attempt, step, saved.figures, saved)
@@ -145,6 +163,7 @@ def _led_up_to_by(attempt: Attempt) -> Attempt | None:
 
 def _place_of(attempt: Attempt) -> Past:
     past = Past(attempt.run.id, attempt.run.first_attempt, seconds=attempt.seconds_before, lineage=attempt.lineage)
+    past.reached = attempt.reached_before
     if (before := attempt.main_before) is not None and before.trains:
         past.status, past.goal = before.status or "unknown", attempt.goal_before
     if not attempt.trains:

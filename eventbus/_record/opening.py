@@ -150,7 +150,7 @@ class Opening:
         folders = list(dict.fromkeys(file_of(each).parent for each in related if each is not own))
         past = None
         with contextlib.suppress(OSError, ValueError):  # views then say that their best is since the resume
-            past = Folds().past_of(own)
+            past = Folds(may_reread=False).past_of(own)
         if file is not None:
             file.figures_at_start = None if past is None else past.figures
         opened = Opened(start, past, root, file, folders)

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from eventbus._record.lines import LONGEST_LINE
 from eventbus._state.rows import Block, Layout, Rows, place_of
-from eventbus.events import Event, Message, RunStart
+from eventbus.events import Checkpoint, Event, Message, RunStart
 
 # Left out while they are empty: steps stay short, and a file of version 0.1 is copied unchanged.
 _OPTIONAL = (
@@ -32,6 +32,10 @@ def heartbeat(run: str, time: float, signal: str | None = None) -> bytes:
 
 def _line(event: Event) -> bytes:
     empty = {name for name in _OPTIONAL if event.__dict__.get(name, True) in (None, (), False)}
+    if event.__dict__.get("data_wait_seconds", 0) is None:  # a zero is a measurement, and stays
+        empty.add("data_wait_seconds")
+    if type(event) is Checkpoint and event.seconds is None:
+        empty.add("seconds")
     line = event.__pydantic_serializer__.to_json(event, exclude=empty or None)
     return line + b"\n" if len(line) <= LONGEST_LINE else _line(_stand_in(event))
 

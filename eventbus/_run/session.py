@@ -44,6 +44,7 @@ from eventbus._run.passes import Pass, PassTask
 from eventbus._run.sender import Sender
 from eventbus._run.splits import by_split
 from eventbus._run.stop import Stop
+from eventbus._run.timings import Timings
 from eventbus._support.config import plain_config
 from eventbus._support.inherited import inherited
 from eventbus._support.rank import find_ranks
@@ -114,6 +115,7 @@ class Session:
             self._sender, channel, self._stop, owns_channel=options.bus is None, is_automatic=options.is_automatic
         )
         self._layers = layers
+        self._timings = Timings(channel.clock, self._waits, self._opened)
         if layers is None and not self._stop.needs_votes and type(self).advance is Session.advance:
             # With nothing to do around it, a step skips our own method. That is a tenth of its cost.
             self.advance = self._sender.advance  # type: ignore[method-assign]
@@ -150,13 +152,15 @@ class Session:
                 paths = self._output_paths if self._is_shown else set
                 monitor.sample_system(system_seconds(options), self._work, paths)
             exits.signals.install()
-            channel.begin(self._opened, Owner(self._is_shown, monitor, self._stop.request))
+            owner = Owner(self._is_shown, monitor, self._stop.request, self._timings.data_wait_seconds)
+            channel.begin(self._opened, owner)
             self._ending.watch()
 
     def _settle_start(self, first_step: int) -> None:
         with Guard("finding the run that this continues"):
             self._opened = self._opening.revise(self._opened, first_step)
             self._channel.revise(self._opened)
+            self._timings.place(self._opened)
 
     def _output_paths(self) -> set[Path]:
         return {*self._channel.output_paths(self.start), *filter(None, [self._opened.root])}
@@ -259,6 +263,8 @@ class Session:
     def end_wait(self, *, counts: bool = True) -> None:
         """The trainer has its batch. Pass `counts=False` if it did something else instead, such as evaluating."""
         self._waits.end(counts=counts)
+        if self._sender.step < self._timings.waits_count_from:
+            self._timings.leave_out_waits()
 
     def count(self, *, samples: Any = None, tokens: Any = None, flops: Any = None, is_estimate: bool = False) -> None:
         """Add to the work that this rank has done. An adapter's estimate gives way if the user counts the same."""
@@ -305,11 +311,15 @@ class Session:
         except Exception as error:
             self._sender.warn(("histogram", name), f"histogram {name!r} is skipped, because {reason_for(error)}")
 
+    def begin_checkpoint(self) -> None:
+        """The trainer is about to save. `checkpoint_saved` then knows how long that took."""
+        self._timings.begin_checkpoint(self.step)
+
     def checkpoint_saved(self, path: str | os.PathLike[str]) -> None:
         """Report a checkpoint, and wait up to half a second for the files to hold all that came before it."""
         self._waits.end(counts=False)
         self._sender.devices.ripen()
-        self._sender.emit(ev.Checkpoint, path=os.fspath(path))
+        self._sender.emit(ev.Checkpoint, path=os.fspath(path), **self._timings.end_checkpoint(self.step))
         if self._is_shown and not on_own_thread():
             self._channel.flush_files(_CHECKPOINT_SECONDS)
 

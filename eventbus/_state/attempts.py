@@ -105,6 +105,10 @@ class Attempt(Outline):
     only_looked: bool = False
     """Whether it evaluated or predicted with a model that other attempts trained."""
     seconds_before: float = 0.0
+    timed_before: "Attempt | None" = field(default=None, repr=False)
+    """The last of the attempts that make up those seconds."""
+    reached_before: int = 0
+    """The furthest step that they made. It repeats its own steps up to there."""
 
     @property
     def is_preview(self) -> bool:
@@ -194,11 +198,14 @@ class RunRecord:
             attempt.only_looked |= self.trains and not attempt.trains
             if attempt.has_steps:
                 limit = min(limit, attempt.start.step)
-        self.seconds = 0.0
+        self.seconds, timed, reached = 0.0, None, 0
         for attempt in self.attempts:
-            attempt.seconds_before = self.seconds
+            attempt.seconds_before, attempt.timed_before, attempt.reached_before = self.seconds, timed, reached
             if not attempt.only_looked:
                 self.seconds += attempt.time - attempt.start.time
+                timed = attempt
+            if attempt.has_steps:
+                reached = max(reached, attempt.step)
 
     @property
     def ids(self) -> set[str]:

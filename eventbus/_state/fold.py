@@ -7,7 +7,9 @@ from types import MappingProxyType
 from typing import Any
 
 from eventbus import events as ev
+from eventbus._state.account import Account
 from eventbus._state.attempts import is_a_look
+from eventbus._state.ledger import Ledger
 from eventbus._state.pace import Pace
 from eventbus._state.rows import Block, Item, block_of, count_reports, first_of
 from eventbus._state.saved import Past, Progress, Recent, Saved
@@ -37,9 +39,10 @@ class RunFold:
         self._sample: ev.Sample | None = None
         if saved is None:
             pace, totals = Pace.starting_at(start.step, start.time), ev.Totals(steps=start.total_steps)
+            ledger = Ledger(start.time, past.reached, past.account)
             saved = Saved(
                 "",
-                Progress(start.step, start.time, pace, start.time, start.time, totals=totals),
+                Progress(start.step, start.time, pace, start.time, start.time, totals=totals, ledger=ledger),
                 past.figures,
                 past.recent,
             )
@@ -52,11 +55,18 @@ class RunFold:
     def end(self) -> ev.RunEnd | None:
         return self.progress.end
 
+    @property
+    def ledger(self) -> Ledger:
+        if self.progress.ledger is None:
+            self.progress.ledger = Ledger.unknown(self.start, self.progress.time)
+        return self.progress.ledger
+
     def revise(self, start: ev.RunStart, past: Past | None) -> None:
         """Take the start of an attempt that has only now learnt its step."""
         past = past or _no_past(start)
         self.start, self.past, self.progress.step = start, past, start.step
         self.progress.pace = Pace.starting_at(start.step, start.time)
+        self.ledger.reached, self.ledger.earlier = past.reached, past.account
         self.scores.prepend(past.figures, past.recent)
 
     def apply(self, item: Item) -> Item:
@@ -65,6 +75,8 @@ class RunFold:
         An `EpochEnd` is returned with its means and duration filled in.
         """
         progress = self.progress
+        if progress.end is None:
+            self.ledger.apply(item)
         progress.time = max(progress.time, item.time)
         if reports := count_reports(item):
             progress.reports += reports
@@ -198,7 +210,12 @@ class RunFold:
             sample=self._sample,
             lost=MappingProxyType(dict(lost or {})),
             _saved=saved,
+            _account=self._account(now, only_looks=only_looks) if self.end else None,
         )
+
+    def _account(self, now: float, *, only_looks: bool) -> Account:
+        """A test of a checkpoint next week is no part of the training's time, so it has an account of its own."""
+        return self.ledger.account(self.start, now) if only_looks else self.ledger.life(self.start, now)
 
 
 def _no_past(start: ev.RunStart) -> Past:
@@ -206,9 +223,10 @@ def _no_past(start: ev.RunStart) -> Past:
 
 
 def _copy_of(progress: Progress) -> Progress:
-    """The fold replaces its values and never changes one in place, apart from the pace."""
+    """The fold replaces its values and never changes one in place, apart from the pace and the ledger."""
     twin = copy.copy(progress)
     twin.pace = copy.copy(progress.pace)
+    twin.ledger = progress.ledger and progress.ledger.copy()
     return twin
 
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from eventbus import events as ev
+from eventbus._state.account import Account
 from eventbus._state.figures import Figures
 from eventbus._state.history import Bucket
+from eventbus._state.ledger import Ledger
 from eventbus._state.pace import Pace
 
 
@@ -42,6 +44,8 @@ class Progress:
     """Whether it has raised its `stall` alert, and has not moved since."""
     has_late_values: bool = False
     """Whether it has added to a step that it had passed."""
+    ledger: Ledger | None = None
+    """None in the summaries of earlier versions."""
 
 
 @dataclass
@@ -86,3 +90,6 @@ class Past:
     lineage: str = ""
     figures: Figures = field(default_factory=Figures)
     recent: Recent = field(default_factory=Recent)
+    reached: int = 0
+    """The furthest step that the run had made."""
+    account: Account | None = None

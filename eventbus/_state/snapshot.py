@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from eventbus._state.account import Account
 from eventbus._state.history import Bucket
 from eventbus._state.saved import Result, Saved
 from eventbus.events import Alert, RunEnd, RunStart, Sample, Status
@@ -88,6 +89,8 @@ class RunState:
     lost: Mapping[str, int]
     """How many events each sink has missed, if any."""
     _saved: Saved = field(repr=False, compare=False)
+    _account: Account | None = field(default=None, repr=False, compare=False)
+    """Where the run's time went, once the attempt has ended."""
 
     @property
     def latest(self) -> Mapping[str, float]:

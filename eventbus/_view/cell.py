@@ -39,7 +39,7 @@ def render(
     parts.append(html.results(state, _LIVE_ROWS if state.end is None else _FINAL_ROWS))
     parts.append(html.sample(state.sample) if state.sample else "")
     parts += [html.notice(note) if isinstance(note, ev.Message) else html.finished_prediction(note) for note in notes]
-    parts.append(html.system(state))
+    parts += [html.system(state), html.time(state)]
     markup = f'<div class="eventbus" style="font-size:13px;line-height:1.5">{"".join(parts)}</div>'
     results = phrases.pairs(ranking.results(state)[:8])
     lines = [f"{fmt.one_line(state.name)} {state.status}: {', '.join(progress)}", "  ".join([*latest, *results])]

@@ -12,7 +12,7 @@ from eventbus import events as ev
 from eventbus._state.history import regroup
 from eventbus._state.scores import MOST_RESULTS
 from eventbus._state.snapshot import RunState
-from eventbus._view import curves, phrases, ranking, words
+from eventbus._view import curves, phrases, ranking, time_spent, words
 from eventbus._view import format as fmt
 from eventbus._view.series import result_name
 
@@ -133,6 +133,11 @@ def finished_prediction(end: ev.PredictEnd) -> str:
 
 def system(state: RunState) -> str:
     return block(" · ".join(phrases.system(state.end.system) if state.end else ()), "opacity:0.7")
+
+
+def time(state: RunState) -> str:
+    spent = time_spent.closing(state)
+    return "" if spent is None else block("<br>".join(map(escaped, spent.lines)))
 
 
 def _folded(summary: str, content: str) -> str:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from eventbus import RunState
 from eventbus import events as ev
 from eventbus._view import format as fmt
-from eventbus._view import phrases, ranking
+from eventbus._view import phrases, ranking, time_spent
 from eventbus._view.curves import Line, leading_charts
 from eventbus._view.series import series_of
 from eventbus.sinks._remote.outbox import Newest
@@ -45,6 +45,8 @@ def ending(
     lines += [*_scores(state), *_result_lines(last, state), *_alert_lines(waiting)]
     if error and error.traceback:
         lines += ["", *(fmt.clip(line, 200) for line in fmt.lines(error.traceback)[-_TRACEBACK_LINES:])]
+    if (spent := time_spent.closing(state)) is not None:
+        lines += ["", *spent.lines]
     title = f"{_name(state)} {phrases.ENDINGS[status]}"
     return Message(_KINDS.get(status, "failure"), title, lines, leading_charts(state) if with_chart else ())
 

@@ -6,7 +6,7 @@ from typing import Any
 from eventbus import RunState
 from eventbus import events as ev
 from eventbus._view import format as fmt
-from eventbus._view import phrases, ranking, words
+from eventbus._view import phrases, ranking, time_spent, words
 from eventbus.sinks.discord.text import code, escaped, plain, timestamp
 
 Embed = dict[str, Any]
@@ -48,6 +48,8 @@ def ending(state: RunState) -> Embed:
             description += "\n" + code("\n".join(error.traceback.splitlines()[-14:]), 1200, keep_end=True)
     system = " · ".join(phrases.system(state.end.system) if state.end else ())
     fields = [*_scores(state), _field("System", plain(system, 300))] if system else _scores(state)
+    if (spent := time_spent.closing(state)) is not None:
+        fields.append(_field("Time", "\n".join(spent.lines)))
     return {**_status_embed(state), "description": description, "fields": fields}
 
 

@@ -6,7 +6,7 @@ import time
 
 from eventbus import RunState
 from eventbus import events as ev
-from eventbus._view import curves, phrases, ranking, words
+from eventbus._view import curves, phrases, ranking, time_spent, words
 from eventbus._view import format as fmt
 from eventbus._view.ansi import cell_len, painted, unpainted
 from eventbus._view.sparkline import sparkline
@@ -86,11 +86,21 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
     troubles = [f"{alert.rule} at step {alert.step}" for alert in state.alerts if alert.level in ("warning", "error")]
     lines += _wrapped("alerts", [fmt.short(each, 60) for each in troubles], width)
     lines += _wrapped("system", phrases.system(end.system), width)
+    lines += _time(state, width)
     lines += [_labelled("lost", f"{count:,} events by {sink}") for sink, count in state.lost.items()]
     if end.error is not None:
         error = f"{end.error.type}: {end.error.message}" if end.error.message else end.error.type
         lines.append(_labelled("error", fmt.short(error, 1000), "red"))
     return lines
+
+
+def _time(state: RunState, width: int) -> list[str]:
+    if (spent := time_spent.closing(state)) is None:
+        return []
+    if not spent.remarks:
+        return _wrapped("time", spent.parts, width)
+    remarks = textwrap.wrap(" ".join(spent.remarks[:-1]), _room(width)) + textwrap.wrap(spent.remarks[-1], _room(width))
+    return _wrapped("time", [f"{spent.total}:", *spent.parts], width) + [_labelled("", row) for row in remarks]
 
 
 def _trend(line: curves.Line, state: RunState, width: int, unicode: bool) -> str:
@@ -112,8 +122,12 @@ def _labelled(label: str, text: str, style: str = "dim") -> str:
 def _wrapped(label: str, items: list[str], width: int) -> list[str]:
     # NUL holds each item together; `one_line` has removed any of the user's own.
     joined = "  ".join(item.replace(" ", "\0") for item in items)
-    rows = textwrap.wrap(joined, max(20, width - _LABEL_WIDTH - 3), break_long_words=False, break_on_hyphens=False)
+    rows = textwrap.wrap(joined, _room(width), break_long_words=False, break_on_hyphens=False)
     return [_labelled("" if index else label, row.replace("\0", " ")) for index, row in enumerate(rows)]
+
+
+def _room(width: int) -> int:
+    return max(20, width - _LABEL_WIDTH - 3)
 
 
 def _date(unix_time: float) -> str:
