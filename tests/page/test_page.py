@@ -433,3 +433,17 @@ def test_the_server_needs_its_token_and_its_host_and_serves_nothing_but_runs():
             each.laddr.ip for each in psutil.net_connections() if (each.pid, each.status) == (server.pid, "LISTEN")
         ]
         assert listening == ["127.0.0.1"]
+
+
+def test_a_run_says_where_its_time_went(open_page):
+    first = Job("job", id="7").steps([1.0] * 30)
+    Job("job", id="7", step=10, began=first.time + 40).steps([1.0] * 30).end()
+    assert main(["report", "runs", "-o", "report.html"]) == 0
+
+    account = open_page().locator("[data-part=time]")
+    account.wait_for()
+    assert " ".join(account.inner_text().split()) == (
+        "Where the time went: 1m 40s in all starting 2.0s 2% steps with their data 39.0s 39% "
+        "repeated steps 19.0s 19% between attempts 40.0s 40% Waiting for data was not measured. "
+        "The largest avoidable part was the time between attempts: 40.0s, or 40% of the time."
+    )
