@@ -132,7 +132,7 @@ def finished_prediction(end: ev.PredictEnd) -> str:
 
 
 def system(state: RunState) -> str:
-    return block(" · ".join(phrases.system(state.end.system) if state.end else ()), "opacity:0.7")
+    return block(" · ".join(phrases.system(time_spent.figures_beside(state))), "opacity:0.7")
 
 
 def time(state: RunState) -> str:

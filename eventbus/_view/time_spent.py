@@ -57,6 +57,14 @@ def closing(state: RunState) -> Told | None:
     return Told(whole.total, [row for row in whole.rows if row.share >= _WORTH_A_WORD], [])
 
 
+def figures_beside(state: RunState) -> dict[str, float]:
+    """The closing system figures. Their data wait is of this attempt alone, and would contradict the account's."""
+    figures = dict(state.end.system) if state.end else {}
+    if closing(state) is not None:
+        figures.pop("data_wait_percent", None)
+    return figures
+
+
 def told(account: Account) -> Told:
     total, labels = account.total, dict(_LABELS)
     if _never_measured(account):

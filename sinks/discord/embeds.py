@@ -46,7 +46,7 @@ def ending(state: RunState) -> Embed:
         description += f"\n**{escaped(error.type, 80)}** {escaped(error.message, 400)}"
         if error.traceback:
             description += "\n" + code("\n".join(error.traceback.splitlines()[-14:]), 1200, keep_end=True)
-    system = " · ".join(phrases.system(state.end.system) if state.end else ())
+    system = " · ".join(phrases.system(time_spent.figures_beside(state)))
     fields = [*_scores(state), _field("System", plain(system, 300))] if system else _scores(state)
     if (spent := time_spent.closing(state)) is not None:
         fields.append(_field("Time", "\n".join(spent.lines)))

@@ -85,7 +85,7 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
     lines += _wrapped("last", phrases.pairs(ranking.latest(state)[:24]), width)
     troubles = [f"{alert.rule} at step {alert.step}" for alert in state.alerts if alert.level in ("warning", "error")]
     lines += _wrapped("alerts", [fmt.short(each, 60) for each in troubles], width)
-    lines += _wrapped("system", phrases.system(end.system), width)
+    lines += _wrapped("system", phrases.system(time_spent.figures_beside(state)), width)
     lines += _time(state, width)
     lines += [_labelled("lost", f"{count:,} events by {sink}") for sink, count in state.lost.items()]
     if end.error is not None:

@@ -143,6 +143,10 @@ def test_a_run_that_is_still_going_has_its_waits_from_the_system_figures(track, 
         bus.flush()
         assert on_the_page().seconds["data"] == 10
 
+    summary = "\n".join(lines.summary(recorder.state.end, recorder.state, 100, unicode=False))
+    assert "waiting for data 10.0s (30%)" in summary
+    assert "data wait" not in summary
+
 
 def test_a_killed_attempt_counts_until_its_last_sign_of_life():
     first = Job("job", id="7").steps([1.0] * 11).add(ev.Checkpoint, path="a", seconds=0, data_wait_seconds=4)
