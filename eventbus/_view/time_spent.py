@@ -60,7 +60,7 @@ def closing(state: RunState) -> Told | None:
 def figures_beside(state: RunState) -> dict[str, float]:
     """The closing system figures. Their data wait is of this attempt alone, and would contradict the account's."""
     figures = dict(state.end.system) if state.end else {}
-    if closing(state) is not None:
+    if (spent := closing(state)) is not None and any(row.use == "data" for row in spent.rows):
         figures.pop("data_wait_percent", None)
     return figures
 
