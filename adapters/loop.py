@@ -56,8 +56,7 @@ def track(
 
     `group` and `tags` label the run, and `show` names the metrics that views put first. `alerts` tunes or adds
     rules, and `system` is the time between samples of system figures; False turns either off. `layers` is the number
-    of steps between measurements of each of `model`'s parameters. With `sync_stop`, all ranks vote at each step on
-    whether to stop.
+    of steps between measurements of each of `model`'s parameters. `sync_stop` has no effect.
     """
     options = options_among(locals())
     start_step = count_argument("start_step", start_step)
@@ -256,7 +255,7 @@ class Run:
         self._session.emit(ev.Alert, text=str(text), level=_checked_level(level), rule=str(rule))
 
     def request_stop(self) -> None:
-        """Ask the loop to stop, from any thread. The loop finds out by reading `should_stop`."""
+        """Ask the loop to stop, from any thread. The loop finds out by reading `should_stop`, on every rank."""
         self._session.request_stop()
 
     @property

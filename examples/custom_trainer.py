@@ -83,7 +83,6 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
         model=model,
         config=args,
         alerts={"nonfinite": {"stop": True}},
-        sync_stop=True,
     ) as run:
         for number, text in enumerate(run.batches(micro_batches(rows[201:], args, step)), 1):
             with torch.autocast(device.type, torch.bfloat16, enabled=mixed):

@@ -29,7 +29,7 @@ class SinkContext:
     """For a remote sink: JSON data that is still there after the companion has been started again."""
 
     def request_stop(self, run: str) -> str | None:
-        """Ask the attempt `state.run` to stop. Gives the reason if it cannot."""
+        """Ask the attempt `state.run` to stop. Gives the reason if it cannot. Several ranks may take seconds."""
         return self._stop(run)
 
     def __reduce__(self) -> tuple[Any, ...]:

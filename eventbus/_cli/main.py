@@ -65,7 +65,7 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mode", choices=("min", "max"), help="whether its lowest or its highest value is best")
     read = "take numbers from printed lines, as in 'iter {step}: loss {loss}'; may be repeated"
     parser.add_argument("--read", action="append", default=[], metavar="PATTERN", help=read)
-    parser.add_argument("--sync-stop", action="store_true", help="let several processes vote on a stop at each step")
+    parser.add_argument("--sync-stop", action="store_true", help="has no effect: ranks always stop together")
     parser.add_argument("--no-output", action="store_true", help="do not keep what the command prints")
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     parser.set_defaults(command=_run)
@@ -206,7 +206,7 @@ def _run(options: argparse.Namespace) -> int:
         os.environ[ID_VARIABLE] = options.id
     if options.folder:
         os.environ[FOLDER_VARIABLE] = options.folder
-    names = "name", "group", "tags", "config", "monitor", "mode", "sync_stop"
+    names = "name", "group", "tags", "config", "monitor", "mode"
     chosen = {name: value for name in names if (value := getattr(options, name))}
     if options.no_output:
         if options.read:

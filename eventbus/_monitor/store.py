@@ -27,6 +27,11 @@ def default_store() -> Any | None:
     return store.clone() if hasattr(store, "clone") else store
 
 
+def generation_prefix(store: Any) -> str:
+    """What the keys of the current generation begin with."""
+    return f"eventbus/{max(1, store.add(_GENERATION, 0))}"
+
+
 def collectives_started() -> dict[str, int]:
     """How many collectives this rank has started in each group. The rank that others wait for has started fewer."""
     counts = {}
@@ -60,7 +65,7 @@ class Board:
 
     def renew(self) -> None:
         """Switch to the current generation of keys. Call this before each exchange."""
-        prefix, self._prefix = self._prefix, f"eventbus/{max(1, self._store.add(_GENERATION, 0))}"
+        prefix, self._prefix = self._prefix, generation_prefix(self._store)
         for letter in self._posted if prefix != self._prefix else ():
             self._write(letter)
 

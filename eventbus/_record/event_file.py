@@ -30,7 +30,7 @@ class EventFile:
         if state.start is not self.start:
             self._revise_start(state)
             self._stop_request = StopRequest(self.path, state.run)  # the file may have moved
-        self._stop_request.heed(partial(request_stop, state.run))
+        self._stop_request.heed(partial(request_stop, state.run), may_wait=state.start.world_size > 1)
         signal = None if state.end or state.signal == self._signal else state.signal
         is_beat_due = not items and not state.end and not 0 <= state.time - self._written_at < HEARTBEAT_SECONDS
         if not (items or is_beat_due or signal):

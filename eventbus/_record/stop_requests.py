@@ -3,10 +3,12 @@
 import contextlib
 import os
 import stat
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from time import monotonic, sleep
 
+from eventbus._support.threads import start_thread
 from eventbus._view.paths import file_stem
 
 _ANSWER = "answer: "
@@ -17,6 +19,7 @@ class StopRequest:
     def __init__(self, event_file: Path, attempt: str) -> None:
         self._path = event_file.with_name(f".stop-{file_stem(attempt)}")
         self._question = f"stop {attempt}"
+        self._replying: threading.Thread | None = None
 
     def ask(self) -> None:
         draft = self._path.with_name(f"{self._path.name}-{os.urandom(4).hex()}")
@@ -42,8 +45,15 @@ class StopRequest:
             return text.removeprefix(_ANSWER) if text.startswith(_ANSWER) else None
         return None
 
-    def heed(self, request_stop: Callable[[], str | None]) -> None:
-        """In the job. Others may be able to write to the folder, so only a file of our own user counts."""
+    def heed(self, request_stop: Callable[[], str | None], *, may_wait: bool = False) -> None:
+        """In the job. If `request_stop` may wait for other ranks, a thread answers, so that the record goes on."""
+        if not may_wait:
+            self._reply(request_stop)
+        elif os.path.lexists(self._path) and not (self._replying and self._replying.is_alive()):
+            self._replying = start_thread("stop-request", lambda: self._reply(request_stop))
+
+    def _reply(self, request_stop: Callable[[], str | None]) -> None:
+        """Others may be able to write to the folder, so only a file of our own user counts."""
         with contextlib.suppress(OSError, ValueError):
             status = self._path.lstat()
             is_own = not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)

@@ -1,6 +1,5 @@
 """The only collectives that we start. Each needs the user to opt in, on every rank."""
 
-import sys
 import weakref
 from typing import Any
 
@@ -23,13 +22,6 @@ def _cpu_group(distributed: Any) -> Any:
     if world not in _cpu_groups:
         _cpu_groups[world] = distributed.new_group(backend="gloo")
     return _cpu_groups[world]
-
-
-def on_any_rank(flag: bool) -> bool:
-    distributed = require_group("sync_stop=True")
-    votes = sys.modules["torch"].tensor([int(flag)], device="cpu")
-    distributed.all_reduce(votes, group=_cpu_group(distributed))
-    return bool(votes.item())
 
 
 def over_all_ranks(means: Means) -> Means:

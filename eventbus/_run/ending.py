@@ -104,6 +104,7 @@ class Ending:
                 fields["error"] = scheduler_cause() or fields["error"]
             self._request = self._channel.end(fields, has_waited=has_waited, fault=fault)
             self._is_queued = True
+            self._stop.close()
 
     def _let_go(self) -> None:
         shell, self._shell = self._shell, None

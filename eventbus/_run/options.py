@@ -45,6 +45,7 @@ class RunOptions:
     alerts: Alerts = True
     system: bool | float = True
     sync_stop: bool = False
+    """Has no effect. Programs pass it."""
     layers: bool | int = False
     peak_tflops: float | None = None
     folder: Folder = None

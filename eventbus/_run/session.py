@@ -107,14 +107,14 @@ class Session:
                 self._keep_code(self._opened.file.path)
         start = self.start
         self._sender = Sender(channel, start, exits.signals.renew)
-        self._stop = Stop(start.world_size, sync=options.sync_stop, is_possible=can_stop)
+        self._stop = Stop(self._sender, start, is_possible=can_stop)
         self._waits = Waits(channel.clock, self._sender.devices)
         self._work = Work(channel.clock, self._waits, options.peak_tflops)
         self._ending = Ending(
             self._sender, channel, self._stop, owns_channel=options.bus is None, is_automatic=options.is_automatic
         )
         self._layers = layers
-        if layers is None and not self._stop.needs_votes and type(self).advance is Session.advance:
+        if layers is None and type(self).advance is Session.advance:
             # With nothing to do around it, a step skips our own method. That is a tenth of its cost.
             self.advance = self._sender.advance  # type: ignore[method-assign]
         self._output = keep_output(self._opened.file, is_wanted=options.output)
@@ -150,7 +150,8 @@ class Session:
                 paths = self._output_paths if self._is_shown else set
                 monitor.sample_system(system_seconds(options), self._work, paths)
             exits.signals.install()
-            channel.begin(self._opened, Owner(self._is_shown, monitor, self._stop.request))
+            self._stop.listen()
+            channel.begin(self._opened, Owner(self._is_shown, monitor, self._stop.ask))
             self._ending.watch()
 
     def _settle_start(self, first_step: int) -> None:
@@ -192,8 +193,6 @@ class Session:
         if self._layers is not None:
             self._layers.before_report(self._sender.step + 1)
         self._sender.advance(metrics)
-        if self._stop.needs_votes:
-            self._stop.vote()
 
     def add(self, metrics: Mapping[str, Any], weight: Any = 1.0, *, summed: bool = False) -> None:
         """Average a micro-batch's metrics into the next step. With `summed`, they are shares that add up."""

@@ -1,46 +1,90 @@
 """Requests to stop, and whether they may be heeded."""
 
-from eventbus._run.collectives import on_any_rank
-from eventbus._support.text import error_text
-from eventbus._support.warn import WarnOnce
+import itertools
+from functools import partial
+from time import monotonic, sleep
+
+from eventbus import events as ev
+from eventbus._monitor import store
+from eventbus._run.agreement import Agreement
+from eventbus._run.ballot import Ballot
+from eventbus._run.sender import Sender
+from eventbus._support.rank import find_ranks
+from eventbus._support.warn import warn
+
+_SECONDS_FOR_AN_ANSWER = 12.0
+_numbers = itertools.count()
+"""Ranks know that they mean the same run by how many came before it."""
 
 
 class Stop:
     """One run's stop request.
 
-    Several ranks must vote, as one that stopped alone would leave the others in a collective.
+    Several ranks must agree, as one that stopped alone would leave the others in a collective.
     """
 
-    def __init__(self, world_size: int, *, sync: bool, is_possible: bool = True) -> None:
-        self._is_possible = is_possible
-        self._is_alone = world_size == 1
-        self.needs_votes = sync and not self._is_alone
-        self.was_heeded = False
-        self._is_requested = self._is_agreed = False
-        self._warn = WarnOnce()
+    def __init__(self, sender: Sender, start: ev.RunStart, *, is_possible: bool) -> None:
+        self._sender, self._start, self._is_possible = sender, start, is_possible
+        self.was_heeded = self._is_requested = False
+        self._agreement: Agreement | None = None
+        self._told: set[str] = set()
+
+    def listen(self) -> None:
+        """Begin to answer the other ranks, if there are any."""
+        sender, start = self._sender, self._start
+        if self._is_possible and start.world_size > 1 and start.task == "train":
+            first, connect = start.step, partial(_ballot, next(_numbers))
+            self._agreement = Agreement(start.world_size, lambda: sender.step - first, connect, self._tell)
 
     def request(self) -> str | None:
-        """Ask for a stop, from any thread. Returns the reason if the request cannot be heeded."""
+        """Ask for a stop, from any thread and without waiting. Returns the reason if it is refused at once."""
         if not self._is_possible:
             return "It cannot: nothing in its loop asks whether to stop. Send it a signal instead."
-        self._is_requested = True
-        if self._is_alone or self.needs_votes:
-            return None
-        self._warn("stop", "a stop was requested, but several processes can stop only with sync_stop=True")
-        return "It cannot: several processes can stop only with sync_stop=True."
+        if self._agreement is not None:
+            self._agreement.request()
+        elif self._start.world_size > 1 or find_ranks().world_size > 1:
+            reason = "several ranks stop only a training run that began after init_process_group"
+            self._tell(reason)
+            return f"It cannot: {reason}."
+        else:
+            self._is_requested = True
+        return None
 
-    def vote(self) -> None:
-        try:
-            self._is_agreed = on_any_rank(self._is_requested)
-        except RuntimeError as error:  # if a rank has died, the trainer's own collective will say so
-            self.needs_votes = False
-            self._warn("vote", f"the ranks can no longer agree on a stop: {error_text(error)}")
+    def ask(self) -> str | None:
+        """Ask for a stop, and wait for the ranks to agree. Returns the reason if they have not."""
+        if self._agreement is None:
+            return self.request()
+        current, deadline = self._agreement.request_now(), monotonic() + _SECONDS_FOR_AN_ANSWER
+        while current.result is None and monotonic() < deadline:
+            sleep(0.01)
+        if current.result is None:
+            return "Its ranks have not agreed yet. The request stays, and needs each of them to read should_stop."
+        return f"It cannot: {current.result}." if isinstance(current.result, str) else None
+
+    def _tell(self, reason: str) -> None:
+        """Tell the program's log and the sinks, since whoever asked may be reading either."""
+        if reason not in self._told and self._sender.is_open:
+            self._told.add(reason)
+            text = f"a stop was requested, but training goes on: {reason}"
+            warn(text)
+            self._sender.emit(ev.Alert, rule="stop", level="warning", text=text)
 
     @property
     def is_due(self) -> bool:
-        return self._is_requested if self._is_alone else self._is_agreed
+        return self._is_requested if self._agreement is None else self._agreement.is_due
 
     def heed(self) -> bool:
         """Tell the trainer whether to stop now."""
-        self.was_heeded = self.is_due
+        self.was_heeded = self._is_requested if self._agreement is None else self._agreement.heed()
         return self.was_heeded
+
+    def close(self) -> None:
+        if self._agreement is not None:
+            self._agreement.close()
+
+
+def _ballot(number: int) -> Ballot | None:
+    if (found := store.default_store()) is None:
+        return None
+    ranks = find_ranks()
+    return Ballot(found, ranks.rank, ranks.world_size, number)
