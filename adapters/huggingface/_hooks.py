@@ -69,6 +69,7 @@ class Hooks(FrameworkCallback, TrainerCallback):
             start_step=step,
             total_steps=state.max_steps if task == "train" and state.max_steps > 0 else None,
             model=model,
+            gpus=args.n_gpu if args.n_gpu > 1 else None,  # Trainer wraps the model in DataParallel out of our sight
             config=config,
             defaults=defaults_of(args, config),
         )

@@ -10,6 +10,7 @@ import ctypes
 import re
 import struct
 import sys
+import threading
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -73,15 +74,6 @@ class Cuda:
         return None
 
 
-def device_in_use() -> int | None:
-    """The device on which torch holds the most memory. The current device is no guide, as each thread has its own."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if cuda is None or not cuda.is_initialized():
-        return None
-    reserved, device = max((cuda.max_memory_reserved(index), index) for index in range(cuda.device_count()))
-    return int(device) if reserved else None
-
-
 class _Envelope:
     """Pinned memory for a receipt and the values of one parcel. It is reused, since freeing it is a CUDA call."""
 
@@ -135,8 +127,14 @@ class Parcel(Deferred[Sequence[float]]):
 
 
 class Mailbox:
+    """Serves all runs of a process, which may be on several threads.
+
+    The lock is never held across a copy, since that blocks when the device is far behind.
+    """
+
     def __init__(self, backend: Cuda) -> None:
         self.backend = backend
+        self._lock = threading.RLock()  # a signal's handler may log
         self._free: dict[_Contents, deque[_Envelope]] = {}
         self._arenas: list[Any] = []
         self._used = 0
@@ -160,13 +158,15 @@ class Mailbox:
     def post_array(self, tensor: Any) -> Deferred[Any]:
         self._refuse_during_capture()
         # Buffers are held here until their reader is done, so that this thread is the one to free them.
-        self._arrays = [entry for entry in self._arrays if entry[2]() is not None or not entry[1].ready()]
+        with self._lock:
+            self._arrays = [entry for entry in self._arrays if entry[2]() is not None or not entry[1].ready()]
         buffer = self.backend.allocate(tensor.numel(), str(tensor.dtype).removeprefix("torch.")).view(tensor.shape)
         self.backend.send(tensor, buffer)
         parcel, envelope = self._new_parcel((), tensor)
         self._sign(parcel, envelope, tensor)
         posted = _PostedArray(buffer, parcel)
-        self._arrays.append((buffer, parcel, weakref.ref(posted)))
+        with self._lock:
+            self._arrays.append((buffer, parcel, weakref.ref(posted)))
         return posted
 
     def _refuse_during_capture(self) -> None:
@@ -174,27 +174,29 @@ class Mailbox:
             raise Unreadable("a CUDA graph is being captured; log the graph's output after replay()")
 
     def _new_parcel(self, contents: _Contents, sample: Any) -> tuple[Parcel, _Envelope]:
-        free = self._free.get(contents)
-        if free is None:
-            free = self._free[contents] = deque()
-        envelope = free.pop() if free else self._new_envelope(contents)
+        if (free := self._free.get(contents)) is None:
+            free = self._free.setdefault(contents, deque())
+        try:
+            envelope = free.pop()
+        except IndexError:
+            envelope = self._new_envelope(contents)
         envelope.flag.value = 0
         return Parcel(self.backend, sample.device, envelope, free), envelope
 
     def _new_envelope(self, contents: _Contents) -> _Envelope:
         size = 8 + sum(_padded(count * dtype.itemsize) for dtype, count in contents)
-        if not self._arenas or self._used + size > len(self._arenas[-1]):
-            self._arenas.append(self.backend.allocate(max(size, _ARENA_BYTES), "uint8"))
-            self._used = 0
-        self._used += size
+        with self._lock:
+            if not self._arenas or self._used + size > len(self._arenas[-1]):
+                self._arenas.append(self.backend.allocate(max(size, _ARENA_BYTES), "uint8"))
+                self._used = 0
+            arena, offset = self._arenas[-1], self._used
+            self._used += size
         with sys.modules["torch"].inference_mode(False):
-            return _Envelope(self._arenas[-1][self._used - size : self._used], contents)
+            return _Envelope(arena[offset : offset + size], contents)
 
     def _sign(self, parcel: Parcel, envelope: _Envelope, sample: Any) -> None:
-        one = self._ones.get(parcel.device)
-        if one is None:
-            source = self._new_envelope(())
-            one = self._ones[parcel.device] = _One(sample, source, parcel)
+        if (one := self._ones.get(parcel.device)) is None:
+            one = self._ones.setdefault(parcel.device, _One(sample, self._new_envelope(()), parcel))
         if one.first_parcel is not None:
             one.fill(self.backend)
         self.backend.send(one.tensor, envelope.receipt)
@@ -219,7 +221,7 @@ class _One:
 
         Otherwise another stream could read the tensor before the first copy has landed.
         """
-        if self.first_parcel is not None and self.first_parcel.ready():
+        if (first := self.first_parcel) is not None and first.ready():
             self.first_parcel = None
         else:
             backend.send(self._source.receipt, self.tensor)

@@ -1,5 +1,6 @@
 """Sends the values of one call off their devices, each kind of device in the way that suits it."""
 
+import math
 import sys
 import threading
 from collections import deque
@@ -8,7 +9,8 @@ from functools import cache
 from time import monotonic, sleep
 from typing import Any
 
-from eventbus._capture.cuda import Cuda, Mailbox, Parcel, can_carry, device_in_use, to_numpy
+from eventbus._capture import allocator
+from eventbus._capture.cuda import Cuda, Mailbox, Parcel, can_carry, to_numpy
 from eventbus._capture.deferred import Deferred, Shipment, Unreadable
 
 mailboxes = {"cuda": Mailbox(Cuda())}
@@ -31,11 +33,17 @@ class Devices:
         self._batches = 0
         self._cuda: Any = None
         self._look_at = 0.0
+        self._read_memory_at = math.inf
+
+    def watch_memory(self) -> None:
+        """Read torch's memory figures now, and after a batch once a second from now on."""
+        self._read_memory_at = monotonic() + _SECONDS_BETWEEN_LOOKS
+        allocator.read()
 
     def cuda(self) -> Any:
         """The CUDA device that the run trains on, or None if none is known yet."""
         if self._cuda is None and (now := monotonic()) >= self._look_at:
-            self._cuda, self._look_at = device_in_use(), now + _SECONDS_BETWEEN_LOOKS
+            self._cuda, self._look_at = allocator.device_in_use(), now + _SECONDS_BETWEEN_LOOKS
         return self._cuda
 
     def ship_tensors(self, device: Any, bundle: Bundle) -> Shipment:
@@ -88,6 +96,8 @@ class Devices:
 
     def count_batch(self) -> None:
         self._batches += 1
+        if monotonic() >= self._read_memory_at:
+            self.watch_memory()
         while self._unripe and self._unripe[0][0] <= self._batches:
             self._unripe.popleft()[1].is_ripe = True
 
@@ -102,6 +112,8 @@ class Devices:
         If the device has faulted, return its error at once.
         """
         self.ripen()
+        if self._read_memory_at < math.inf:
+            allocator.read()  # for the closing figures
         underway, give_up_at = self._underway, monotonic() + patience_seconds
         while True:
             while underway and underway[0].ready():

@@ -25,6 +25,7 @@ class Layers:
         self._models = [weakref.ref(each) for each in models]
         self._every, self._rank = every, rank
         self._hook: Any = None
+        self._has_own_optimizer = False
         self._guard = Guard("measuring the layers")
 
     def start(self, next_step: Callable[[], int | None], report: Callable[[Mapping[str, Any]], None]) -> None:
@@ -45,7 +46,7 @@ class Layers:
         A GradScaler skips the step when a gradient is not finite, which is when the layers matter most.
         """
         if not step % self._every and self._measured[0] != step:
-            self._measure({id(each) for _, each in self._parameters() if each.requires_grad}, step)
+            self._measure(self._trainable(), step)
 
     @never_compiled
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -54,11 +55,11 @@ class Layers:
             return None
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
         if not callable(closure):
-            return self._measure(_parameters_of(optimizer), step, optimizer)
+            return self._measure_for(optimizer, step)
 
         def measuring() -> Any:  # with a closure, as in Lightning, the gradients are not there yet
             loss = closure()
-            self._measure(_parameters_of(optimizer), step, optimizer)
+            self._measure_for(optimizer, step)
             return loss
 
         return (
@@ -66,6 +67,18 @@ class Layers:
             if "closure" in kwargs
             else ((args[0], measuring, *args[2:]), kwargs)
         )
+
+    @never_compiled
+    def _measure_for(self, optimizer: Any, step: int) -> None:
+        if own := _parameters_of(optimizer) & {id(each) for _, each in self._parameters()}:
+            if not self._has_own_optimizer:  # anything measured so far was for another model's optimizer
+                self._has_own_optimizer, self._measured = True, (step, set())
+            self._measure(own, step, optimizer)
+        elif not self._has_own_optimizer:  # it steps master copies, and the gradients are still in the model
+            self._measure(self._trainable(), step, optimizer)
+
+    def _trainable(self) -> set[int]:
+        return {id(each) for _, each in self._parameters() if each.requires_grad}
 
     @never_compiled
     def _measure(self, parameters: set[int], step: int, optimizer: Any = None) -> None:

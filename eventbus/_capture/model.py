@@ -40,6 +40,18 @@ def describe_model(model: Any) -> ModelInfo | None:
         return None
 
 
+def count_gpus(model: Any) -> int:
+    """How many devices of this process a model computes on, as under DataParallel or with its layers spread out."""
+    torch, indices = sys.modules.get("torch"), set()
+    for each in model if isinstance(model, list | tuple) else [model]:
+        if torch is not None and isinstance(each, torch.nn.Module):
+            indices.update(parameter.device.index for parameter in each.parameters() if parameter.is_cuda)
+            for module in each.modules():
+                if isinstance(module, torch.nn.DataParallel):
+                    indices.update(module.device_ids)
+    return max(1, len(indices))
+
+
 def _is_keras(model: Any) -> bool:
     return hasattr(type(model), "trainable_weights")
 

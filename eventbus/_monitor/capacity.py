@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pydantic import Field
 
+from eventbus._monitor.gpu import may_hold_idle_memory
 from eventbus._monitor.rule import Finding, Rule
 from eventbus._state.rows import Item
 from eventbus.events import SystemStats
@@ -35,13 +36,20 @@ class GpuMemory(_Capacity):
 
     def __init__(self, options: Options) -> None:
         self._share = options.share
+        self._others_before = 0.0
 
     def _judge(self, figures: Mapping[str, float]) -> tuple[bool, str] | None:
         if not (total := figures.get("gpu_memory_total_gib")):
             return None
-        # torch's cache fills the device in a healthy run, so count only what it has really needed.
-        others = max(0.0, figures.get("gpu_memory_gib", 0.0) - figures.get("torch_reserved_gib", 0.0))
-        needed = others + figures.get("torch_peak_gib", 0.0)
+        needed = figures.get("gpu_memory_gib", 0.0)
+        if "torch_peak_gib" in figures:
+            # torch's cache fills the device in a healthy run, so count only what it has really needed. Its figures are
+            # a moment older than the driver's, so a cache that has just grown looks like another program, once.
+            others = max(0.0, needed - figures.get("torch_reserved_gib", 0.0))
+            needed = min(others, self._others_before) + figures["torch_peak_gib"]
+            self._others_before = others
+        elif may_hold_idle_memory():
+            return None
         is_full = needed / total >= self._share - (0.05 if self._is_open else 0.0)
         return (
             is_full,

@@ -1,4 +1,4 @@
-"""Figures about the GPU that this process uses. Nothing here creates a CUDA context or touches a stream."""
+"""Figures about the GPU that this process uses. Nothing here calls CUDA or its allocator, so any thread may ask."""
 
 import contextlib
 import os
@@ -6,12 +6,14 @@ import re
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from time import monotonic
 from typing import Any
 
-from eventbus._capture.cuda import device_in_use
+from eventbus._capture import allocator
 from eventbus._support.optional import is_installed
 
 GIB = 2**30
+_SECONDS_CURRENT = 5.0
 # The makers' figures for dense 16-bit arithmetic. The first key that occurs in the device's name is used.
 _PEAK_TFLOPS = {
     "H100 PCIe": 756,
@@ -32,23 +34,28 @@ _PEAK_TFLOPS = {
 
 
 def peak_tflops() -> float | None:
-    if (device := device_in_use()) is None:
+    if (reading := allocator.latest) is None:
         return None
-    name = sys.modules["torch"].cuda.get_device_properties(device).name
+    name = reading.properties.name
     known = (peak for model, peak in _PEAK_TFLOPS.items() if re.search(rf"(\b|G(?=H)){model}\b", name))
     return None if "MIG" in name else next(known, None)
 
 
 def torch_figures() -> dict[str, float]:
-    if (device := device_in_use()) is None:
+    """Empty if training has made no batch lately, as old figures would pass for current ones."""
+    if (reading := allocator.latest) is None or monotonic() - reading.time > _SECONDS_CURRENT:
         return {}
-    cuda = sys.modules["torch"].cuda
     return {
-        "torch_allocated_gib": cuda.memory_allocated(device) / GIB,
-        "torch_reserved_gib": cuda.memory_reserved(device) / GIB,
-        "torch_peak_gib": cuda.max_memory_allocated(device) / GIB,
-        "gpu_memory_total_gib": cuda.get_device_properties(device).total_memory / GIB,
+        "torch_allocated_gib": reading.allocated / GIB,
+        "torch_reserved_gib": reading.reserved / GIB,
+        "torch_peak_gib": reading.peak / GIB,
+        "gpu_memory_total_gib": reading.properties.total_memory / GIB,
     }
+
+
+def may_hold_idle_memory() -> bool:
+    """Whether this process has a framework that takes more of a device than it needs."""
+    return "tensorflow" in sys.modules or allocator.initialized_cuda() is not None
 
 
 class Nvml:
@@ -58,7 +65,7 @@ class Nvml:
         self._is_absent = not is_installed("pynvml")
 
     def figures(self) -> dict[str, float]:
-        has_driver = sys.platform != "linux" or os.path.exists("/dev/nvidiactl") or device_in_use() is not None
+        has_driver = sys.platform != "linux" or os.path.exists("/dev/nvidiactl") or allocator.latest is not None
         if self._library is None and has_driver and not self._is_absent:
             library = import_module("pynvml")
             try:
@@ -86,8 +93,8 @@ class Nvml:
 
         Without torch, find it by process id.
         """
-        nvml, device = self._library, device_in_use()
-        uuid = None if device is None else sys.modules["torch"].cuda.get_device_properties(device).uuid
+        nvml, reading = self._library, allocator.latest
+        uuid = None if reading is None else reading.properties.uuid
         for kind in ("GPU", "MIG") if uuid is not None else ():
             with contextlib.suppress(nvml.NVMLError):
                 return nvml.nvmlDeviceGetHandleByUUID(f"{kind}-{uuid}")

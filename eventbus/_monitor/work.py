@@ -9,7 +9,8 @@ from eventbus._monitor.waits import Waits
 
 
 class Work:
-    def __init__(self, clock: Callable[[], float], waits: Waits, peak_tflops: float | None) -> None:
+    def __init__(self, clock: Callable[[], float], waits: Waits, peak_tflops: float | None, gpus: int = 1) -> None:
+        self._gpus = gpus
         self._clock, self._waits, self._peak_tflops = clock, waits, peak_tflops
         self._counts, self._estimates = Sums(), Sums()
         self.start = self.mark()
@@ -35,5 +36,5 @@ class Work:
         if "flops_per_second" in found:
             found["tflops_per_second"] = found.pop("flops_per_second") / 1e12
             if peak := self._peak_tflops or peak_tflops():
-                found["mfu_percent"] = 100 * found["tflops_per_second"] / peak
+                found["mfu_percent"] = 100 * found["tflops_per_second"] / (peak * self._gpus)
         return found

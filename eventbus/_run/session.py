@@ -16,7 +16,7 @@ from eventbus._capture.compiler import exempt_from_compiler
 from eventbus._capture.deferred import reason_for
 from eventbus._capture.histograms import build_histogram, capture_histogram
 from eventbus._capture.layers import Layers
-from eventbus._capture.model import describe_model
+from eventbus._capture.model import count_gpus, describe_model
 from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
 from eventbus._monitor.monitor import Monitor
 from eventbus._monitor.options import rule_options
@@ -71,6 +71,7 @@ class Session:
     those that the user has left alone, which headers leave out. `follows` has the `lineage` of each session that this
     one goes on from, such as the one that saved its checkpoint. The last gives the run's id.
     Pass `can_stop=False` if nothing will read `should_stop`, so that whoever asks for a stop is told so.
+    `gpus` is how many devices share this process's work, if `model` does not show it.
     """
 
     def __init__(
@@ -85,6 +86,7 @@ class Session:
         defaults: Iterable[str] = (),
         follows: Iterable[Mapping[str, str]] = (),
         can_stop: bool = True,
+        gpus: int | None = None,
     ) -> None:
         keep_environment_secret()
         options = with_inherited(RunOptions() if options is None else options)
@@ -109,7 +111,7 @@ class Session:
         self._sender = Sender(channel, start, exits.signals.renew)
         self._stop = Stop(self._sender, start, is_possible=can_stop)
         self._waits = Waits(channel.clock, self._sender.devices)
-        self._work = Work(channel.clock, self._waits, options.peak_tflops)
+        self._work = Work(channel.clock, self._waits, options.peak_tflops, gpus or count_gpus(model))
         self._ending = Ending(
             self._sender, channel, self._stop, owns_channel=options.bus is None, is_automatic=options.is_automatic
         )
@@ -147,6 +149,7 @@ class Session:
         if channel.is_open:
             monitor = Monitor(start, rule_options(options.alerts), channel.clock, self._stop.request)
             if options.system:
+                self._sender.devices.watch_memory()
                 paths = self._output_paths if self._is_shown else set
                 monitor.sample_system(system_seconds(options), self._work, paths)
             exits.signals.install()

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Any, NamedTuple
 
 # Rank and size variables, the innermost launcher first. SLURM's step size is used because
@@ -9,10 +10,10 @@ from typing import Any, NamedTuple
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
-_LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "MPI_LOCALRANKID")
+_LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
 
 class Ranks(NamedTuple):
@@ -45,8 +46,28 @@ def find_ranks(rank: int | None = None) -> Ranks:
 def _from_launcher() -> tuple[int, int]:
     for rank_variable, size_variable in _LAUNCHERS:
         if (rank := _number(rank_variable)) is not None:
+            # srun can set PMI's variables too. MPICH's own launcher adds MPI_LOCALRANKID.
+            is_sruns = rank_variable == "SLURM_PROCID" or (
+                rank_variable == "PMI_RANK" and "MPI_LOCALRANKID" not in os.environ
+            )
+            if rank == 0 and is_sruns and _is_in_srun_shell():
+                break
             return rank, _number(size_variable) or 1
     return 0, 1
+
+
+def _is_in_srun_shell() -> bool:
+    """Whether this was typed into `srun --pty bash`, whose other tasks do not run it.
+
+    A step that is started from that shell inherits its SLURM_PTY_PORT. But its task has a script to run.
+    """
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    try:
+        words = Path(f"/proc/{_number('SLURM_TASK_PID')}/cmdline").read_bytes().split(b"\0")
+    except OSError:
+        return True
+    return all(word.startswith(b"-") for word in words[1:] if word)
 
 
 def _number(variable: str) -> int | None:

@@ -8,6 +8,7 @@ from slow_device import on_device
 from support import kinds, of_kind, run_script, wait_until
 
 import eventbus
+from eventbus._capture import devices
 
 
 def test_steps_do_not_wait_and_a_reused_buffer_is_read_in_stream_order(device, bus, recorder):
@@ -270,3 +271,23 @@ def test_a_lazy_device_runs_no_graph_twice():
     """)
 
     assert result.stdout.splitlines() == ["5", "5", "4.0 8.0 16.0 32.0 64.0"], result.stderr
+
+
+def test_a_thread_that_logs_while_another_makes_room_gets_memory_of_its_own(monkeypatch, device):
+    mailbox, parcels, original = devices.mailboxes["cuda"], {}, torch.inference_mode
+
+    def post(value):
+        parcels[value] = mailbox.post([[on_device(value)]])
+
+    def interrupted(mode):
+        if threading.current_thread() is threading.main_thread() and 2.0 not in parcels:
+            (other := threading.Thread(target=post, args=(2.0,))).start()
+            other.join()
+        return original(mode)
+
+    post(0.0)
+    monkeypatch.setattr(torch, "inference_mode", interrupted)
+    post(1.0)
+    device.run()
+
+    assert {value: parcel.read() for value, parcel in parcels.items()} == {0: [0], 1: [1], 2: [2]}

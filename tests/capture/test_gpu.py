@@ -108,11 +108,12 @@ def test_sampling_creates_no_context_and_then_finds_the_device_in_use():
         from support import of_kind, wait_until
 
         recorder = Recorder()
-        with eventbus.track(sinks=[recorder], system=0.05):
+        with eventbus.track(sinks=[recorder], system=0.05) as run:
             wait_until(lambda: of_kind(recorder.events, "system_stats"))
             assert not torch.cuda.is_initialized()
             held = torch.empty(2**28, device=torch.cuda.device_count() - 1)
-            wait_until(lambda: "gpu_memory_gib" in of_kind(recorder.events, "system_stats")[-1].metrics)
+            names = {"gpu_memory_gib", "torch_peak_gib"}
+            wait_until(lambda: run.step() or names <= of_kind(recorder.events, "system_stats")[-1].metrics.keys())
         assert recorder.state.end.system["torch_allocated_gib"] == 1
     """)
 

@@ -9,6 +9,7 @@ from support import load_board, of_kind, torchrun
 from trainers import Net, hf_trainer, lightning_trainer, loader, same_weights
 
 import eventbus
+from eventbus._capture import histograms
 from eventbus._cli.main import main
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -91,6 +92,24 @@ def test_layers_stay_out_of_the_users_way(capfd):
     assert ("accuracy=0.5" in shown, "_norm" in shown) == (True, False)
 
 
+@pytest.mark.parametrize("has_masters", [True, False])
+def test_an_optimizer_of_other_tensors_counts_only_if_the_model_has_none_of_its_own(bus, recorder, has_masters):
+    model, seen = torch.nn.Linear(4, 1, bias=False), {}
+    other, own = torch.optim.SGD([torch.zeros(4, requires_grad=True)], 0.1), torch.optim.SGD(model.parameters(), 0.1)
+    with eventbus.track(bus=bus, model=model, layers=1) as run:
+        for step in (1, 2):
+            model.weight.grad = torch.ones(1, 4)
+            seen[step] = (2 if has_masters else 6, pytest.approx(model.weight.norm().item()))
+            other.step()
+            model.weight.grad *= 3
+            if not has_masters:
+                own.step()
+            model.zero_grad()
+            run.step()
+
+    assert first_layer(recorder, "weight") == seen
+
+
 def test_layers_need_a_model():
     with pytest.raises(ValueError, match="pass it as model="):
         eventbus.track(layers=True)
@@ -136,6 +155,20 @@ def test_a_histogram_is_binned_where_its_values_are(device, bus, recorder, kind)
     (histogram,) = of_kind(recorder.events, "histogram")
     assert (histogram.low, histogram.high, histogram.nonfinite) == (0, 64, 2)
     assert list(histogram.counts) == list(np.histogram(values[:-2], 64)[0])
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.as_tensor])
+def test_a_large_histogram_is_binned_in_small_views(monkeypatch, bus, recorder, convert):
+    monkeypatch.setattr(histograms, "_MOST_AT_ONCE", 100)
+    values = np.random.default_rng(0).integers(0, 65, (3, 40, 30)).astype("float32").transpose(0, 2, 1)
+    values[0] = math.nan
+    with eventbus.track(bus=bus) as run:
+        run.histogram("weights", convert(values))
+
+    (histogram,) = of_kind(recorder.events, "histogram")
+    assert (histogram.nonfinite, list(histogram.counts)) == (1200, list(np.histogram(values[1:], 64)[0]))
+    pieces = list(map(np.asarray, histograms._pieces(convert(values))))
+    assert all(piece.size <= 100 and np.shares_memory(piece, values) for piece in pieces)
 
 
 def test_histograms_reach_their_tab_also_if_constant_and_one_of_nothing_warns(warned):

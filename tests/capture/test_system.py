@@ -10,6 +10,7 @@ from support import board_scalars, of_kind, run_script, wait_until
 from trainers import Net, Stream, examples, hf_trainer, lightning_trainer
 
 import eventbus
+from eventbus._capture import allocator
 from eventbus._monitor import gpu
 
 GIB = 2**30
@@ -121,19 +122,27 @@ def second_of_two_gpus(monkeypatch):
         "nvmlDeviceGetPowerUsage": no_sensor,
         "nvmlDeviceGetTemperature": lambda handle, sensor: 61,
     }
+    callers = set()
+
+    def noted(function):
+        return lambda *arguments: callers.add(threading.current_thread()) or function(*arguments)
+
+    monkeypatch.setattr(allocator, "latest", None)
     for module, functions in ((torch.cuda, cuda), (pynvml, nvml)):
         for name, function in functions.items():
-            monkeypatch.setattr(module, name, function)
+            monkeypatch.setattr(module, name, noted(function) if "memory_" in name else function)
+    return callers
 
 
 def test_an_out_of_memory_report_has_the_figures_of_the_device_in_use(second_of_two_gpus, recorder, capfd):
     run = eventbus.track(sinks=["terminal", recorder], system=0.01)
-    wait_until(lambda: of_kind(recorder.events, "alert"))
+    wait_until(lambda: run.step() or of_kind(recorder.events, "alert"))
     run.finish(error=torch.OutOfMemoryError("CUDA out of memory"))
 
     report = " ".join(capfd.readouterr().out.split())
     assert "GPU 93% 61 C GPU memory 80.0 GiB GPU size 80.0 GiB allocated 70.0 GiB reserved 79.0 GiB peak 78.0" in report
     assert [alert.rule for alert in recorder.state.alerts] == ["gpu_memory"]
+    assert second_of_two_gpus == {threading.current_thread()}  # any other could freeze the process during a hang
 
 
 def test_a_jax_array_is_read_without_blocking_and_survives_donation():
@@ -178,8 +187,7 @@ def test_a_jax_array_is_read_without_blocking_and_survives_donation():
     ],
 )
 def test_a_devices_peak_is_known_or_not_guessed(monkeypatch, name, peak):
-    monkeypatch.setattr(gpu, "device_in_use", lambda: 0)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(name=name))
+    monkeypatch.setattr(allocator, "latest", allocator.Reading(0, SimpleNamespace(name=name), 0, 0, 0))
 
     assert gpu.peak_tflops() == peak
 
@@ -198,3 +206,39 @@ def test_hugging_face_counts_samples_tokens_and_flops_by_itself(bus, recorder, c
     figures = recorder.state.end.system
     assert (figures["samples_per_second"], figures["tokens_per_second"]) == (2, 10)
     assert figures["tflops_per_second"] * 1e12 * 8 == pytest.approx(trainer.state.total_flos)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("how", ["plain", "data parallel", "sharded"])
+def test_trainers_mfu_counts_all_the_weights_and_all_the_devices(monkeypatch, bus, recorder, clock, how):
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=9, n_positions=8))
+    model.register_forward_hook(lambda *_: clock.advance(1))
+    weights, row = (
+        model.num_parameters(exclude_embeddings=True),
+        dict.fromkeys(("input_ids", "labels"), torch.arange(8)),
+    )
+    trainer = hf_trainer(model, {"train_dataset": [row] * 8})
+    if how == "data parallel":
+        trainer.args._n_gpu, trainer._wrap_model = 2, lambda model, *_, **__: model
+    if how == "sharded":  # as ZeRO-3 leaves them
+        for each in model.parameters():
+            each.ds_numel = each.numel()
+        model.num_parameters = lambda **_: 0
+    eventbus.attach(trainer, bus=bus, peak_tflops=1)
+    trainer.train()
+
+    figures = recorder.state.end.system
+    flops = 6 * weights * figures["tokens_per_second"]
+    assert figures["mfu_percent"] == pytest.approx(100 * flops / 1e12 / (2 if how == "data parallel" else 1))
+
+
+def test_a_plain_loops_mfu_counts_the_devices_of_data_parallel(bus, recorder, clock):
+    model = torch.nn.DataParallel(torch.nn.Linear(1, 1))
+    model.device_ids = [0, 1, 2, 3]
+    with eventbus.track(bus=bus, model=model, peak_tflops=1) as run:
+        clock.advance(1)
+        run.count(flops=2e12)
+
+    assert recorder.state.end.system["mfu_percent"] == 50

@@ -2,6 +2,7 @@ import csv
 import math
 import random
 import re
+import sys
 import threading
 import time
 
@@ -131,7 +132,7 @@ def test_room_running_out_is_told_once_and_a_full_cache_is_not():
         figures = {"gpu_memory_gib": used, "torch_reserved_gib": reserved, "torch_peak_gib": peak}
         return ev.SystemStats(metrics={**figures, "gpu_memory_total_gib": 80})
 
-    samples = [gpu(80, 79, 60), gpu(80, 61, 60), gpu(77, 61, 60), gpu(80, 61, 60), gpu(62, 61, 60)]
+    samples = [gpu(80, 79, 60), gpu(80, 61, 60), gpu(80, 61, 60), gpu(77, 61, 60), gpu(80, 61, 60), gpu(62, 61, 60)]
     disks = [ev.SystemStats(metrics={"disk_free_gib": free}) for free in (9, 1.5, 2.5, 1, 9)]
     assert [finding.text for finding in findings("gpu_memory", samples) + findings("disk", disks)] == [
         "GPU memory is nearly full: 79.0 of 80.0 GiB",
@@ -139,6 +140,14 @@ def test_room_running_out_is_told_once_and_a_full_cache_is_not():
         "the disk for logs or checkpoints has only 1.5 GiB free",
         "the disk for logs or checkpoints again has 9.0 GiB free",
     ]
+
+
+def test_a_cache_that_has_just_grown_and_tensorflows_reserve_are_no_alert(monkeypatch):
+    full = {"gpu_memory_gib": 79, "gpu_memory_total_gib": 80}
+    grown = [ev.SystemStats(metrics={**full, "torch_reserved_gib": size, "torch_peak_gib": 30}) for size in (30, 78)]
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+
+    assert findings("gpu_memory", [*grown, ev.SystemStats(metrics=full)]) == []
 
 
 def test_a_function_is_a_rule_and_stopping_is_opt_in(bus, recorder):

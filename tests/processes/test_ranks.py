@@ -17,6 +17,7 @@ from eventbus._monitor.reports import RankReports
 from eventbus.adapters import pytorch as helpers
 
 HOST = socket.gethostname()
+SRUN_SHELL = {"SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_STEP_NUM_TASKS": 4, "SLURM_PTY_PORT": 4000}
 EXAMPLE = str(ROOT / "examples/custom_trainer.py")
 
 
@@ -30,6 +31,10 @@ def recorded(kind, path="run.jsonl"):
         ({"RANK": 9, "LOCAL_RANK": 0, "WORLD_SIZE": 16, "SLURM_PROCID": 1}, (9, 0, 16)),
         ({"SLURM_PROCID": 5, "SLURM_LOCALID": 1, "SLURM_STEP_NUM_TASKS": 8}, (5, 1, 8)),
         ({"SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_NTASKS": 8}, (0, 0, 1)),
+        ({**SRUN_SHELL, "PMI_RANK": 0, "PMI_SIZE": 4}, (0, 0, 1)),
+        ({**SRUN_SHELL, "SLURM_PROCID": 2}, (2, 0, 4)),
+        ({**SRUN_SHELL, "PMI_RANK": 0, "PMI_SIZE": 8, "MPI_LOCALRANKID": 0}, (0, 0, 8)),
+        ({"SLURM_PROCID": 0, "SLURM_LOCALID": 0, "PMI_RANK": 3, "PMI_SIZE": 4, "MPI_LOCALRANKID": 1}, (3, 1, 4)),
     ],
 )
 def test_only_global_rank_zero_has_sinks(monkeypatch, variables, place):

@@ -61,7 +61,7 @@ def in_parallel(function, seeds):
 def test_ranks_stop_after_the_same_step_whenever_they_are_asked():
     for stops, moment, told in in_parallel(random_job, range(40)):
         assert (len(set(stops)), told) == (1, [])
-        assert moment <= stops[0] <= moment + 3
+        assert moment <= stops[0] <= moment + 5  # at the first or second read from then on
 
 
 @pytest.mark.parametrize("cut", ["connection", "server", "silence"])
