@@ -1,22 +1,20 @@
-"""Rank 0's CPU with 1,024 simulated ranks on a real store, and the cost of `sync_stop` on two real ranks."""
+"""Rank 0's CPU with 1,024 simulated ranks on a real store."""
 
 import multiprocessing
 import os
-import socket
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
 
 import torch.distributed as dist
-from measure import Cost, cost_of, side_by_side, verdict
+from measure import cost_of, verdict
 
 import eventbus
 from eventbus._monitor import store
 from eventbus.testing import Recorder
 
 RANKS = 1024
-STEPS = 2000
 
 
 def other_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
@@ -60,26 +58,8 @@ def many_ranks() -> bool:
     return verdict("rank 0", f"{share:.2%} of a core", share < 0.02 and "rank 700" in told[-1], "2%")
 
 
-def stepping(sync_stop: bool) -> Cost:
-    with eventbus.track(sinks=[], sync_stop=sync_stop) as run:
-        run.step()
-        return cost_of(lambda: [run.step(loss=1.0) for _ in range(STEPS)])
-
-
-def voting(rank: int, port: int) -> None:
-    dist.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
-    without, with_it = side_by_side({str(each): partial(stepping, each) for each in (False, True)}, 3).values()
-    if rank == 0:
-        print(f"sync_stop: {with_it.wall / STEPS * 1e6:.0f} us a step, against {without.wall / STEPS * 1e6:.0f} us")
-
-
 if __name__ == "__main__":
     import resource
 
-    import torch.multiprocessing
-
     resource.setrlimit(resource.RLIMIT_NOFILE, (4 * RANKS, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        free_port = probe.getsockname()[1]
-    torch.multiprocessing.spawn(voting, (free_port,), nprocs=2)
     sys.exit(not many_ranks())

@@ -42,7 +42,8 @@ def describe_model(model: Any) -> ModelInfo | None:
 
 def count_gpus(model: Any) -> int:
     """How many devices of this process a model computes on, as under DataParallel or with its layers spread out."""
-    torch, indices = sys.modules.get("torch"), set()
+    torch = sys.modules.get("torch")
+    indices: set[int] = set()
     for each in model if isinstance(model, list | tuple) else [model]:
         if torch is not None and isinstance(each, torch.nn.Module):
             indices.update(parameter.device.index for parameter in each.parameters() if parameter.is_cuda)

@@ -30,7 +30,7 @@ class Round:
 
 
 class Agreement:
-    """`steps` gives the steps made in this attempt, and `connect` None while there is no store.
+    """`step` gives the current step, and `connect` None while there is no store.
 
     `tell` is called with the reason when a request that was made on this rank is refused.
     """
@@ -38,13 +38,15 @@ class Agreement:
     def __init__(
         self,
         world_size: int,
-        steps: Callable[[], int],
+        step: Callable[[], int],
         connect: Callable[[], Ballot | None],
         tell: Callable[[str], None],
     ) -> None:
-        self._steps, self._connect, self._tell = steps, connect, tell
+        self._step, self._connect, self._tell = step, connect, tell
         self._look_seconds, self._patience = seconds_between_looks(world_size), seconds_to_answer(world_size)
-        self._reads = deque([0], maxlen=_READS_COMPARED)
+        self.was_heeded = False
+        self._first = step()
+        self._reads = deque([self._first], maxlen=_READS_COMPARED)
         self._round: Round | None = None
         self._is_requested = self._is_closing = False
         self._resting_until = -math.inf
@@ -77,11 +79,11 @@ class Agreement:
     @property
     def is_due(self) -> bool:
         current = self._round
-        return current is not None and isinstance(current.result, int) and self._steps() >= current.result
+        return current is not None and isinstance(current.result, int) and self._step() >= current.result
 
     def heed(self) -> bool:
         """On the training thread: whether to stop now. It waits only while a round is undecided."""
-        step = self._steps()
+        step = self._step()
         is_new = step != self._reads[-1]
         if is_new:
             self._reads.append(step)  # before the round is looked at, so that no promise can miss this read
@@ -94,7 +96,8 @@ class Agreement:
             if monotonic() > current.deadline:
                 self._settle(current, "the store does not answer")
             sleep(0.002)
-        return isinstance(current.result, int) and step >= current.result
+        self.was_heeded = self.is_due
+        return self.was_heeded
 
     def close(self) -> None:
         self._is_closing = True
@@ -137,7 +140,7 @@ class Agreement:
                 if (current := self._round) is not None:
                     if ballot is not None:
                         self._settle(current, self._take_part(ballot, current))
-                    elif self._reads[-1]:
+                    elif self._has_read():
                         self._settle(current, "its ranks have no torch.distributed store to agree through")
                     if isinstance(current.result, int):
                         return
@@ -149,6 +152,10 @@ class Agreement:
             if (current := self._round) is not None:
                 self._settle(current, self._failure)
 
+    def _has_read(self) -> bool:
+        """A read before the first step does not count, since this rank may never report one."""
+        return self._reads[-1] != self._first
+
     def _rest(self) -> None:
         with contextlib.suppress(queue.Empty):
             self._wakes.get(timeout=self._look_seconds)
@@ -156,20 +163,21 @@ class Agreement:
     def _take_part(self, ballot: Ballot, current: Round) -> Result:
         if self._is_requested:
             ballot.call()
-        if not self._reads[-1]:
+        if not self._has_read():
             # A loop may read only once an epoch, or never. So the round stays open until some rank's first read.
             ballot.excuse()
-            while not self._reads[-1]:
+            while not self._has_read():
                 if self._is_closing:
                     return "the run has ended"
                 if (refusal := ballot.result()) is not None:
                     return str(refusal)
                 self._rest()
-        step, reads = self._steps(), list(self._reads.copy())
-        limit = self._bind(current, self._reads[-1] + 1)
+        # Steps are counted from the start, as a program may pass `start_step` on rank 0 alone.
+        step, reads = self._step() - self._first, [each - self._first for each in self._reads.copy()]
+        limit = self._bind(current, self._reads[-1] + 1) - self._first
         self._extend(current)
         result = ballot.promise(Promise(limit, step, reads), lambda: not self._is_closing)
         for meeting in ("ready", "go"):
             if isinstance(result, int) and self._extend(current):
                 result = ballot.confirm(meeting, result)
-        return result
+        return result if isinstance(result, str) else self._first + result

@@ -25,7 +25,7 @@ class Stop:
 
     def __init__(self, sender: Sender, start: ev.RunStart, *, is_possible: bool) -> None:
         self._sender, self._start, self._is_possible = sender, start, is_possible
-        self.was_heeded = self._is_requested = False
+        self._was_heeded = self._is_requested = False
         self._agreement: Agreement | None = None
         self._told: set[str] = set()
 
@@ -33,8 +33,9 @@ class Stop:
         """Begin to answer the other ranks, if there are any."""
         sender, start = self._sender, self._start
         if self._is_possible and start.world_size > 1 and start.task == "train":
-            first, connect = start.step, partial(_ballot, next(_numbers))
-            self._agreement = Agreement(start.world_size, lambda: sender.step - first, connect, self._tell)
+            step, connect = partial(getattr, sender, "step"), partial(_ballot, next(_numbers))
+            self._agreement = Agreement(start.world_size, step, connect, self._tell)
+            self.heed = self._agreement.heed  # type: ignore[method-assign]  # it is called at each step
 
     def request(self) -> str | None:
         """Ask for a stop, from any thread and without waiting. Returns the reason if it is refused at once."""
@@ -73,10 +74,14 @@ class Stop:
     def is_due(self) -> bool:
         return self._is_requested if self._agreement is None else self._agreement.is_due
 
+    @property
+    def was_heeded(self) -> bool:
+        return self._was_heeded if self._agreement is None else self._agreement.was_heeded
+
     def heed(self) -> bool:
         """Tell the trainer whether to stop now."""
-        self.was_heeded = self._is_requested if self._agreement is None else self._agreement.heed()
-        return self.was_heeded
+        self._was_heeded = self._is_requested
+        return self._was_heeded
 
     def close(self) -> None:
         if self._agreement is not None:

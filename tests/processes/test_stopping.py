@@ -127,7 +127,7 @@ def test_the_command_and_an_alert_stop_real_ranks_or_say_why_not():
 
         def train(name, reads=True, **options):
             command = threading.Thread(target=main, args=(["stop", name],))
-            with eventbus.track(name, sinks="jsonl:run.jsonl", **options) as run:
+            with eventbus.track(name, sinks="jsonl:run.jsonl", start_step=100 * rank, **options) as run:
                 for step in range(1, 5000):
                     if step == 3 and rank == 0 and not options:
                         run.bus.flush()
