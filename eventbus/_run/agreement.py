@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from time import monotonic, sleep
+from typing import Protocol
 
 from eventbus._run.ballot import Ballot, Promise, Result, seconds_between_looks, seconds_to_answer
 from eventbus._support.text import error_text
@@ -17,6 +18,10 @@ _SPARE_SECONDS = 3.0
 _CLOSE_SECONDS = 2.0
 # A refused round has held training up. A program that asks at every step must not pay that each time.
 _PATIENCES_BETWEEN_ROUNDS = 20
+
+
+class Position(Protocol):
+    step: int
 
 
 class Round:
@@ -30,7 +35,7 @@ class Round:
 
 
 class Agreement:
-    """`step` gives the current step, and `connect` None while there is no store.
+    """`connect` gives None while there is no store.
 
     `tell` is called with the reason when a request that was made on this rank is refused.
     """
@@ -38,14 +43,14 @@ class Agreement:
     def __init__(
         self,
         world_size: int,
-        step: Callable[[], int],
+        position: Position,
         connect: Callable[[], Ballot | None],
         tell: Callable[[str], None],
     ) -> None:
-        self._step, self._connect, self._tell = step, connect, tell
+        self._position, self._connect, self._tell = position, connect, tell
         self._look_seconds, self._patience = seconds_between_looks(world_size), seconds_to_answer(world_size)
         self.was_heeded = False
-        self._first = step()
+        self._first = position.step
         self._reads = deque([self._first], maxlen=_READS_COMPARED)
         self._round: Round | None = None
         self._is_requested = self._is_closing = False
@@ -79,11 +84,11 @@ class Agreement:
     @property
     def is_due(self) -> bool:
         current = self._round
-        return current is not None and isinstance(current.result, int) and self._step() >= current.result
+        return current is not None and isinstance(current.result, int) and self._position.step >= current.result
 
     def heed(self) -> bool:
         """On the training thread: whether to stop now. It waits only while a round is undecided."""
-        step = self._step()
+        step = self._position.step
         is_new = step != self._reads[-1]
         if is_new:
             self._reads.append(step)  # before the round is looked at, so that no promise can miss this read
@@ -173,7 +178,7 @@ class Agreement:
                     return str(refusal)
                 self._rest()
         # Steps are counted from the start, as a program may pass `start_step` on rank 0 alone.
-        step, reads = self._step() - self._first, [each - self._first for each in self._reads.copy()]
+        step, reads = self._position.step - self._first, [each - self._first for each in self._reads.copy()]
         limit = self._bind(current, self._reads[-1] + 1) - self._first
         self._extend(current)
         result = ballot.promise(Promise(limit, step, reads), lambda: not self._is_closing)

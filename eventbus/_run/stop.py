@@ -31,10 +31,10 @@ class Stop:
 
     def listen(self) -> None:
         """Begin to answer the other ranks, if there are any."""
-        sender, start = self._sender, self._start
+        start = self._start
         if self._is_possible and start.world_size > 1 and start.task == "train":
-            step, connect = partial(getattr, sender, "step"), partial(_ballot, next(_numbers))
-            self._agreement = Agreement(start.world_size, step, connect, self._tell)
+            connect = partial(_ballot, next(_numbers))
+            self._agreement = Agreement(start.world_size, self._sender, connect, self._tell)
             self.heed = self._agreement.heed  # type: ignore[method-assign]  # it is called at each step
 
     def request(self) -> str | None:

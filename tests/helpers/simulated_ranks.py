@@ -2,6 +2,7 @@
 
 import threading
 import time
+from types import SimpleNamespace
 
 import torch.distributed as dist
 
@@ -26,16 +27,17 @@ class Connection:
 class Ranks:
     def __init__(self, size, before=lambda rank, method, key: None, untracked=()):
         self.server = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
-        self.steps, self.told, self.stops = [0] * size, [], {}
+        self.positions = [SimpleNamespace(step=0) for _ in range(size)]
+        self.told, self.stops = [], {}
         self.agreements = {rank: self._agreement(rank, before) for rank in range(size) if rank not in untracked}
 
     def _agreement(self, rank, before):
-        ballot = Ballot(Connection(self.server.port, rank, before), rank, len(self.steps), 0)
-        return Agreement(len(self.steps), lambda: self.steps[rank], lambda: ballot, self.told.append)
+        ballot = Ballot(Connection(self.server.port, rank, before), rank, len(self.positions), 0)
+        return Agreement(len(self.positions), self.positions[rank], lambda: ballot, self.told.append)
 
     def train(self, on_step, reads=lambda rank, step: True):
         """Returns the step at which each rank stopped, or None if it went on for a dozen steps after a refusal."""
-        size, left, deadline = len(self.steps), [12], time.monotonic() + 60
+        size, left, deadline = len(self.positions), [12], time.monotonic() + 60
 
         def count_down():
             left[0] -= bool(self.told) or time.monotonic() > deadline
@@ -45,17 +47,17 @@ class Ranks:
         def loop(rank):
             while left[0] and rank not in self.stops:
                 collective.wait()
-                self.steps[rank] += 1
-                on_step(rank, self.steps[rank])
-                if rank in self.agreements and reads(rank, self.steps[rank]) and self.agreements[rank].heed():
-                    self.stops[rank] = self.steps[rank]
+                step = self.positions[rank].step = self.positions[rank].step + 1
+                on_step(rank, step)
+                if rank in self.agreements and reads(rank, step) and self.agreements[rank].heed():
+                    self.stops[rank] = step
 
         threads = [threading.Thread(target=loop, args=(rank,), daemon=True) for rank in range(size)]
         for each in threads:
             each.start()
         for each in threads:
             each.join(deadline + 5 - time.monotonic())
-            assert not each.is_alive(), f"a rank was left behind: steps {self.steps}, stops {self.stops}"
+            assert not each.is_alive(), f"a rank was left behind: steps {self.positions}, stops {self.stops}"
         for each in self.agreements.values():
             each.close()
         return [self.stops.get(rank) for rank in range(size)]
