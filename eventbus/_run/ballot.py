@@ -23,7 +23,7 @@ Result = int | str
 _BELL = "eventbus/stops"
 _SECONDS_TO_ANSWER = 5.0
 # These two are for all ranks together, so that the store's load does not grow with the job.
-_IDLE_READS_A_SECOND = 100
+_IDLE_READS_A_SECOND = 90
 _BUSY_READS_A_SECOND = 5000
 _MOST_NAMED = 4
 
