@@ -15,7 +15,7 @@ from datetime import timedelta
 from time import monotonic, sleep
 from typing import Any, NamedTuple
 
-from eventbus._monitor.store import generation_prefix
+from eventbus._monitor.store import generation
 
 Result = int | str
 """The last step, or the reason why there is none."""
@@ -69,7 +69,7 @@ class Ballot:
             self._store.add(_BELL, 1)
 
     def _find_round(self) -> None:
-        run, count = f"{generation_prefix(self._store)}/stop/{self._number}", 0
+        run, count = f"{generation(self._store)}/stop/{self._number}", 0
         while self._store.check([f"{run}/{count}/last"]):
             count += 1
         self._prefix = f"{run}/{count}"
