@@ -18,7 +18,7 @@ from eventbus._capture.compiler import exempt_from_compiler
 from eventbus._capture.deferred import reason_for
 from eventbus._capture.histograms import build_histogram, capture_histogram
 from eventbus._capture.layers import Layers
-from eventbus._capture.model import describe_model
+from eventbus._capture.model import count_gpus, describe_model
 from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
 from eventbus._monitor.monitor import Monitor
 from eventbus._monitor.options import rule_options
@@ -74,6 +74,7 @@ class Session:
     those that the user has left alone, which headers leave out. `follows` has the `lineage` of each session that this
     one goes on from, such as the one that saved its checkpoint. The last gives the run's id.
     Pass `can_stop=False` if nothing will read `should_stop`, so that whoever asks for a stop is told so.
+    `gpus` is how many devices share this process's work, if `model` does not show it.
     """
 
     def __init__(
@@ -88,6 +89,7 @@ class Session:
         defaults: Iterable[str] = (),
         follows: Iterable[Mapping[str, str]] = (),
         can_stop: bool = True,
+        gpus: int | None = None,
     ) -> None:
         keep_environment_secret()
         options = with_inherited(RunOptions() if options is None else options)
@@ -110,15 +112,15 @@ class Session:
                 self._keep_code(self._opened.file.path)
         start = self.start
         self._sender = Sender(channel, start, exits.signals.renew)
-        self._stop = Stop(start.world_size, sync=options.sync_stop, is_possible=can_stop)
+        self._stop = Stop(self._sender, start, is_possible=can_stop)
         self._waits = Waits(channel.clock, self._sender.devices)
-        self._work = Work(channel.clock, self._waits, options.peak_tflops)
+        self._work = Work(channel.clock, self._waits, options.peak_tflops, gpus or count_gpus(model))
         self._ending = Ending(
             self._sender, channel, self._stop, owns_channel=options.bus is None, is_automatic=options.is_automatic
         )
         self._layers = layers
         self._timings = Timings(channel.clock, self._waits, self._opened)
-        if layers is None and not self._stop.needs_votes and type(self).advance is Session.advance:
+        if layers is None and type(self).advance is Session.advance:
             # With nothing to do around it, a step skips our own method. That is a tenth of its cost.
             self.advance = self._sender.advance  # type: ignore[method-assign]
         self._output = keep_output(self._opened.file, lambda: channel.is_open, is_wanted=options.output)
@@ -151,12 +153,13 @@ class Session:
         if channel.is_open:
             monitor = Monitor(start, rule_options(options.alerts), channel.clock, self._stop.request)
             if options.system:
+                self._sender.devices.watch_memory()
                 # Not a method of ours: the channel would then keep its own bus alive.
                 paths = partial(_output_paths, channel, self._opened) if self._is_shown else set
                 monitor.sample_system(system_seconds(options), self._work, paths)
             exits.signals.install()
-            owner = Owner(self._is_shown, monitor, self._stop.request, self._timings.data_wait_seconds)
-            channel.begin(self._opened, owner)
+            self._stop.listen()
+            channel.begin(self._opened, Owner(self._is_shown, monitor, self._stop.ask, self._timings.data_wait_seconds))
             self._ending.watch()
 
     def _settle_start(self, first_step: int) -> None:
@@ -196,8 +199,6 @@ class Session:
         if self._layers is not None:
             self._layers.before_report(self._sender.step + 1)
         self._sender.advance(metrics)
-        if self._stop.needs_votes:
-            self._stop.vote()
 
     def add(self, metrics: Mapping[str, Any], weight: Any = 1.0, *, summed: bool = False) -> None:
         """Average a micro-batch's metrics into the next step. With `summed`, they are shares that add up."""
