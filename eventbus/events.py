@@ -231,13 +231,17 @@ class EpochEnd(Event):
 
 
 class Step(Event):
-    """One update. It carries `totals` only when they have changed."""
+    """One update. It carries `totals` only when they have changed.
+
+    Here, in a log and in a result, `ranks` names the metrics that only some ranks reported, and says how many did.
+    """
 
     __traits__ = Traits(Priority.ROUTINE, measures=True)
 
     kind: Literal["step"] = "step"
     metrics: Metrics = Field(default_factory=lambda: NO_METRICS)
     totals: Totals | None = None
+    ranks: dict[Text, Count] | None = None
 
 
 class Log(Event):
@@ -247,6 +251,7 @@ class Log(Event):
 
     kind: Literal["log"] = "log"
     metrics: Metrics
+    ranks: dict[Text, Count] | None = None
 
 
 class _PassEvent(Event):
@@ -258,6 +263,7 @@ class _PassEvent(Event):
 class _PassEnd(_PassEvent):
     metrics: Metrics = Field(default_factory=lambda: NO_METRICS)
     seconds: Seconds | None = None
+    ranks: dict[Text, Count] | None = None
 
 
 class EvalStart(_PassEvent):

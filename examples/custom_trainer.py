@@ -46,7 +46,7 @@ def micro_batches(rows: torch.Tensor, args: argparse.Namespace, done: int) -> It
 @torch.no_grad()
 def evaluate(run: eventbus.Run, model: Model, rows: torch.Tensor) -> None:
     shard = rows[helpers.rank() :: helpers.world_size()]
-    with helpers.evaluating(model), run.evaluation("val", reduce=True) as val:
+    with helpers.evaluating(model), run.evaluation("val") as val:
         for text in val.batches(shard.split(32)):
             val.add(loss=model(text), weight=len(text))
 

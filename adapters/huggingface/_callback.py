@@ -13,7 +13,6 @@ from eventbus.adapters._framework import PassTask, guarded, intercept
 from eventbus.adapters._private import locals_of, private, tell_gone
 from eventbus.adapters._samples import Sampler
 from eventbus.adapters.huggingface._hooks import Hooks
-from eventbus.adapters.huggingface._loss import TokenShare
 from eventbus.adapters.huggingface._text import check_text_model
 from eventbus.adapters.huggingface._work import WorkCounter
 from eventbus.extending import RunOptions
@@ -32,8 +31,7 @@ class EventBusCallback(Hooks):
         self._trainer: Any = None
         self._open_calls = 0
         self._is_searching = False
-        self._work = WorkCounter()
-        self._share: TokenShare | None = None
+        self._work: WorkCounter | None = None
 
     @classmethod
     def _attach(cls, trainer: Any, options: RunOptions, samples: bool | Sampler = False) -> "EventBusCallback":
@@ -47,7 +45,6 @@ class EventBusCallback(Hooks):
         self._arrange_displays(trainer.callback_handler)
         for method in ("train", "evaluate", "predict", "hyperparameter_search"):
             intercept(trainer, method, _Call(self._around_call, trainer, method))
-        intercept(trainer, "get_batch_samples", self._around_fetching)
         intercept(trainer, "training_step", self._around_training_step)
         intercept(trainer, "evaluation_loop", self._around_evaluation_loop)
         # No hook tells of these: the state saved beside the final model, and a checkpoint made on SIGTERM.
@@ -99,26 +96,22 @@ class EventBusCallback(Hooks):
             self._session.emit(ev.Message, level="error", text="out of memory; trying a smaller batch size")
             self._end("failed")
         super().on_train_begin(args, state, control, **given)
-        self._work, self._share = WorkCounter(), TokenShare(self._trainer) if self._open_calls else None
+        self._work = WorkCounter() if self._open_calls else None
         if self._open_calls:  # each trial has an accelerator of its own
             intercept(self._trainer.accelerator, "clip_grad_norm_", self._around_clipping)
-
-    def _around_fetching(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        fetch = partial(original, *args, **kwargs)
-        return fetch() if self._share is None or self._trainer.args.world_size == 1 else self._share.fetch(fetch)
 
     def _around_training_step(self, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
         if self._logs is not None:
             self._logs.per_step_names.add("loss")
-        step = partial(original, model, *args, **kwargs)
-        loss = step() if self._share is None else self._share.train(step, model)
+        loss = original(model, *args, **kwargs)
         self._note_micro_batch(loss, *args, **kwargs)
         return loss
 
     @guarded
     def _note_micro_batch(self, loss: Any, inputs: Any = None, *_: Any, **__: Any) -> None:
-        if self._session is not None and self._share is not None:
-            self._session.add({"loss": loss}, self._share.factor, summed=True)  # it is already scaled for accumulation
+        if self._session is not None and self._work is not None:
+            # It is already scaled for accumulation, and so that the plain mean over the ranks is the mean of all tokens.
+            self._session.add({"loss": loss}, summed=True)
             self._session.count(**self._work.of(self._trainer, inputs), is_estimate=True)
 
     def _around_clipping(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -67,8 +67,6 @@ class Logs:
             session.add(self._named(_without(training, _BOOKKEEPING)))
             return
         session.end_wait(counts=False)
-        if "loss" in training and "loss" in self.per_step_names and session.start.world_size > 1:
-            training["global_loss"] = training["loss"]  # our own `loss` covers only this rank
         session.log(self._named(_without(training, self.per_step_names)))
 
     def _named(self, training: Mapping[str, Any]) -> dict[str, Any]:

@@ -183,6 +183,7 @@ class EventBusCallback(FrameworkCallback, Callback):
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if self._training is not None:
             self._training.take_late_logs()
+            self._training.note_epoch_weights()
 
     @guarded
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:

@@ -49,8 +49,29 @@ class Logged:
         }
         return {name: value for name, value in values.items() if value is not None}
 
+    def weights_of_loader(self, index: int | None) -> dict[str, Any]:
+        """How each value of `of_loader` joins the other ranks'."""
+        items = [item for item in self._results.values() if item.meta.dataloader_idx == index and not item.has_reset]
+        return {item.meta.name: _weight_of(item) for item in items}
+
+    def weights_of_training_epoch(self) -> dict[str, Any]:
+        """The same for `of_training_epoch`. Call it while the epoch lasts, since its end resets the batch sizes."""
+        return {item.meta.forked_name(False): _weight_of(item) for item in self._results.values() if item.meta.on_epoch}
+
     def of_training_epoch(self, trainer: Any) -> dict[str, Any]:
         """The last epoch's reduced values. No hook comes between their reduction and the collection's reset."""
         names = [item.meta.forked_name(False) for item in self._results.values() if item.meta.on_epoch]
         metrics = trainer.callback_metrics if names else {}
         return {name: metrics[name] for name in names if self._is_new((name,), metrics.get(name))}
+
+
+def _weight_of(item: Any) -> Any:
+    """What `sync_dist=True` would have done. With that, and for a torchmetrics metric, the ranks agree already."""
+    meta = item.meta
+    if not item.is_tensor or meta.sync.should or not meta.on_epoch:
+        return 1.0
+    if meta.is_mean_reduction:
+        return private(item, "cumulated_batch_size", "the ranks count alike in a result", 1.0)
+    if meta.is_sum_reduction:
+        return "sum"
+    return "max" if meta.is_max_reduction else "min"

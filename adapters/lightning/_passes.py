@@ -34,18 +34,24 @@ class Passes:
         self._pass.advance()
 
     def _end_loader(self) -> None:
-        self._pass.set(self._reduced(self._index if len(self._splits) > 1 else None))
+        loader = self._index if len(self._splits) > 1 else None
+        self._pass.set(self._reduced(loader), self._weights(loader))
         self._pass.end()
 
     def end(self) -> None:
         self._end_loader()
         if len(self._splits) > 1 and (overall := self._reduced(None)):
             self._pass = self._session.begin_pass(self._task, self._stage)
-            self._pass.set(overall)
+            self._pass.set(overall, self._weights(None))
             self._pass.end()
 
     def _reduced(self, loader: int | None) -> dict[str, Any]:
         return {} if self._logged is None else self._named(self._logged.of_loader(loader))
+
+    def _weights(self, loader: int | None) -> dict[str, Any]:
+        if self._logged is None or self._session.start.world_size == 1:
+            return {}
+        return self._named(self._logged.weights_of_loader(loader))
 
     def _named(self, values: dict[str, Any]) -> dict[str, Any]:
         return without_prefixes(values, *PREFIXES[self._stage])

@@ -23,6 +23,7 @@ class Training:
         self._per_step = len(trainer.optimizers) or 1
         self._has_added = False
         self._rates: dict[str, Any] = {}
+        self._epoch_weights: dict[str, Any] = {}
         self._per_step_names: set[str] = set()
         self._awaits_late_logs = self._stepped = False
         self._is_first_batch = True
@@ -47,11 +48,15 @@ class Training:
         """
         values = without_prefixes(self._logged.of_training_epoch(trainer), *_PREFIXES)
         names = {name: f"{name}_epoch" if name in self._per_step_names else name for name in values}
-        self._session.log({names[name]: value for name, value in values.items()})
+        weights = {names[name]: weight for name, weight in self._epoch_weights.items() if name in names}
+        self._session.log({names[name]: value for name, value in values.items()}, weights)
         # A checkpoint that follows a training metric judges its value at the epoch's end, so that is logged too.
         monitor = self._session.start.monitor or ""
         if monitor.startswith(_PREFIXES) and self._session.epoch is not None and monitor in trainer.callback_metrics:
-            self._session.log({monitor: trainer.callback_metrics[monitor]})
+            (short,) = without_prefixes({monitor: None}, *_PREFIXES)
+            self._session.log(
+                {monitor: trainer.callback_metrics[monitor]}, {monitor: self._epoch_weights.get(short, 1)}
+            )
         self._session.end_epoch()
 
     def _revise_totals(self, trainer: Any) -> None:
@@ -102,6 +107,10 @@ class Training:
             self._per_step = moved
             self._revise_totals(trainer)
         return True
+
+    def note_epoch_weights(self) -> None:
+        if self._session.start.world_size > 1:
+            self._epoch_weights = without_prefixes(self._logged.weights_of_training_epoch(), *_PREFIXES)
 
     def take_late_logs(self) -> None:
         """Report what the module logged in its `on_train_batch_end`, which runs after ours."""

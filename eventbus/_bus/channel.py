@@ -14,6 +14,7 @@ from eventbus import events as ev
 from eventbus._bus.companion_line import runs_in_companion
 from eventbus._bus.context import SinkContext
 from eventbus._bus.dispatcher import Command, Dispatcher
+from eventbus._bus.gates import Gate
 from eventbus._bus.inbox import Inbox, Request
 from eventbus._bus.outlets import Outlets, open_sinks
 from eventbus._bus.publisher import Owner, Publisher
@@ -73,7 +74,7 @@ class Channel:
     def _let_displays_catch_up(self) -> None:
         if self.has_news and not on_own_thread():
             self.has_news = False
-            self.flush(_SECONDS_FOR_DISPLAYS, only=lambda sink: sink.replaces_progress_bar)
+            self.flush(_SECONDS_FOR_DISPLAYS, only=lambda sink: sink.replaces_progress_bar, ranks_seconds=None)
 
     def add_workers(self, workers: list[Worker]) -> None:
         self._workers += workers
@@ -94,6 +95,9 @@ class Channel:
             fold.progress.time = max(start.time, self.clock())
         self._command(self._publisher.begin, fold, owner)
         self.has_news = True
+
+    def add_gate(self, run: str, gate: Gate) -> None:
+        self._command(self._dispatcher.gates.by_run.__setitem__, run, gate)
 
     def revise(self, opened: Opened) -> None:
         """Replace the start of an attempt that awaited its step."""
@@ -119,15 +123,22 @@ class Channel:
         if not self._inbox.is_polled:
             self._inbox.wake()
 
-    def flush(self, timeout: float | None, *, only: Callable[[Sink], bool] | None = None) -> bool:
+    def flush(
+        self,
+        timeout: float | None,
+        *,
+        only: Callable[[Sink], bool] | None = None,
+        ranks_seconds: float | None = math.inf,
+    ) -> bool:
         """With `only`, it waits for those sinks alone, and not for one that is stuck."""
         if not self.is_open:
             return True
         deadline = monotonic() + (math.inf if timeout is None else timeout)
-        return self._inbox.submit(Request(only=only)).wait(deadline)
+        return self._inbox.submit(Request(only=only, ranks_seconds=ranks_seconds)).wait(deadline)
 
-    def flush_files(self, timeout: float) -> None:
-        self.flush(timeout, only=lambda sink: sink.is_durable)
+    def flush_files(self, timeout: float, ranks_seconds: float = 0.0) -> None:
+        """`ranks_seconds` is extra time, for the values that other ranks are about to deliver."""
+        self.flush(timeout + ranks_seconds, only=lambda sink: sink.is_durable, ranks_seconds=ranks_seconds)
 
     def end(self, fields: dict[str, Any], *, has_waited: bool, fault: str | None) -> Request | None:
         """Queue an attempt's end. `has_waited` says that the caller has already waited for the device."""

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from eventbus import events as ev
 from eventbus._bus.arrivals import Arrivals
+from eventbus._bus.gates import Gates
 from eventbus._bus.inbox import Inbox, Request
 from eventbus._bus.outlets import Outlets
 from eventbus._bus.publisher import Publisher
@@ -54,7 +55,8 @@ class Dispatcher:
         self.first_error: BaseException | None = None
         self._inbox, self._publisher, self._outlets = inbox, publisher, outlets
         self._clock, self._close_seconds = clock, close_seconds
-        self._arrivals, self._results = Arrivals(), Results(publisher.add)
+        self.gates = Gates(publisher.add)
+        self._arrivals, self._results = Arrivals(), Results(self.gates.add)
         self._waiting: deque[Any] = deque()
         self._waiting_bytes = 0
         self._full_since = math.inf
@@ -74,7 +76,7 @@ class Dispatcher:
             self._dispatch()
             if self._closed_by is None and (is_woken or monotonic() >= round_at):
                 self._guarded(self._end_round)
-                round_at = monotonic() + self._outlets.round_seconds()
+                round_at = monotonic() + min(self._outlets.round_seconds(), self.gates.round_seconds)
 
     def _take_entries(self, round_at: float) -> bool:
         """Returns whether somebody asked for them to be handled now."""
@@ -93,10 +95,13 @@ class Dispatcher:
     def _end_round(self) -> None:
         self._publish_rows()
         self._results.release_if_quiet()
+        self.gates.release()
         if self._waiting:
             self._let_remarks_overtake()
         # While events wait for a device, the run is making no progress, however many more the training thread queues.
-        self._publisher.end_round(lambda: bool(self._waiting) or self._inbox.is_empty())
+        self._publisher.end_round(
+            lambda: not self.gates.are_holding and (bool(self._waiting) or self._inbox.is_empty())
+        )
         say_unsaid()
 
     def _dispatch(self) -> None:
@@ -126,7 +131,7 @@ class Dispatcher:
         self._publish_rows()
         self._results.release()
         if how is ev.Event:
-            self._publisher.add(what)
+            self.gates.add(what)
         elif how is Request:
             self._answer(what)
         else:
@@ -216,9 +221,13 @@ class Dispatcher:
 
     def _answer(self, request: Request) -> None:
         try:
-            self._guarded(lambda: self._publisher.end_round(lambda: not self._waiting and self._inbox.is_empty()))
+            if (seconds := request.ranks_seconds) is not None:
+                self._guarded(lambda: self.gates.flush(min(seconds, self._close_seconds / 2)))
+            is_behind = bool(self._waiting) or self.gates.are_holding
+            self._guarded(lambda: self._publisher.end_round(lambda: not is_behind and self._inbox.is_empty()))
             if request.closes:
                 self._closed_by = request
+                self._guarded(self.gates.close)
                 self._guarded(self._publisher.abandon_all)
                 self._outlets.close(request.deadline, self._close_seconds)
             else:

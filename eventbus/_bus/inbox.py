@@ -31,6 +31,8 @@ class Request:
     """A run whose device has been waited for already."""
     fault: str | None = None
     """The error that stopped that device."""
+    ranks_seconds: float | None = math.inf
+    """How long values may still wait for other ranks'. With None, they are left waiting."""
     reached: Latch = field(default_factory=Latch)
     drains: list["Drain"] = field(default_factory=list)
 

@@ -55,6 +55,11 @@ class _Live:
     heard_this_round: bool = True
 
 
+def _own(items: list[Item]) -> list[Item]:
+    """Each rank's rules watch its own rows, so that an alert names the rank at fault."""
+    return [item.own if type(item) is Block and item.own is not None else item for item in items]
+
+
 class Publisher:
     """Used on one thread: the dispatcher's, or that of a command that plays a file."""
 
@@ -131,7 +136,7 @@ class Publisher:
             if end.step > live.fold.progress.step:  # a signal came between counting a step and queueing it
                 end = end.model_copy(update={"step": live.fold.progress.step})
             with self._guard:
-                self._batch += map(live.fold.apply, monitor.observe(self._batch, live.fold.snapshot))
+                self._batch += map(live.fold.apply, monitor.observe(_own(self._batch), live.fold.snapshot))
             with self._guard:
                 end = monitor.close(end)
                 self._batch += map(live.fold.apply, monitor.observe([], live.fold.snapshot))
@@ -176,7 +181,7 @@ class Publisher:
     def _findings(self, live: _Live, items: list[Item], silent_until: float | None = None) -> list[Item]:
         if live.owner is not None and live.fold.end is None:
             with self._guard:
-                found = live.owner.monitor.observe(items, live.fold.snapshot)
+                found = live.owner.monitor.observe(_own(items), live.fold.snapshot)
                 found += [] if silent_until is None else live.owner.monitor.check_silence(silent_until)
                 return list(map(live.fold.apply, found))
         return []

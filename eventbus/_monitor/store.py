@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import threading
 import weakref
 from collections import deque
 from time import monotonic
@@ -14,6 +15,7 @@ _READS_OF_A_GAP = 20
 _GENERATION = "eventbus/generation"
 _SECONDS_TO_SETTLE = 60.0
 _worlds_with_a_generation: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_beginning = threading.Lock()
 
 
 def default_store() -> Any | None:
@@ -25,6 +27,20 @@ def default_store() -> Any | None:
         return None
     store = distributed.distributed_c10d._get_default_store()  # noqa: SLF001
     return store.clone() if hasattr(store, "clone") else store
+
+
+def begin_generation(store: Any) -> None:
+    """For rank 0, before it reads any key. Only the first call for a process group counts."""
+    distributed = process_group()
+    with _beginning:
+        if distributed is not None and distributed.group.WORLD not in _worlds_with_a_generation:
+            _worlds_with_a_generation.add(distributed.group.WORLD)
+            store.add(_GENERATION, 1)
+
+
+def generation(store: Any) -> str:
+    """What the current keys begin with."""
+    return f"eventbus/{max(1, store.add(_GENERATION, 0))}"
 
 
 def collectives_started() -> dict[str, int]:
@@ -49,10 +65,8 @@ class Board:
         self._awaited: dict[str, int] = {}
         self._posted: deque[dict[str, Any]] = deque(maxlen=100)
         self._settled_at = monotonic() + _SECONDS_TO_SETTLE
-        distributed = process_group()
-        if is_reader and distributed is not None and distributed.group.WORLD not in _worlds_with_a_generation:
-            _worlds_with_a_generation.add(distributed.group.WORLD)
-            store.add(_GENERATION, 1)
+        if is_reader:
+            begin_generation(store)
 
     @property
     def may_have_to_post_again(self) -> bool:
@@ -60,7 +74,7 @@ class Board:
 
     def renew(self) -> None:
         """Switch to the current generation of keys. Call this before each exchange."""
-        prefix, self._prefix = self._prefix, f"eventbus/{max(1, self._store.add(_GENERATION, 0))}"
+        prefix, self._prefix = self._prefix, generation(self._store)
         for letter in self._posted if prefix != self._prefix else ():
             self._write(letter)
 

@@ -12,14 +12,25 @@ class Work:
     def __init__(self, clock: Callable[[], float], waits: Waits, peak_tflops: float | None) -> None:
         self._clock, self._waits, self._peak_tflops = clock, waits, peak_tflops
         self._counts, self._estimates = Sums(), Sums()
+        self._others: Callable[[], tuple[dict[str, float], int]] = lambda: ({}, 0)
+        self._world_size = self._ranks = 1
         self.start = self.mark()
+
+    def include(self, others: Callable[[], tuple[dict[str, float], int]], world_size: int) -> None:
+        """Give the job's throughput. `others` returns the other ranks' totals, and how many ranks have any."""
+        self._others, self._world_size = others, world_size
+
+    def own_totals(self) -> dict[str, float]:
+        return {**self._estimates.so_far(), **self._counts.so_far()}
 
     def count(self, counts: Captured, *, is_estimate: bool) -> None:
         (self._estimates if is_estimate else self._counts).add(counts)
 
     def mark(self) -> dict[str, float]:
         """The time and the totals so far. Each total has the name of the rate that `rates` computes from it."""
-        counts = {**self._estimates.so_far(), **self._counts.so_far()}
+        own, (theirs, ranks) = self.own_totals(), self._others()
+        counts = {name: own.get(name, 0.0) + theirs.get(name, 0.0) for name in own | theirs}
+        self._ranks = ranks + bool(own)
         totals = {f"{name}_per_second": total for name, total in counts.items()}
         if (waited := self._waits.seconds) is not None:
             totals["data_wait_percent"] = 100 * waited
@@ -35,5 +46,7 @@ class Work:
         if "flops_per_second" in found:
             found["tflops_per_second"] = found.pop("flops_per_second") / 1e12
             if peak := self._peak_tflops or peak_tflops():
-                found["mfu_percent"] = 100 * found["tflops_per_second"] / peak
+                found["mfu_percent"] = 100 * found["tflops_per_second"] / (peak * self._ranks)
+        if 0 < self._ranks < self._world_size:
+            found["throughput_ranks"] = self._ranks
         return found

@@ -35,7 +35,8 @@ def _block(rows: list[dict[str, Any]], validate: Callable[[bytes], Any]) -> Bloc
     layouts, data = [], []
     for row in rows:
         time, step, metrics = row["time"], row["step"], row["metrics"]
-        shape = row["kind"], row.get("epoch"), row.get("rank"), len(row), tuple(metrics)
+        ranks = tuple(row["ranks"].items()) if "ranks" in row else ()
+        shape = row["kind"], row.get("epoch"), row.get("rank"), len(row), tuple(metrics), ranks
         if (layout := known.get(shape)) is None:
             layout = known[shape] = block_of([validate(to_json(row))]).layouts[0]
         if not (0 <= time < 2.5e11 and step >= 0):

@@ -14,7 +14,7 @@ from eventbus.events import Event, Message, RunStart
 
 # Left out while they are empty: steps stay short, and a file of version 0.1 is copied unchanged.
 _OPTIONAL = (
-    *("totals", "id", "continues", "group", "tags", "show", "defaults", "origin"),
+    *("totals", "ranks", "id", "continues", "group", "tags", "show", "defaults", "origin"),
     *("first_attempt", "number", "parent", "parent_attempt", "awaits_step", "is_starting"),
 )
 _BYTES_AT_ONCE = 2**16  # one call of a builtin holds the GIL, and with it the training
@@ -81,5 +81,7 @@ def _template(layout: Layout) -> bytes:
         if not is_simple
         else names.replace(b'","', b'":%b,"') + b":%b" * bool(names)
     )
-    totals = b"" if layout.totals is None else b',"totals":' + layout.totals.model_dump_json().encode()
-    return b'%b,"epoch":%b,"rank":%d,"metrics":{%b}%b}\n' % (head, literal(layout.epoch), layout.rank, metrics, totals)
+    more = b"" if layout.totals is None else b',"totals":' + layout.totals.model_dump_json().encode()
+    if layout.ranks:
+        more += b',"ranks":' + literal(dict(layout.ranks))
+    return b'%b,"epoch":%b,"rank":%d,"metrics":{%b}%b}\n' % (head, literal(layout.epoch), layout.rank, metrics, more)

@@ -6,8 +6,10 @@ from typing import Any, Literal
 from eventbus import events as ev
 from eventbus._capture.deferred import Captured, awaited, merged
 from eventbus._capture.means import Means
+from eventbus._monitor.tally import CUT_SHORT, WEIGHT_OF
 from eventbus._run.collectives import over_all_ranks
 from eventbus._run.sender import Sender
+from eventbus._run.weights import as_metrics, weighed
 
 PassTask = Literal["evaluate", "predict"]
 
@@ -42,23 +44,31 @@ class Pass:
         """Average one batch's metrics into the result."""
         self._sender.add_to(self._means, metrics, weight)
 
-    def set(self, metrics: Mapping[str, Any]) -> None:
-        """Record metrics of the whole split. They replace means of the same name."""
-        self._whole_set.append(self._sender.read(metrics, self.split))
+    def set(self, metrics: Mapping[str, Any], weights: Mapping[str, Any] | None = None) -> None:
+        """Record metrics of the whole split. They replace means of the same name. `weights` is as in `Session.log`."""
+        self._whole_set.append(self._sender.read(self._sender.with_weights(metrics, weights), self.split))
 
     def result(self) -> dict[str, float]:
         """The metrics so far. This waits for the device."""
-        return awaited(self._metrics())
+        metrics = awaited(merged(self._means.captured(), *self._whole_set))
+        return {name: value for name, value in metrics.items() if not name.startswith(WEIGHT_OF)}
 
     def end(self, *, is_complete: bool = True) -> None:
         """Report the result. An incomplete pass reports no metrics, so that it cannot become the best."""
         if self._reduces and is_complete:
             self._means = over_all_ranks(self._means)
         seconds = max(0.0, self._sender.clock() - self._start_time)
-        self._emit(self._end, metrics=self._metrics() if is_complete else {}, seconds=seconds)
+        self._emit(self._end, metrics=self._metrics(is_complete=is_complete), seconds=seconds)
 
-    def _metrics(self) -> Captured:
-        return merged(self._means.captured(), *self._whole_set)
+    def _metrics(self, *, is_complete: bool) -> Captured:
+        if not is_complete:
+            return {CUT_SHORT: 1.0} if self._sender.has_peers else {}
+        means = self._means.captured()
+        if self._reduces:
+            means = merged(means, as_metrics(dict.fromkeys(self._means.totals, "whole")))
+        elif self._sender.has_peers:
+            means = weighed(self._means)
+        return merged(means, *self._whole_set)
 
     def _emit(self, kind: type[ev.Event], **fields: Any) -> None:
         self._sender.emit(kind, split=self.split, batches=self.batches, total_batches=self.total, **fields)

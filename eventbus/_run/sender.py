@@ -15,6 +15,7 @@ from eventbus._capture.devices import Devices
 from eventbus._capture.means import WEIGHT, Means, Sums
 from eventbus._capture.pictures import build_matrix, capture_matrix
 from eventbus._capture.values import MATRIX_MARK, MetricReader, plain_types, quick_readers
+from eventbus._run.weights import as_metrics, weighed
 from eventbus._state.rows import Layout, shared_layout
 from eventbus._support.fields import EVENT_BYTES, bytes_of
 from eventbus._support.warn import WarnOnce
@@ -32,6 +33,7 @@ class Sender:
         self.epoch: int | None = None
         self.totals = self._told_totals = ev.Totals(steps=start.total_steps)
         self.is_open = True
+        self.has_peers = start.world_size > 1
         self.last_time = start.time
         """The time of the last report that was not a step."""
         self.devices = Devices()
@@ -105,7 +107,9 @@ class Sender:
             self._step_layouts[names], self._quick_until = layout, self._chores_at
 
     def _take_added(self) -> list[Captured]:
-        added = [each.captured() for each in (self._sums, self._means) if each]
+        added = [self._sums.captured()] if self._sums else []
+        if self._means:
+            added.append(weighed(self._means) if self.has_peers else self._means.captured())
         if added:
             self._means, self._sums = Means(), Sums()
         return added
@@ -144,6 +148,9 @@ class Sender:
     def attach_to_next_step(self, metrics: Mapping[str, Any]) -> None:
         self._quick_until = -math.inf
         self._extras.append(self.read(metrics))
+
+    def with_weights(self, metrics: Mapping[Any, Any], weights: Mapping[str, Any] | None) -> Mapping[Any, Any]:
+        return {**metrics, **as_metrics(weights)} if metrics and weights and self.has_peers else metrics
 
     def log(self, metrics: Mapping[Any, Any], step: int | None = None) -> None:
         self._logs += bool(metrics)

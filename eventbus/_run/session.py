@@ -18,8 +18,11 @@ from eventbus._capture.histograms import build_histogram, capture_histogram
 from eventbus._capture.layers import Layers
 from eventbus._capture.model import describe_model
 from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
+from eventbus._monitor.merging import PATIENCE_SECONDS, Merging
 from eventbus._monitor.monitor import Monitor
 from eventbus._monitor.options import rule_options
+from eventbus._monitor.posts import topic_of
+from eventbus._monitor.sharing import Sharing
 from eventbus._monitor.waits import Waits
 from eventbus._monitor.work import Work
 from eventbus._record.code import keep_code, main_script, wait_for_code
@@ -151,7 +154,18 @@ class Session:
                 monitor.sample_system(system_seconds(options), self._work, paths)
             exits.signals.install()
             channel.begin(self._opened, Owner(self._is_shown, monitor, self._stop.request))
+            if start.world_size > 1:
+                self._join_ranks(topic_of(start, is_automatic=options.is_automatic))
             self._ending.watch()
+
+    def _join_ranks(self, topic: str) -> None:
+        start, channel = self.start, self._channel
+        if start.rank:
+            channel.add_gate(start.run, Sharing(start, topic, self._work.own_totals))
+        else:
+            merging = Merging(start, topic, channel.close_seconds)
+            self._work.include(merging.peers.work, start.world_size)
+            channel.add_gate(start.run, merging)
 
     def _settle_start(self, first_step: int) -> None:
         with Guard("finding the run that this continues"):
@@ -199,9 +213,12 @@ class Session:
         """Average a micro-batch's metrics into the next step. With `summed`, they are shares that add up."""
         self._sender.add(metrics, weight, summed=summed)
 
-    def log(self, metrics: Mapping[str, Any]) -> None:
-        """Record metrics without advancing the step."""
-        self._sender.log(metrics)
+    def log(self, metrics: Mapping[str, Any], weights: Mapping[str, Any] | None = None) -> None:
+        """Record metrics without advancing the step.
+
+        `weights` says how a metric joins the other ranks': by this weight in their mean, or by "sum", "min" or "max".
+        """
+        self._sender.log(self._sender.with_weights(metrics, weights))
 
     def record(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Record metrics at a step, by default the next. See `Run.record`."""
@@ -306,12 +323,15 @@ class Session:
             self._sender.warn(("histogram", name), f"histogram {name!r} is skipped, because {reason_for(error)}")
 
     def checkpoint_saved(self, path: str | os.PathLike[str]) -> None:
-        """Report a checkpoint, and wait up to half a second for the files to hold all that came before it."""
+        """Report a checkpoint, and wait up to half a second for the files to hold all that came before it.
+
+        Before that, it waits a few seconds at most for values that other ranks are about to deliver.
+        """
         self._waits.end(counts=False)
         self._sender.devices.ripen()
         self._sender.emit(ev.Checkpoint, path=os.fspath(path))
         if self._is_shown and not on_own_thread():
-            self._channel.flush_files(_CHECKPOINT_SECONDS)
+            self._channel.flush_files(_CHECKPOINT_SECONDS, PATIENCE_SECONDS if self._sender.has_peers else 0.0)
 
     def request_stop(self) -> None:
         self._stop.request()

@@ -26,7 +26,7 @@ NAME_BYTES = 100
 class Layout:
     """The fields that a group of rows share. Each row itself holds the time, the step, and a value for each name."""
 
-    __slots__ = ("epoch", "kind", "names", "pack", "rank", "row_bytes", "run", "totals", "unpack")
+    __slots__ = ("epoch", "kind", "names", "pack", "rank", "ranks", "row_bytes", "run", "totals", "unpack")
 
     def __init__(
         self,
@@ -36,7 +36,9 @@ class Layout:
         rank: int,
         names: tuple[str, ...],
         totals: Totals | None,
+        ranks: tuple[tuple[str, int], ...] = (),
     ) -> None:
+        self.ranks = ranks
         self.kind, self.run, self.epoch, self.rank, self.totals = kind, run, epoch, rank, totals
         self.names = names if "".join(names).isascii() else tuple(map(encodable, names))
         packing = struct.Struct(f"=dq{len(names)}d")
@@ -90,6 +92,8 @@ class Block(Rows):
     """Rows, with the views of them that the core needs. A block's time, step and epoch are those of its last row."""
 
     __traits__ = Step.__traits__
+    own: "Block | None" = None
+    """If the rows are merged from several ranks, those of this rank alone, row for row."""
 
     def __init__(self, layouts: list[Layout], data: list[bytes], originals: list[Step | Log] | None = None) -> None:
         self.layouts, self.data, self._originals = layouts, data, originals
@@ -113,7 +117,10 @@ class Block(Rows):
 
     def part(self, start: int, end: int | None = None) -> "Block":
         originals = None if self._originals is None else self._originals[start:end]
-        return Block(self.layouts[start:end], self.data[start:end], originals)
+        part = Block(self.layouts[start:end], self.data[start:end], originals)
+        if self.own is not None:
+            part.own = self.own.part(start, end)
+        return part
 
     def only(self, wanted: Iterable[object]) -> "Block | None":
         """The rows for which `wanted` has a true value, if there are any."""
@@ -214,7 +221,10 @@ def block_of(events: list[Step | Log]) -> Block:
     for event in events:
         fields = event.__dict__
         metrics = fields["metrics"]
+        key: tuple[Any, ...]
         key = (type(event), fields["run"], fields["epoch"], fields["rank"], tuple(metrics), fields.get("totals"))
+        if fields["ranks"]:
+            key += (tuple(fields["ranks"].items()),)
         if key != last_key:
             layout, last_key = shared_layout(*key), key
         layouts.append(layout)
@@ -228,6 +238,8 @@ def event_of(layout: Layout, row: bytes) -> Step | Log:
     fields["metrics"] = dict(zip(layout.names, values, strict=True))
     if layout.totals is not None:
         fields["totals"] = layout.totals
+    if layout.ranks:
+        fields["ranks"] = dict(layout.ranks)
     return _validator(layout.kind)(fields)
 
 

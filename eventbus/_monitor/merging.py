@@ -1,0 +1,208 @@
+"""The gate of rank 0: it holds each value back until the other ranks' have come, and passes on the job's."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Mapping
+from time import monotonic, sleep
+from typing import Any, NamedTuple
+
+from eventbus import events as ev
+from eventbus._monitor.peers import Peers
+from eventbus._monitor.posts import Collector, gap_seconds
+from eventbus._monitor.sharing import place_of_result, place_of_row, round_seconds, without_weights
+from eventbus._monitor.tally import CUT_SHORT, Place, Places, Tally, metrics_among
+from eventbus._state.rows import Block, Item, Layout, block_of, place_of, shared_layout
+
+PATIENCE_SECONDS = 4.0
+_SECONDS_TO_JOIN = 2.0
+_SECONDS_AFTER_A_FAILURE = 1.0
+_RESULTS: dict[str, Any] = {"eval_end": ev.EvalEnd, "predict_end": ev.PredictEnd}
+
+
+class _Row(NamedTuple):
+    layout: Layout
+    data: bytes
+
+
+class _Held(NamedTuple):
+    what: _Row | ev.Event
+    place: Place | None
+    since: float
+    begun: float
+    """For the result of a pass, when the pass began."""
+
+
+class Merging:
+    def __init__(self, start: ev.RunStart, topic: str, close_seconds: float) -> None:
+        self.peers = Peers()
+        self.round_seconds = round_seconds(start.world_size)
+        self._world_size = start.world_size
+        self._seconds_at_the_end = min(PATIENCE_SECONDS, 0.4 * close_seconds)
+        self._transit_seconds = 0.5 + 1.25 * gap_seconds(start.world_size)
+        self._places = Places(start.step)
+        self._held: deque[_Held] = deque()
+        self._joined_by: float | None = None
+        """A rank that has not been heard of by this time is taken not to track."""
+        self._pass_began = 0.0
+        self._shared_splits: set[str] = set()
+        """Those whose last result had other ranks' values."""
+        self._collector = Collector(topic, start.world_size)
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
+    def take(self, item: Item) -> Iterator[Item]:
+        now = monotonic()
+        if self._joined_by is None:
+            self._joined_by = now + _SECONDS_TO_JOIN + gap_seconds(self._world_size)
+        if isinstance(item, Block):
+            for row in map(_Row, item.layouts, item.data):
+                self._held.append(_Held(row, place_of_row(self._places, *row), now, now))
+        elif isinstance(item, ev.EvalEnd | ev.PredictEnd):
+            begun = now if item.seconds is None else self._pass_began
+            self._held.append(_Held(item, place_of_result(self._places, item), now, begun))
+        elif isinstance(item, ev.RunEnd):
+            yield from self._end(item)
+        else:
+            if item.__traits__.marks_a_pass:
+                self._pass_began = now
+            self._held.append(_Held(item, None, now, now))
+
+    def release(self) -> Iterator[Item]:
+        return self._release(math.inf)
+
+    def flush(self, seconds: float) -> Iterator[Item]:
+        deadline = monotonic() + seconds
+        self._collector.hurry()
+        try:
+            yield from self._release(deadline)
+            while self._held:
+                sleep(0.01)
+                yield from self._release(deadline)
+        finally:
+            self._collector.is_hurried = False
+
+    def close(self) -> None:
+        self._collector.close()
+
+    def _end(self, end: ev.RunEnd) -> Iterator[Item]:
+        seconds = self._seconds_at_the_end
+        if end.status in ev.WENT_WELL:
+            deadline = monotonic() + seconds
+            self._collector.hurry()
+            while self._hear() < math.inf and monotonic() < deadline:
+                sleep(0.01)
+            yield from self.flush(0.0)
+        else:
+            yield from self.flush(min(seconds, _SECONDS_AFTER_A_FAILURE))
+        yield from self._of_others_alone(math.inf, place_of(end))
+        yield self.peers.job_end(end, can_hear=self._collector.has_store)
+
+    def _hear(self) -> float:
+        """Read the new posts. Returns the step that all ranks which may still post have reached."""
+        has_store, lines = self._collector.has_store, self._collector.lines
+        while lines:
+            self.peers.read(lines.popleft())
+        if not has_store:
+            return math.inf
+        if self._awaits_ranks():
+            return -1
+        return min(self.peers.reached.values(), default=math.inf)
+
+    def _awaits_ranks(self) -> bool:
+        return len(self.peers.reached) < self._world_size - 1 and monotonic() < (self._joined_by or math.inf)
+
+    def _release(self, deadline: float) -> Iterator[Item]:
+        """A finite `deadline` means that the training thread is waiting."""
+        reached, held = self._hear(), self._held
+        rows: list[tuple[_Row, Place]] = []
+        while held and self._may_go(held[0], reached, deadline):
+            what, place, _, _ = held.popleft()
+            if isinstance(what, _Row) and place is not None:
+                rows.append((what, place))
+            elif isinstance(what, ev.Event):
+                yield from self._merged_rows(rows)
+                rows = []
+                yield what if place is None else self._merged_result(what, place)
+        yield from self._merged_rows(rows)
+
+    def _may_go(self, held: _Held, reached: float, deadline: float) -> bool:
+        place, now = held.place, monotonic()
+        if place is None or reached > place.reached or (place.kind == "step" and reached == place.reached):
+            return True
+        if place.kind != "step" and reached >= 0 and self._has_all_ranks(held.what, place):
+            return True
+        if now >= held.since + PATIENCE_SECONDS:
+            self.peers.late |= self.peers.behind(place.reached)
+            return True
+        if deadline == math.inf:
+            return False
+        return now >= deadline or (now >= held.begun + self._transit_seconds and not self._is_on_its_way(place))
+
+    def _has_all_ranks(self, what: _Row | ev.Event, place: Place) -> bool:
+        names: tuple[str, ...] = ()
+        if isinstance(what, _Row):
+            names = what.layout.names
+        elif isinstance(what, ev.EvalEnd | ev.PredictEnd) and what.seconds is None:
+            names = tuple(what.metrics)
+        tally = self.peers.tallies.get(place)
+        return tally is not None and tally.ranks_with(metrics_among(names)) >= len(self.peers.reached)
+
+    def _is_on_its_way(self, place: Place) -> bool:
+        """Whether there is a reason to expect more. The others may be waiting while rank 0 alone evaluates."""
+        if self.peers.behind(place.reached) - self.peers.late:
+            return True
+        if place.kind not in _RESULTS:
+            return False
+        pending = self.peers.behind(place.reached + 1) - self.peers.late
+        return bool(pending if place.split in self._shared_splits else pending & self.peers.in_pass)
+
+    def _merge(self, place: Place, own: Mapping[str, float], *, takes_all: bool) -> dict[str, Any]:
+        """The fields `metrics` and `ranks`. The tally stays, so that a late value is not taken for a new one."""
+        merged = self.peers.tallies.setdefault(place, Tally()).merge(own, takes_all=takes_all)
+        ranks = {name: count for name, (_, count) in merged.items() if count is not None and count < self._world_size}
+        return {"metrics": {name: value for name, (value, _) in merged.items()}, "ranks": ranks or None}
+
+    def _merged_result(self, result: Any, place: Place) -> ev.Event:
+        fields = self._merge(place, result.metrics, takes_all=result.seconds is not None)
+        if self.peers.tallies[place].rows:
+            self._shared_splits.add(place.split)
+        else:
+            self._shared_splits.discard(place.split)
+        if CUT_SHORT in result.metrics:
+            fields = {"metrics": {}}
+        merged: ev.Event = type(result)(**{**dict(result), **fields})
+        return merged
+
+    def _merged_rows(self, rows: list[tuple[_Row, Place]]) -> Iterator[Item]:
+        if not rows:
+            return
+        layouts, data = [], []
+        for (own, row), place in rows:
+            time, step, *values = own.unpack(row)
+            fields = self._merge(place, dict(zip(own.names, values, strict=True)), takes_all=place.kind == "step")
+            metrics, ranks = fields["metrics"], tuple((fields["ranks"] or {}).items())
+            layouts.append(shared_layout(own.kind, own.run, own.epoch, own.rank, tuple(metrics), own.totals, ranks))
+            data.append(layouts[-1].pack(time, step, *metrics.values()))
+        block = Block(layouts, data)
+        block.own = without_weights(Block([row.layout for row, _ in rows], [row.data for row, _ in rows]))
+        yield block
+        yield from self._of_others_alone(rows[-1][1].reached, place_of(block))
+
+    def _of_others_alone(self, before: float, position: dict[str, Any]) -> Iterator[Item]:
+        """What other ranks reported and rank 0 did not, once it has gone past that step."""
+        tallies = self.peers.tallies
+        if before <= self.peers.done_before:
+            return
+        self.peers.done_before = before
+        for place in sorted(each for each in tallies if each.reached < before):
+            if tallies[place].untaken():
+                fields = {**position, "step": place.step, **self._merge(place, {}, takes_all=True)}
+                if place.kind in _RESULTS:
+                    yield _RESULTS[place.kind](split=place.split, **fields)
+                else:
+                    block = block_of([ev.Log(**fields)])
+                    block.own = block_of([ev.Log(**position, metrics={})])
+                    yield block
+            del tallies[place]

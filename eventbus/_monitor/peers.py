@@ -1,0 +1,74 @@
+"""What rank 0 knows of the other ranks that have its run: how far they are, their values, and how they ended."""
+
+import math
+from typing import Any
+
+from pydantic_core import from_json
+
+from eventbus import events as ev
+from eventbus._monitor.tally import Place, Tally
+
+_MOST_PLACES = 200_000
+_WORST_FIRST = ("failed", "interrupted", "unknown", "stopped")
+
+
+class Peers:
+    def __init__(self) -> None:
+        self.tallies: dict[Place, Tally] = {}
+        self.reached: dict[int, float] = {}
+        """The steps that each rank has made. For one that has ended it is infinite, as nothing more will come."""
+        self.in_pass: set[int] = set()
+        self.late: set[int] = set()
+        """The ranks that a step has waited for in vain, until they move again."""
+        self.done_before: float = 0
+        """Values from before this step are too late."""
+        self._work: dict[int, dict[str, float]] = {}
+        self._ends: dict[int, dict[str, Any]] = {}
+
+    def read(self, line: bytes) -> None:
+        post = from_json(line)
+        rank, tallies = post["rank"], self.tallies
+        for listed, rows in post["tables"]:
+            names = tuple(listed)
+            for place, values in rows:
+                tally = tallies.get(tuple(place))  # type: ignore[arg-type]
+                if tally is None:
+                    if place[0] < self.done_before or len(tallies) >= _MOST_PLACES:
+                        continue
+                    tally = tallies[Place(*place)] = Tally()
+                tally.rows.setdefault(names, []).append(values)
+        if post["reached"] != self.reached.get(rank):
+            self.late.discard(rank)
+        self.reached[rank], self._work[rank] = post["reached"], post["work"]
+        if post["in_pass"]:
+            self.in_pass.add(rank)
+        else:
+            self.in_pass.discard(rank)
+        if post["end"] is not None:
+            self.reached[rank], self._ends[rank] = math.inf, post["end"]
+
+    def behind(self, step: float) -> set[int]:
+        return {rank for rank, reached in self.reached.items() if reached < step}
+
+    def work(self) -> tuple[dict[str, float], int]:
+        """The sums of what the ranks have counted, and how many have. Any thread may ask."""
+        counted = list(filter(None, tuple(self._work.values())))
+        names = {name for counts in counted for name in counts}
+        return {name: sum(counts.get(name, 0.0) for counts in counted) for name in names}, len(counted)
+
+    def job_end(self, end: ev.RunEnd, *, can_hear: bool) -> ev.RunEnd:
+        """Rank 0's end, unless that went well and another rank's did not."""
+        if end.status not in ev.WENT_WELL:
+            return end
+        ends = {rank: each for rank, each in sorted(self._ends.items()) if each["status"] in _WORST_FIRST}
+        worst = min(ends, key=lambda rank: _WORST_FIRST.index(ends[rank]["status"]), default=None)
+        if worst is not None and (theirs := ends[worst])["status"] != "stopped":
+            error = theirs["error"] or {"type": "RankNotFinished", "message": f"its status is {theirs['status']}"}
+            error["message"] = f"on rank {worst} ({theirs['host']}): {error['message']}"
+            return end.model_copy(update={"status": theirs["status"], "error": ev.ErrorInfo(**error)})
+        if can_hear and (going := sorted(self.behind(math.inf))):
+            more = f" and {len(going) - 1:,} more" if len(going) > 1 else ""
+            text = f"rank 0 {end.status}, but no end was heard from rank {going[0]}{more}"
+            error = ev.ErrorInfo(type="RankNotFinished", message=text)
+            return end.model_copy(update={"status": "unknown", "error": error})
+        return end if worst is None else end.model_copy(update={"status": "stopped"})

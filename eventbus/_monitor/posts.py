@@ -1,0 +1,146 @@
+"""Carries lines from all ranks to rank 0 through torch.distributed's store, on background threads.
+
+A rank appends to a key that it shares with a few others, and rank 0 empties those keys. So a post is one call, and
+rank 0 needs few calls for many ranks. If the store fails, the threads end quietly: the relay gives the warning.
+"""
+
+import contextlib
+import threading
+from collections import Counter, deque
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from eventbus import events as ev
+from eventbus._monitor import store
+from eventbus._support.rank import process_group
+from eventbus._support.threads import start_thread
+
+_RANKS_A_KEY = 32
+_POSTS_A_SECOND = 512
+"""Of all ranks together, since rank 0 may be serving the store."""
+_LONGEST_GAP_SECONDS = 2.5
+_LOOK_SECONDS = 0.25
+_CHECK_SECONDS = 10.0
+_CLOSE_SECONDS = 2.0
+
+_sessions: Counter[str] = Counter()
+
+
+def topic_of(start: ev.RunStart, *, is_automatic: bool) -> str:
+    """The same for the sessions that are one run, as all ranks start them in one order. Their names may differ."""
+    is_heard = start.origin is not None and start.origin.source is not None
+    kind = f"{start.task}-{start.step}-{is_automatic:d}{is_heard:d}"
+    _sessions[kind] += 1
+    return f"values/{kind}-{_sessions[kind]}"
+
+
+def gap_seconds(world_size: int) -> float:
+    """The least time between a rank's posts."""
+    return min(world_size / _POSTS_A_SECOND, _LONGEST_GAP_SECONDS)
+
+
+def _connect(closing: threading.Event) -> Any | None:
+    """The process group may be set up after the run has started."""
+    while (found := store.default_store()) is None and not closing.is_set():
+        closing.wait(_LOOK_SECONDS)
+    return found
+
+
+class Poster:
+    def __init__(self, topic: str, rank: int, world_size: int, next_line: Callable[[], bytes]) -> None:
+        """`next_line` is called on the poster's thread, and gives all that is new."""
+        self._topic, self._key, self._next_line = topic, rank // _RANKS_A_KEY, next_line
+        self._gap_seconds = gap_seconds(world_size)
+        self._prefix, self._reads = "", 0
+        self._checked_at = self._read_at = monotonic()
+        self._unconfirmed: deque[bytes] | None = deque(maxlen=100)
+        """The posts so far, until it is known that the rank 0 of this generation is there."""
+        self._has_news, self._closing = threading.Event(), threading.Event()
+        self._thread = start_thread("values", self._run)
+
+    def wake(self) -> None:
+        self._has_news.set()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._has_news.set()
+        self._thread.join(_CLOSE_SECONDS)
+
+    def _run(self) -> None:
+        with contextlib.suppress(Exception):
+            found = _connect(self._closing)
+            while found is not None:
+                self._has_news.clear()
+                is_last = self._closing.is_set()
+                self._post(found, self._next_line(), is_last=is_last)
+                if is_last:
+                    return
+                self._closing.wait(self._gap_seconds)
+                self._has_news.wait(None if self._unconfirmed is None else 1.0)
+
+    def _post(self, found: Any, line: bytes, *, is_last: bool) -> None:
+        lines, now = [line], monotonic()
+        if self._unconfirmed is not None:
+            self._unconfirmed.append(line)
+            prefix, self._prefix = self._prefix, f"{store.generation(found)}/{self._topic}"
+            if prefix != self._prefix:
+                lines, self._read_at = list(self._unconfirmed), now
+                self._reads = found.add(f"{self._prefix}/reads", 0)
+        if self._unconfirmed is not None or now - self._checked_at >= _CHECK_SECONDS:
+            reads, self._checked_at = found.add(f"{self._prefix}/reads", 0), now
+            if reads != self._reads:
+                self._reads, self._read_at, self._unconfirmed = reads, now, None
+        # While rank 0 has no such run, the store must not fill up.
+        if is_last or self._checked_at - self._read_at < 3 * _CHECK_SECONDS:
+            found.append(f"{self._prefix}/{self._key}", b"".join(lines))
+        if is_last:  # `append` does not wait for an answer, and the process may be about to exit
+            found.add(f"{self._prefix}/reads", 0)
+
+
+class Collector:
+    def __init__(self, topic: str, world_size: int) -> None:
+        self.lines: deque[bytes] = deque()
+        self.is_hurried = False
+        self._topic, self._world_size = topic, world_size
+        self._is_connected = self._has_failed = False
+        self._wake, self._closing = threading.Event(), threading.Event()
+        self._thread = start_thread("values", self._run)
+
+    @property
+    def has_store(self) -> bool:
+        return not self._has_failed and (self._is_connected or process_group() is not None)
+
+    def hurry(self) -> None:
+        self.is_hurried = True
+        self._wake.set()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._wake.set()
+        self._thread.join(_LOOK_SECONDS)  # a thread that is inside torch as Python exits aborts the process
+
+    def _run(self) -> None:
+        try:
+            if (found := _connect(self._closing)) is not None:
+                self._is_connected = True
+                self._collect(found)
+        except Exception:
+            self._has_failed = True
+
+    def _collect(self, found: Any) -> None:
+        store.begin_generation(found)
+        prefix, gap = f"{store.generation(found)}/{self._topic}", gap_seconds(self._world_size)
+        taken = {f"{prefix}/{at}": 0 for at in range((self._world_size - 1) // _RANKS_A_KEY + 1)}
+        for key in taken:  # to read a key that is absent would wait for it
+            found.append(key, b"")
+        while not self._closing.is_set():
+            self._wake.clear()
+            found.add(f"{prefix}/reads", 1)
+            for key, data in zip(taken, found.multi_get(list(taken)), strict=True):
+                if data:
+                    self.lines += data[taken[key] :].splitlines()
+                    # The key stays as it is if a rank has appended meanwhile, and is emptied the next time.
+                    left = found.compare_set(key, data, b"")
+                    taken[key] = len(data) if left else 0
+            self._wake.wait(0.02 + gap / 20 if self.is_hurried else max(_LOOK_SECONDS, gap / 4))

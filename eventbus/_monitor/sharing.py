@@ -1,0 +1,107 @@
+"""The gate of a rank other than 0: it posts the rank's values, and holds nothing back."""
+
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from pydantic_core import to_json
+
+from eventbus import events as ev
+from eventbus._monitor.posts import Poster, gap_seconds
+from eventbus._monitor.tally import CUT_SHORT, Names, Place, Places, is_shared, metrics_among
+from eventbus._state.rows import Block, Item, Layout, shared_layout
+
+_MOST_ROWS_WAITING = 50_000
+_LONGEST_TRACEBACK = 20_000
+
+
+def round_seconds(world_size: int) -> float:
+    """A checkpoint on rank 0 waits for the others' next round, so a small job has short ones."""
+    return max(0.2, gap_seconds(world_size))
+
+
+def place_of_row(places: Places, layout: Layout, row: bytes) -> Place:
+    kind = "step" if layout.kind is ev.Step else "log"
+    return places.of(kind, "", memoryview(row).cast("q")[1], metrics_among(layout.names))
+
+
+def place_of_result(places: Places, result: ev.EvalEnd | ev.PredictEnd) -> Place:
+    """A pass is merged as a whole, and a result that was reported with no pass goes name by name."""
+    names = metrics_among(tuple(result.metrics)) if result.seconds is None else [CUT_SHORT]
+    return places.of(result.kind, result.split, result.step, names)
+
+
+def without_weights(block: Block) -> Block:
+    if all(len(metrics_among(layout.names)) == len(layout.names) for layout in block.distinct):
+        return block
+    layouts, data = [], []
+    for layout, row in zip(block.layouts, block.data, strict=True):
+        time, step, *values = layout.unpack(row)
+        names, cells = metrics_among(layout.names), dict(zip(layout.names, values, strict=True))
+        layouts.append(shared_layout(layout.kind, layout.run, layout.epoch, layout.rank, names, layout.totals))
+        data.append(layouts[-1].pack(time, step, *map(cells.__getitem__, names)))
+    return Block(layouts, data)
+
+
+class Sharing:
+    is_holding = False
+
+    def __init__(self, start: ev.RunStart, topic: str, work: Callable[[], Mapping[str, float]]) -> None:
+        self.round_seconds = round_seconds(start.world_size)
+        self._start, self._work = start, work
+        self._places = Places(start.step)
+        self._rows: deque[tuple[Place, Names, bytes]] = deque(maxlen=_MOST_ROWS_WAITING)
+        self._state: dict[str, Any] = {"rank": start.rank, "reached": start.step, "in_pass": False, "end": None}
+        """Is replaced after the rows have been added, so that a post never claims more than it has."""
+        self._poster = Poster(topic, start.rank, start.world_size, self._next_line)
+
+    def take(self, item: Item) -> Iterable[Item]:
+        changes: dict[str, Any] = {}
+        if isinstance(item, Block):
+            for layout, row in zip(item.layouts, item.data, strict=True):
+                self._rows.append((place_of_row(self._places, layout, row), layout.names, row[16:]))
+            item, changes = without_weights(item), {"reached": self._places.reached}
+        elif isinstance(item, ev.EvalEnd | ev.PredictEnd):
+            names, values = tuple(item.metrics), array("d", item.metrics.values())
+            self._rows.append((place_of_result(self._places, item), names, values.tobytes()))
+            metrics = {name: item.metrics[name] for name in metrics_among(names)}
+            item, changes = type(item)(**{**dict(item), "metrics": metrics}), {"in_pass": False}
+        elif item.__traits__.marks_a_pass:
+            changes = {"in_pass": True}
+        elif isinstance(item, ev.RunEnd):
+            error = item.error and {
+                "type": item.error.type,
+                "message": item.error.message[:2000],
+                "traceback": item.error.traceback[-_LONGEST_TRACEBACK:],
+            }
+            changes = {"end": {"status": item.status, "host": self._start.host, "error": error}}
+        if changes:
+            self._state = self._state | changes
+            self._poster.wake()
+        return [item]
+
+    def release(self) -> Iterable[Item]:
+        return ()
+
+    def flush(self, seconds: float) -> Iterable[Item]:
+        return ()
+
+    def close(self) -> None:
+        self._poster.close()
+
+    def _next_line(self) -> bytes:
+        state = self._state
+        tables: dict[Names, list[tuple[Place, bytes]]] = {}
+        for _ in range(len(self._rows)):
+            place, names, values = self._rows.popleft()
+            tables.setdefault(names, []).append((place, values))
+        encoded = [_encoded(names, rows) for names, rows in tables.items()]
+        return to_json({**state, "work": self._work(), "tables": encoded}) + b"\n"
+
+
+def _encoded(names: Names, rows: list[tuple[Place, bytes]]) -> tuple[Names, list[tuple[Place, str]]]:
+    kept = [at for at, name in enumerate(names) if is_shared(name)]
+    if len(kept) < len(names):
+        rows = [(place, b"".join(values[8 * at : 8 * at + 8] for at in kept)) for place, values in rows]
+    return tuple(names[at] for at in kept), [(place, values.hex()) for place, values in rows]

@@ -1,0 +1,117 @@
+"""Says which values of different ranks belong together, and makes one value of them."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from operator import mul
+from typing import NamedTuple
+
+from eventbus._state.names import LAYERS
+
+WEIGHT_OF = "\0"
+"""From the training thread to the gate, a metric's weight travels beside it, under its name with this in front."""
+CUT_SHORT = WEIGHT_OF
+"""The one name in the result of a pass that an exception ended."""
+RULES = {"sum": -1.0, "min": -2.0, "max": -3.0, "whole": -4.0}
+"""These stand in for the weight of a value that is not to be averaged. A whole one is the job's already."""
+
+Names = tuple[str, ...]
+
+
+class Place(NamedTuple):
+    """The values at one place are merged, name by name."""
+
+    reached: int
+    """The steps that the rank had made. `record` can add to an earlier one."""
+    kind: str
+    split: str
+    step: int
+    repeat: int
+
+
+class Places:
+    """Gives one rank's values their places. A name that comes again at a step meets the other ranks' second."""
+
+    def __init__(self, step: int) -> None:
+        self.reached = step
+        self._repeats: Counter[tuple[str, str, int, str]] = Counter()
+
+    def of(self, kind: str, split: str, step: int, names: Iterable[str]) -> Place:
+        if kind == "step":
+            self.reached = step
+            self._repeats.clear()
+            return Place(step, kind, split, step, 0)
+        keys = [(kind, split, step, name) for name in names]
+        repeat = max((self._repeats[key] for key in keys), default=0)
+        for key in keys:
+            self._repeats[key] = repeat + 1
+        return Place(self.reached, kind, split, step, repeat)
+
+
+@lru_cache(maxsize=32)
+def metrics_among(names: Names) -> Names:
+    return tuple(name for name in names if not name.startswith(WEIGHT_OF))
+
+
+def is_shared(name: str) -> bool:
+    """A layer's norm is the same on all ranks, or its name says whose part it is."""
+    return not name.startswith(LAYERS)
+
+
+class Tally:
+    """What the other ranks have at one place. Rows stay packed, so that builtins do the work for a thousand ranks."""
+
+    def __init__(self) -> None:
+        self.rows: dict[Names, list[str]] = {}
+        """By their names: each rank's float64 values, in hexadecimal."""
+        self.is_closed = False
+        self._taken: set[str] = set()
+
+    def ranks_with(self, names: Collection[str]) -> int:
+        return sum(len(rows) for theirs, rows in self.rows.items() if all(name in theirs for name in names))
+
+    def untaken(self) -> list[str]:
+        if self.is_closed:
+            return []
+        names = dict.fromkeys(name for each in self.rows for name in metrics_among(each))
+        return [name for name in names if name not in self._taken]
+
+    def merge(self, own: Mapping[str, float], *, takes_all: bool) -> dict[str, tuple[float, int | None]]:
+        """The value of each of rank 0's names, or of every name, and its number of ranks. That is None if whole."""
+        columns = {name: ([own[name]], [own.get(WEIGHT_OF + name, 1.0)]) for name in metrics_among(tuple(own))}
+        if takes_all:
+            columns |= {name: ([], []) for name in self.untaken() if name not in columns}
+        for names, rows in self.rows.items():
+            cells, index = memoryview(bytes.fromhex("".join(rows))).cast("d"), {n: at for at, n in enumerate(names)}
+            for name in columns.keys() & index.keys():
+                values, weights = columns[name]
+                values += cells[index[name] :: len(names)].tolist()
+                if (at := index.get(WEIGHT_OF + name)) is None:
+                    weights += [1.0] * len(rows)
+                else:
+                    weights += cells[at :: len(names)].tolist()
+        self._taken.update(columns)
+        self.is_closed = takes_all
+        merged: dict[str, tuple[float, int | None]] = {}
+        for name, (values, weights) in columns.items():
+            if weights[0] == RULES["whole"] or not is_shared(name):
+                merged[name] = values[0], None
+            else:
+                merged[name] = _one_value(values, weights), len(values)
+        return merged
+
+
+def _one_value(values: Sequence[float], weights: Sequence[float]) -> float:
+    rule = weights[0]
+    if rule == RULES["sum"]:
+        return sum(values)
+    if values[0] == values[-1] and values.count(values[0]) == len(values):  # a mean would round it
+        return values[0]
+    if rule in (RULES["min"], RULES["max"]):
+        if any(map(math.isnan, values)):
+            return math.nan
+        return min(values) if rule == RULES["min"] else max(values)
+    if weights.count(rule) == len(weights) or not 0 < sum(weights) < math.inf:
+        return sum(values) / len(values)
+    return sum(map(mul, values, weights)) / sum(weights)
