@@ -150,6 +150,8 @@ class TqdmSink(Sink):
         """Drop the least useful parts until the line fits."""
         fields = _fields(state)
         training, results = self._metrics(state)
+        if ranks := state.ranks:
+            training.insert(0, f"!{min(ranks.values())}/{state.start.world_size} ranks")
         if state.alerts and state.alerts[-1].level in ("warning", "error"):
             training.insert(0, f"!{fmt.short(state.alerts[-1].rule, 12)}")
         layouts = [self.format] if self.format else _layouts(fields)

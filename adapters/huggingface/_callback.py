@@ -110,7 +110,7 @@ class EventBusCallback(Hooks):
     @guarded
     def _note_micro_batch(self, loss: Any, inputs: Any = None, *_: Any, **__: Any) -> None:
         if self._session is not None and self._work is not None:
-            # It is already scaled for accumulation, and so that the plain mean over the ranks is the mean of all tokens.
+            # It is already scaled for accumulation, and so that the ranks' plain mean is that of all tokens.
             self._session.add({"loss": loss}, summed=True)
             self._session.count(**self._work.of(self._trainer, inputs), is_estimate=True)
 

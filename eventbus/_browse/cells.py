@@ -7,7 +7,9 @@ from eventbus._browse.comparing import ABSENT, Comparison
 from eventbus._browse.entry import Entry, Score
 from eventbus._browse.families import Family, Spread
 from eventbus._record.naming import short_id
+from eventbus._state.figures import Extremes
 from eventbus._view import format as fmt
+from eventbus._view.phrases import of_ranks
 from eventbus._view.shortening import shortened
 
 _NAME_WIDTH, _VALUE_WIDTH, _PATH_WIDTH = 32, 20, 36
@@ -34,12 +36,11 @@ def run_columns(comparison: Comparison, runs: Sequence[Entry], metrics: Sequence
     if any(each.eta is not None for each in runs):
         columns.append(_durations("ETA", [each.eta for each in runs])._replace(is_needed=True))
     scores = [comparison.scores[each] for each in runs]
-    texts = [_score(score, fmt.number(score.value), comparison) if score else "-" for score in scores]
-    columns.append(Column(_score_heading(comparison), texts, [score and score.value for score in scores], True, True))
-    lasts = [
-        _numbers(f"last {name}", [each.metrics[name].last if name in each.metrics else None for each in runs])
-        for name in metrics
+    texts = [
+        _score(score, fmt.number(score.value) + of_ranks(score.share), comparison) if score else "-" for score in scores
     ]
+    columns.append(Column(_score_heading(comparison), texts, [score and score.value for score in scores], True, True))
+    lasts = [_lasts(f"last {name}", [each.metrics.get(name) for each in runs]) for name in metrics]
     lasts = [each for each in lasts if each.heading != columns[-1].heading]
     settings = _settings(comparison.differing, [each.settings for each in runs])
     saved = [_paths("best checkpoint", paths)] if any(paths := [each.best_checkpoint for each in runs]) else []
@@ -111,8 +112,9 @@ def _paths(heading: str, paths: list[str | None]) -> Column:
     )
 
 
-def _numbers(heading: str, values: list[float | None]) -> Column:
-    return Column(heading, ["-" if value is None else fmt.number(value) for value in values], values, True)
+def _lasts(heading: str, found: list[Extremes | None]) -> Column:
+    texts = ["-" if each is None else fmt.number(each.last) + of_ranks(each.ranks.last) for each in found]
+    return Column(heading, texts, [each and each.last for each in found], True)
 
 
 def _durations(heading: str, values: list[float | None]) -> Column:

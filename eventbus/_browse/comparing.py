@@ -88,4 +88,5 @@ def _last_value(entry: Entry) -> Score | None:
     if not entry.ranked_metrics:
         return None
     name = entry.ranked_metrics[0]
-    return Score(name, entry.metrics[name].last, entry.metrics[name].last_step, float(is_loss(name)), False)
+    found = entry.metrics[name]
+    return Score(name, found.last, found.last_step, float(is_loss(name)), False, found.ranks.last)

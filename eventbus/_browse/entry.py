@@ -10,7 +10,7 @@ from eventbus._record.folds import Folds
 from eventbus._record.liveness import CAUSE_OF_SILENCE, is_alive
 from eventbus._record.timing import SILENCE_SECONDS
 from eventbus._state.attempts import Attempt, RunRecord
-from eventbus._state.figures import MOST_NAMES, Extremes, Figures
+from eventbus._state.figures import MOST_NAMES, Extremes, Figures, Share
 from eventbus._state.fold import RunFold
 from eventbus._view import ranking
 from eventbus._view.format import flatten
@@ -31,6 +31,7 @@ class Score(NamedTuple):
     """-1 when higher is better."""
     is_best: bool
     """Otherwise it is only the last value."""
+    share: Share | None = None
 
     @property
     def criterion(self) -> tuple[str, float, bool]:
@@ -109,12 +110,13 @@ class Entry:
         if (best := self._trained.scores.best) is None:
             return None
         name = best.name if best.name in self._trained.scores.figures.training else result_name(best.name)
-        return Score(name, best.value, best.step, 1.0 if self._trained.start.mode == "min" else -1.0, True)
+        found = self._trained.scores.figures.of(best.name)
+        return found and _best_score(name, found, 1.0 if self._trained.start.mode == "min" else -1.0)
 
     def best_of(self, metric: str, sign: float) -> Score | None:
         if (found := self.metrics.get(metric)) is None or not found.is_finite:
             return None
-        return Score(metric, *((found.low, found.low_step) if sign > 0 else (found.high, found.high_step)), sign, True)
+        return _best_score(metric, found, sign)
 
     @property
     def preference(self) -> ranking.Preference:
@@ -171,7 +173,17 @@ class Entry:
         for name, each in self.metrics.items():
             low, high = (each.low, each.high) if each.is_finite else (None, None)
             row[f"last/{name}"], row[f"min/{name}"], row[f"max/{name}"] = each.last, low, high
+            if each.ranks.last is not None:
+                row[f"ranks/{name}"] = each.ranks.last[0]
+        if best is not None and best.share is not None:
+            row["best_ranks"] = best.share[0]
         return row
+
+
+def _best_score(metric: str, found: Extremes, sign: float) -> Score:
+    if sign > 0:
+        return Score(metric, found.low, found.low_step, sign, True, found.ranks.low)
+    return Score(metric, found.high, found.high_step, sign, True, found.ranks.high)
 
 
 def _by_name(figures: Figures) -> dict[str, Extremes]:

@@ -136,8 +136,10 @@ class Channel:
         deadline = monotonic() + (math.inf if timeout is None else timeout)
         return self._inbox.submit(Request(only=only, ranks_seconds=ranks_seconds)).wait(deadline)
 
-    def flush_files(self, timeout: float, ranks_seconds: float = 0.0) -> None:
+    def flush_files(self, timeout: float, ranks_seconds: float = 0.5) -> None:
         """`ranks_seconds` is extra time, for the values that other ranks are about to deliver."""
+        if not self._dispatcher.gates.by_run:
+            ranks_seconds = 0.0
         self.flush(timeout + ranks_seconds, only=lambda sink: sink.is_durable, ranks_seconds=ranks_seconds)
 
     def end(self, fields: dict[str, Any], *, has_waited: bool, fault: str | None) -> Request | None:

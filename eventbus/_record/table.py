@@ -25,6 +25,7 @@ def read_metrics(
         pandas.DataFrame(eventbus.read_metrics("runs"))
 
     Each path is an event file, a folder of them, or a run's name or id. An evaluation's metrics are `split/name`.
+    A value that only some ranks reported has their number in `ranks/<name>`.
     A name that comes again at one step gets another row. Steps that a resumed run repeated appear once, with the new
     values. `superseded` adds the earlier ones, and the columns `attempt` and `superseded`.
     """
@@ -96,9 +97,15 @@ class MetricTable:
                 for layout, data in zip(item.layouts, item.data, strict=True):
                     time, step, *values = layout.unpack(data)
                     if values or layout.kind is ev.Step:
-                        yield _Entry(step, layout.epoch, time, dict(zip(names[layout], values, strict=True)))
+                        cells = dict(zip(names[layout], values, strict=True))
+                        for name, count in layout.ranks:
+                            if name in layout.names:
+                                cells[f"ranks/{names[layout][layout.names.index(name)]}"] = count
+                        yield _Entry(step, layout.epoch, time, cells)
             elif (type(item) is ev.EvalEnd or type(item) is ev.PredictEnd) and item.metrics:
                 cells = {f"{series_of(item.split)}/{name}": value for name, value in item.metrics.items()}
+                for name, count in (item.ranks or {}).items():
+                    cells[f"ranks/{series_of(item.split)}/{name}"] = count
                 yield _Entry(item.step, item.epoch, item.time, cells)
 
     def _column_names(self, names: tuple[str, ...]) -> list[str]:

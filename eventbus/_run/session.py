@@ -331,7 +331,7 @@ class Session:
         self._sender.devices.ripen()
         self._sender.emit(ev.Checkpoint, path=os.fspath(path))
         if self._is_shown and not on_own_thread():
-            self._channel.flush_files(_CHECKPOINT_SECONDS, PATIENCE_SECONDS if self._sender.has_peers else 0.0)
+            self._channel.flush_files(_CHECKPOINT_SECONDS, PATIENCE_SECONDS)
 
     def request_stop(self) -> None:
         self._stop.request()

@@ -1,13 +1,26 @@
 """The exact figures of a run's metrics: little enough to load for a thousand runs at once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MOST_NAMES = 20_000
 """This keeps the state from growing for ever when a name holds the step's number. The events keep every metric."""
 _MOST_CHECKPOINTS = 500
+
+
+Share = tuple[int, int]
+"""How many ranks a value has, and how many the job has."""
+
+
+class Shares(NamedTuple):
+    """Of a metric's last, lowest and highest value, and the smallest of any. None is the whole job."""
+
+    last: Share | None = None
+    low: Share | None = None
+    high: Share | None = None
+    fewest: Share | None = None
 
 
 class Extremes(NamedTuple):
@@ -21,6 +34,8 @@ class Extremes(NamedTuple):
     high: float
     high_step: int
     high_epoch: int | None
+    shares: Shares | None = None
+    """None if all its values are the whole job's."""
 
     @classmethod
     def of(
@@ -38,7 +53,20 @@ class Extremes(NamedTuple):
         last = later if later.last_step >= self.last_step else self
         low = later if later.low < self.low else self
         high = later if later.high > self.high else self
-        return Extremes._make(last[:2] + low[2:5] + high[5:])
+        shares = None
+        if self.shares or later.shares:
+            fewest = min(filter(None, (self.ranks.fewest, later.ranks.fewest)), default=None)
+            shares = Shares(last.ranks.last, low.ranks.low, high.ranks.high, fewest)
+        return Extremes._make((*last[:2], *low[2:5], *high[5:8], shares))
+
+    def shared_by(self, by_step: Mapping[int, Share]) -> "Extremes":
+        """`by_step` has the values that only some ranks reported."""
+        shares = map(by_step.get, (self.last_step, self.low_step, self.high_step))
+        return self._replace(shares=Shares._make((*shares, min(by_step.values()))))
+
+    @property
+    def ranks(self) -> Shares:
+        return self.shares or Shares()
 
     @property
     def is_finite(self) -> bool:

@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 from eventbus import events as ev
 from eventbus._state.criterion import Criterion
-from eventbus._state.figures import MOST_NAMES, Extremes, Figures, note
+from eventbus._state.figures import MOST_NAMES, Extremes, Figures, Share, note
 from eventbus._state.history import Bucket, Curve
 from eventbus._state.names import TRAINING_LOSSES, bulk_among
 from eventbus._state.rows import Block
@@ -103,13 +103,15 @@ class Scores:
         self.training.update(newest := block.newest_values())
         self._criterion.meet_training(newest)
         main_loss = next((name for name in TRAINING_LOSSES if name in self.training.latest), None)
-        bulk = bulk_among(tuple(newest))
+        bulk, partial = bulk_among(tuple(newest)), self._shares_in(block)
         monitor, curves, last_steps, last = self.monitor, self.training.curves, None, -1
         for name, (steps, values) in block.columns(self._start_curves).items():
             if steps is not last_steps:  # most columns share their steps
                 last_steps, last = steps, -1 - steps[::-1].index(max(steps))
             added = sum(values)
             found = Extremes.of(steps, values, block.epoch, last, is_finite=math.isfinite(added))
+            if name in partial:
+                found = found.shared_by(partial[name])
             note(self.figures.training, name, found, is_monitored=name == monitor)
             if name in curves:
                 curves[name].extend(steps, values)
@@ -120,6 +122,15 @@ class Scores:
                 total, count = self._loss_since_result
                 self._loss_since_result = (total + added, count + len(values))
         self._judge_checkpoints()
+
+    def _shares_in(self, block: Block) -> dict[str, dict[int, Share]]:
+        """By name and step, for the values that only some ranks reported."""
+        shares: dict[str, dict[int, Share]] = {}
+        if any(layout.ranks for layout in block.distinct):
+            for layout, step in zip(block.layouts, block.places()[1], strict=True):
+                for name, count in layout.ranks:
+                    shares.setdefault(name, {})[step] = count, self._start.world_size
+        return shares
 
     def _start_curves(self, names: tuple[str, ...]) -> range:
         self.training.start_curves(names, (*TRAINING_LOSSES, self.monitor, *self._start.show))
@@ -146,6 +157,8 @@ class Scores:
             metrics = by_split.setdefault(event.split, {})
             for name, value in event.metrics.items():
                 found = Extremes.of([event.step], [value], event.epoch, 0, is_finite=math.isfinite(value))
+                if event.ranks and name in event.ranks:
+                    found = found.shared_by({event.step: (event.ranks[name], self._start.world_size)})
                 note(metrics, name, found, is_monitored=f"{event.split}/{name}" == self.monitor)
 
     def add_checkpoint(self, event: ev.Checkpoint) -> None:

@@ -95,6 +95,12 @@ class RunState:
         return {**self.training, **self.evaluated}
 
     @property
+    def ranks(self) -> Mapping[str, int]:
+        """For each value of `latest` that only some ranks reported, how many did."""
+        found = {name: self._saved.figures.of(name) for name in self.latest} if self.start.world_size > 1 else {}
+        return {name: each.ranks.last[0] for name, each in found.items() if each and each.ranks.last}
+
+    @property
     def trains(self) -> bool:
         """False for a run that only evaluates or predicts."""
         return self.start.task == "train"

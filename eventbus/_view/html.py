@@ -44,7 +44,8 @@ def faint(content: str) -> str:
 def heading(state: RunState) -> str:
     status = "running" if state.status == "running" else phrases.ENDINGS[state.status]
     colour = STATUS_COLOURS.get(state.status, AMBER)
-    return f'<b>{text(state.name)}</b> &nbsp;<span style="color:{colour}">● {status}</span>'
+    partial = "".join(f" &nbsp;{faint(text(each))}" for each in phrases.partial_latest(state))
+    return f'<b>{text(state.name)}</b> &nbsp;<span style="color:{colour}">● {status}</span>{partial}'
 
 
 def image(png: bytes, description: str, width: int) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from eventbus._state.figures import Share
 from eventbus._state.snapshot import Activity as Activity
 from eventbus._state.snapshot import Best, RunState
 from eventbus._view import format as fmt
@@ -16,10 +17,12 @@ ENDINGS: dict[Status, str] = {
     "unknown": "ended, status unknown",
 }
 
+_MOST_NAMED = 4
 _SYSTEM = {
     "samples_per_second": "{:,.1f} samples/s",
     "tokens_per_second": "{:,.0f} tokens/s",
     "tflops_per_second": "{:,.3g} TFLOP/s",
+    "throughput_ranks": "counted on {:.0f} of the ranks",
     "mfu_percent": "MFU {:.1f}%",
     "data_wait_percent": "data wait {:.0f}%",
     "memory_gib": "memory {:.2f} GiB",
@@ -68,7 +71,32 @@ def best(found: Best, state: RunState) -> str:
     epoch = "" if found.epoch is None else f", epoch {found.epoch}"
     since = "" if knows_the_past else f" (since the resume at {resumed_at})"
     name = fmt.one_line(ranking.best_name(state) or found.name)
-    return f"{name} {fmt.number(found.value)} at step {found.step}{epoch}{since}"
+    share = None
+    if (extremes := state._saved.figures.of(found.name)) is not None:  # noqa: SLF001
+        share = extremes.ranks.low if state.start.mode == "min" else extremes.ranks.high
+    return f"{name} {fmt.number(found.value)}{of_ranks(share)} at step {found.step}{epoch}{since}"
+
+
+def of_ranks(share: Share | None) -> str:
+    """To follow a value. Empty if that is the whole job's."""
+    return "" if share is None else f" ({share[0]:,} of {share[1]:,} ranks)"
+
+
+def partial(ranks: Mapping[str, int] | None, world_size: int) -> list[str]:
+    """Says which values only some ranks reported, as in "loss, lr from 1 of 8 ranks"."""
+    by_count: dict[int, list[str]] = {}
+    for name, count in (ranks or {}).items():
+        by_count.setdefault(count, []).append(name)
+    parts = []
+    for count, names in sorted(by_count.items())[:_MOST_NAMED]:
+        named = ", ".join(fmt.short(name, 32) for name in names[:_MOST_NAMED])
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        parts.append(f"{named}{more} from {count:,} of {world_size:,} ranks")
+    return parts
+
+
+def partial_latest(state: RunState) -> list[str]:
+    return partial(state.ranks, state.start.world_size)
 
 
 def identity(state: RunState) -> list[str]:

@@ -67,6 +67,7 @@ def _result_lines(waiting: Sequence[tuple[str, Newest]], state: RunState) -> lis
     for split, (event, _) in waiting:
         pairs = ranking.by_importance(getattr(event, "metrics", {}), state, split)[:_MOST_METRICS]
         lines.append(f"{fmt.short(series_of(split), 40)} at step {event.step}: {', '.join(phrases.pairs(pairs))}")
+        lines += phrases.partial(getattr(event, "ranks", None), state.start.world_size)
     return lines
 
 
@@ -79,7 +80,7 @@ def _scores(state: RunState) -> list[str]:
     lines = [f"Best: {fmt.clip(phrases.best(state.best, state), 200)}"] if state.best else []
     if latest:
         lines.append(f"Latest: {', '.join(latest)}")
-    return lines
+    return lines + phrases.partial_latest(state)
 
 
 def _where(state: RunState) -> str:

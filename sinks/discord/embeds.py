@@ -1,6 +1,5 @@
 """What the messages say. Any one embed fits a message, whatever its text."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from eventbus import RunState
@@ -51,11 +50,11 @@ def ending(state: RunState) -> Embed:
     return {**_status_embed(state), "description": description, "fields": fields}
 
 
-def result(title: str, metrics: Mapping[str, float], step: int, merged: int, state: RunState) -> Embed:
+def result(title: str, event: ev.EvalEnd | ev.PredictEnd, merged: int, state: RunState) -> Embed:
     """`merged` counts the results that this one stands for."""
-    pairs = ranking.by_importance(metrics, state, title)
+    step, pairs = event.step, ranking.by_importance(event.metrics, state, title)
     fields = [{**_field(name, fmt.number(value)), "inline": True} for name, value in pairs[:_MOST_FIELDS]]
-    notes = []
+    notes = [f"{escaped(each, 200)}." for each in phrases.partial(event.ranks, state.start.world_size)]
     if state.best is not None and state.best.step == step and state.best.name.startswith(f"{title}/"):
         notes.append(f"🏆 Best {escaped(state.best.name, 80)} so far.")
     if merged > 1:
@@ -117,6 +116,8 @@ def _scores(state: RunState) -> list[dict[str, Any]]:
     if len(pairs) > len(shown):
         lines.append(f"and {len(pairs) - len(shown):,} more")
     fields = [_field("Latest", code("\n".join(lines), 600))] if lines else []
+    if partial := phrases.partial_latest(state):
+        fields.append(_field("Not the whole job", escaped("; ".join(partial), 300)))
     return [*fields, _field("Best", escaped(phrases.best(state.best, state), 200))] if state.best else fields
 
 

@@ -124,7 +124,7 @@ class DiscordOutbox(Outbox):
     def _embed(self, title: str, result: Newest) -> embeds.Embed:
         if isinstance(result.event, ev.Sample):
             return embeds.sample(result.event, self.state)
-        return embeds.result(title, result.event.metrics, result.event.step, result.merged, self.state)
+        return embeds.result(title, result.event, result.merged, self.state)
 
     def _with_chart(self, post: Post) -> Post:
         if (png := self._chart.png(self.state)) is not None:

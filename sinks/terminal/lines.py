@@ -45,6 +45,7 @@ def progress(state: RunState) -> str:
         count = fmt.out_of(state.activity.batches, state.activity.total_batches)
         parts.append(f"{phrases.activity(state.activity)} {count}")
     parts += phrases.pairs(ranking.by_importance(state.training, state)[:6])
+    parts += [f"({each})" for each in phrases.partial_latest(state)]
     return "  ".join([painted(_date(state.time), "dim"), *parts])
 
 
@@ -83,6 +84,7 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
     elif state.start.monitor and state.results and state.start.monitor not in state.latest:
         lines.append(_labelled("best", f"unknown, as {fmt.one_line(state.start.monitor)} was never logged", "yellow"))
     lines += _wrapped("last", phrases.pairs(ranking.latest(state)[:24]), width)
+    lines += _wrapped("ranks", phrases.partial_latest(state), width)
     troubles = [f"{alert.rule} at step {alert.step}" for alert in state.alerts if alert.level in ("warning", "error")]
     lines += _wrapped("alerts", [fmt.short(each, 60) for each in troubles], width)
     lines += _wrapped("system", phrases.system(end.system), width)

@@ -5,7 +5,7 @@ from itertools import islice
 
 from eventbus import RunState
 from eventbus._view import format as fmt
-from eventbus._view import ranking
+from eventbus._view import phrases, ranking
 from eventbus._view.ansi import cell_len, painted
 from eventbus._view.series import without_train
 from eventbus.events import EpochEnd, EvalEnd, PredictEnd
@@ -44,6 +44,8 @@ class ResultsTable:
             rows[-1] = painted(f"{rows[-1]}  {_BEST}", "bold green")
         if not metrics:
             rows[-1] += painted(f"  {event.batches} batches", "dim")
+        for each in phrases.partial(event.ranks, state.start.world_size):
+            rows[-1] += painted(f"  {each}", "yellow")
         beyond = [f"{fmt.one_line(name)}={fmt.number(metrics[name])}" for name in metrics if name not in self._names]
         return [*rows, "    " + "  ".join(beyond)] if beyond else rows
 

@@ -1,0 +1,132 @@
+"""The cost of merging 1,024 ranks' values. `ranks.py` runs this too.
+
+Ranks 0 and 1 are real runs, each in a process of its own, and rank 0 serves the store. A third process plays the rest.
+"""
+
+import multiprocessing
+import os
+import resource
+import sys
+import time
+from array import array
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch.distributed as dist
+from measure import Cost, cost_of, side_by_side, verdict
+from pydantic_core import to_json
+
+import eventbus
+from eventbus._monitor import posts, store
+
+RANKS, STEP_SECONDS, STEPS, WARM_STEPS = 1024, 0.2, 200, 25
+NAMES = [f"metric_{number}" for number in range(20)]
+
+
+class Arrivals(eventbus.Sink):
+    event_types = (eventbus.events.Step,)
+
+    def __init__(self) -> None:
+        self.delays: list[float] = []
+        self.right = 0
+
+    def write(self, events: Sequence[Any], state: eventbus.RunState) -> None:
+        self.delays += [time.time() - each.time for each in events]
+        self.right += sum(each.metrics[NAMES[0]] == each.step + (RANKS - 1) / 2 and not each.ranks for each in events)
+
+
+def join(rank: int, connection: Any) -> None:
+    store.default_store, posts.process_group = connection.clone, lambda: dist
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(RANKS))
+
+
+def real_rank(rank: int, began: float, sinks: list[eventbus.Sink]) -> float:
+    """Returns its share of a core."""
+
+    def make(steps: range) -> None:
+        for step in steps:
+            time.sleep(max(0.0, began + step * STEP_SECONDS - time.time()))
+            run.count(tokens=1000)
+            run.step(dict.fromkeys(NAMES, float(step + rank)))
+
+    with eventbus.track(sinks=sinks) as run:
+        make(range(1, WARM_STEPS))
+        cost = cost_of(partial(make, range(WARM_STEPS, STEPS + 1)))
+    return cost.process / cost.wall
+
+
+def rank_one(port: int, ready: Any, share: Any) -> None:
+    join(1, dist.TCPStore("127.0.0.1", port))
+    ready.wait()
+    share.value = real_rank(1, time.time(), [])
+
+
+def played_ranks(port: int, ready: Any) -> None:
+    """Each has its own connection, and makes the calls that a `Poster` and a heartbeat make."""
+    connections = {rank: dist.TCPStore("127.0.0.1", port) for rank in range(2, RANKS)}
+    boards = {rank: store.Board(each, is_reader=False) for rank, each in connections.items()}
+    posted, gap, prefix = dict.fromkeys(connections, 0), posts.gap_seconds(RANKS), "eventbus/1/values/train-0-00-1"
+    ready.wait()
+    began = time.time()
+    for turn in range(round(STEPS * STEP_SECONDS / gap) + 1):
+        for rank, connection in connections.items():
+            time.sleep(max(0.0, began + gap * (turn + rank / RANKS) - time.time()))
+            reached = min(STEPS, int((time.time() - began) / STEP_SECONDS))
+            rows = [
+                [[step, "step", "", step, 0], array("d", [step + rank] * len(NAMES)).tobytes().hex()]
+                for step in range(posted[rank] + 1, reached + 1)
+            ]
+            posted[rank], end = reached, {"status": "finished"} if reached == STEPS else None
+            state = {"rank": rank, "reached": reached, "in_pass": False, "end": end, "work": {"tokens": 1e3 * reached}}
+            connection.append(f"{prefix}/{rank // 32}", to_json({**state, "tables": [[NAMES, rows]]}) + b"\n")
+            if (turn + rank) % 5 == 0:
+                connection.add(f"{prefix}/reads", 0)
+                boards[rank].renew()
+                place = {"host": "node", "step": reached, "collectives": {"0": 0}, "stack": "x" * 1000}
+                boards[rank].show_position(rank, {**place, "time": time.time()})
+
+
+def stepping(world_size: int, *, has_weight: bool) -> Cost:
+    os.environ.update(RANK="0", WORLD_SIZE=str(world_size))
+    metrics = dict.fromkeys(NAMES, 1.0)
+    with eventbus.track(sinks=[]) as run:
+        step = partial(run.step, metrics, weight=2.0) if has_weight else partial(run.step, metrics)
+        step()
+        return cost_of(lambda: [step() for _ in range(2000)])
+
+
+def main() -> bool:
+    server = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    context, sink = multiprocessing.get_context("spawn"), Arrivals()
+    ready, share = context.Barrier(3), context.Value("d", 1.0)
+    others = [
+        context.Process(target=played_ranks, args=(server.port, ready), daemon=True),
+        context.Process(target=rank_one, args=(server.port, ready, share), daemon=True),
+    ]
+    for each in others:
+        each.start()
+    join(0, server)
+    posts._sessions.clear()
+    ready.wait()
+    own = real_rank(0, time.time(), [sink])
+    for each in others:
+        each.join()
+    met = [
+        verdict("rank 0, merging", f"{own:.2%} of a core", own < 0.05, "5%"),
+        verdict("another rank", f"{share.value:.2%} of a core", share.value < 0.005, "0.5%"),
+        verdict("longest way to a sink", f"{max(sink.delays):.1f} s", max(sink.delays) < 5, "5 s"),
+        verdict("steps with the mean of all ranks", str(sink.right), sink.right == STEPS, str(STEPS)),
+    ]
+    store.default_store = posts.process_group = lambda: None
+    for has_weight in (False, True):
+        variants = {str(size): partial(stepping, size, has_weight=has_weight) for size in (1, RANKS)}
+        alone, among = side_by_side(variants, 9).values()
+        label, ratio = "a step with a weight" if has_weight else "a step", among.thread / alone.thread
+        met.append(verdict(f"{label}, against one process", f"{ratio:.2f}x", ratio < 1.1, "1x, within 10%"))
+    return all(met)
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4 * RANKS, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    sys.exit(not main())
