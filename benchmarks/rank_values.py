@@ -107,7 +107,6 @@ def main() -> bool:
     for each in others:
         each.start()
     join(0, server)
-    posts._sessions.clear()
     ready.wait()
     own = real_rank(0, time.time(), [sink])
     for each in others:

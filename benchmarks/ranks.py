@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-import torch.distributed as dist
 import rank_values
+import torch.distributed as dist
 from measure import Cost, cost_of, side_by_side, verdict
 
 import eventbus
@@ -83,4 +83,4 @@ if __name__ == "__main__":
     with socket.create_server(("127.0.0.1", 0)) as probe:
         free_port = probe.getsockname()[1]
     torch.multiprocessing.spawn(voting, (free_port,), nprocs=2)
-    sys.exit(not all([many_ranks(), rank_values.main()]))
+    sys.exit(not all([rank_values.main(), many_ranks()]))

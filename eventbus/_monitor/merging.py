@@ -151,7 +151,7 @@ class Merging:
 
     def _is_on_its_way(self, place: Place) -> bool:
         """Whether there is a reason to expect more. The others may be waiting while rank 0 alone evaluates."""
-        if self.peers.behind(place.reached) - self.peers.late:
+        if self._awaits_ranks() or self.peers.behind(place.reached) - self.peers.late:
             return True
         if place.kind not in _RESULTS:
             return False

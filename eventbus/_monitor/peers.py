@@ -31,7 +31,8 @@ class Peers:
         for listed, rows in post["tables"]:
             names = tuple(listed)
             for place, values in rows:
-                tally = tallies.get(tuple(place))  # type: ignore[arg-type]
+                key: Any = tuple(place)  # equals a Place, and is quicker to make
+                tally = tallies.get(key)
                 if tally is None:
                     if place[0] < self.done_before or len(tallies) >= _MOST_PLACES:
                         continue
@@ -50,11 +51,9 @@ class Peers:
     def behind(self, step: float) -> set[int]:
         return {rank for rank, reached in self.reached.items() if reached < step}
 
-    def work(self) -> tuple[dict[str, float], int]:
-        """The sums of what the ranks have counted, and how many have. Any thread may ask."""
-        counted = list(filter(None, tuple(self._work.values())))
-        names = {name for counts in counted for name in counts}
-        return {name: sum(counts.get(name, 0.0) for counts in counted) for name in names}, len(counted)
+    def work(self) -> list[dict[str, float]]:
+        """What each rank has counted so far. Any thread may ask."""
+        return list(self._work.values())
 
     def job_end(self, end: ev.RunEnd, *, can_hear: bool) -> ev.RunEnd:
         """Rank 0's end, unless that went well and another rank's did not."""

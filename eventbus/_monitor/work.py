@@ -1,5 +1,6 @@
 """Counts the samples, tokens and FLOPs that a rank has done, and gives its rates of work."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from eventbus._capture.deferred import Captured
@@ -12,12 +13,14 @@ class Work:
     def __init__(self, clock: Callable[[], float], waits: Waits, peak_tflops: float | None) -> None:
         self._clock, self._waits, self._peak_tflops = clock, waits, peak_tflops
         self._counts, self._estimates = Sums(), Sums()
-        self._others: Callable[[], tuple[dict[str, float], int]] = lambda: ({}, 0)
-        self._world_size = self._ranks = 1
+        self._others: Callable[[], list[dict[str, float]]] = list
+        self._world_size = 1
+        self._ranks: Counter[str] = Counter()
+        """How many ranks have counted each kind of work."""
         self.start = self.mark()
 
-    def include(self, others: Callable[[], tuple[dict[str, float], int]], world_size: int) -> None:
-        """Give the job's throughput. `others` returns the other ranks' totals, and how many ranks have any."""
+    def include(self, others: Callable[[], list[dict[str, float]]], world_size: int) -> None:
+        """Give the job's throughput. `others` returns the totals of each other rank."""
         self._others, self._world_size = others, world_size
 
     def own_totals(self) -> dict[str, float]:
@@ -28,9 +31,9 @@ class Work:
 
     def mark(self) -> dict[str, float]:
         """The time and the totals so far. Each total has the name of the rate that `rates` computes from it."""
-        own, (theirs, ranks) = self.own_totals(), self._others()
-        counts = {name: own.get(name, 0.0) + theirs.get(name, 0.0) for name in own | theirs}
-        self._ranks = ranks + bool(own)
+        by_rank = [self.own_totals(), *self._others()]
+        self._ranks = ranks = Counter(name for each in by_rank for name in each)
+        counts = {name: sum(each.get(name, 0.0) for each in by_rank) for name in ranks}
         totals = {f"{name}_per_second": total for name, total in counts.items()}
         if (waited := self._waits.seconds) is not None:
             totals["data_wait_percent"] = 100 * waited
@@ -46,7 +49,7 @@ class Work:
         if "flops_per_second" in found:
             found["tflops_per_second"] = found.pop("flops_per_second") / 1e12
             if peak := self._peak_tflops or peak_tflops():
-                found["mfu_percent"] = 100 * found["tflops_per_second"] / (peak * self._ranks)
-        if 0 < self._ranks < self._world_size:
-            found["throughput_ranks"] = self._ranks
+                found["mfu_percent"] = 100 * found["tflops_per_second"] / (peak * max(1, self._ranks["flops"]))
+        if (fewest := min(self._ranks.values(), default=self._world_size)) < self._world_size:
+            found["throughput_ranks"] = fewest
         return found

@@ -15,7 +15,7 @@ from eventbus.sinks.apprise import messages
 from eventbus.sinks.discord import embeds
 
 JOB = """
-    import argparse, json, os, signal, sys, threading, time, torch, torch.distributed as dist, eventbus
+    import argparse, json, os, signal, sys, torch, torch.distributed as dist, eventbus
     from pathlib import Path
     from eventbus._monitor import merging
     from support import wait_until
@@ -27,12 +27,15 @@ JOB = """
     def note(name, *values):
         own.setdefault(name, []).append([float(each) for each in values])
 
+    def text_of(name):
+        return Path(f"{name}.jsonl").read_text() if os.path.exists(f"{name}.jsonl") else ""
+
     def bus(name, seconds=150):
         dist.barrier()
         return eventbus.Bus(f"jsonl:{name}.jsonl", close_seconds=seconds)
 
     with bus("loop") as each, eventbus.track(f"named-by-{rank}", bus=each) as run:
-        run.count(tokens=100 * (rank + 1))
+        run.count(samples=1, tokens=100 * (rank + 1))
         run.step(loss=rank + 1, lr=0.1, **{"last_stage": 7} if rank == 2 else {})
         run.add(loss=rank + 1, weight=rank + 1)
         run.step(plain=rank)
@@ -50,7 +53,7 @@ JOB = """
         assert list(val.metrics) == ["loss"]
         run.checkpoint_saved("saved.pt")
         if rank == 0:
-            wait_until(lambda: '"checkpoint"' in Path("loop.jsonl").read_text())
+            wait_until(lambda: '"checkpoint"' in text_of("loop"))
         with run.evaluation("cut") as val:
             val.add(loss=rank) if rank else None
 
@@ -126,7 +129,7 @@ JOB = """
             each.flush(60)
         dist.barrier()
         if rank == 2:
-            wait_until(lambda: '"run_end"' in Path("late.jsonl").read_text())
+            wait_until(lambda: '"run_end"' in text_of("late"))
         run.step(loss=rank)
 
     with bus("killed") as each, eventbus.track(bus=each) as run:
@@ -134,7 +137,7 @@ JOB = """
             run.step(loss=1)
             run.evaluated("val", loss=2)
             os.kill(os.getpid(), signal.SIGTERM)
-        wait_until(lambda: '"run_end"' in Path("killed.jsonl").read_text())
+        wait_until(lambda: '"run_end"' in text_of("killed"))
 """
 
 
@@ -144,8 +147,13 @@ def job(tmp_path_factory):
     command = script(JOB.replace("EXAMPLES", repr(str(ROOT / "examples"))), str(folder / "job.py"))
     env = {
         **os.environ,
-        **{"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "3", "LOCAL_WORLD_SIZE": "3"},
-        **{"OMP_NUM_THREADS": "1", "EVENTBUS_DIR": "runs", "XDG_CACHE_HOME": str(folder / "cache")},
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "WORLD_SIZE": "3",
+        "LOCAL_WORLD_SIZE": "3",
+        "OMP_NUM_THREADS": "1",
+        "EVENTBUS_DIR": "runs",
+        "XDG_CACHE_HOME": str(folder / "cache"),
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     with (folder / "output").open("w") as output:
@@ -167,6 +175,10 @@ def events_of(path, *kinds):
 
 def noted(job, name):
     return [json.loads((job / f"own-{rank}.json").read_text())[name] for rank in range(3)]
+
+
+def joined(lists):
+    return [item for each in lists for item in each]
 
 
 def mean(batches):
@@ -192,10 +204,10 @@ def test_a_loops_values_are_merged_and_those_of_some_ranks_say_how_many(job):
 
 
 def test_throughput_is_the_sum(job):
-    start, end = events_of(job / "loop.jsonl", "run_start", "run_end")
+    (end,) = events_of(job / "loop.jsonl", "run_end")
 
     assert (end.status, "throughput_ranks" in end.system) == ("finished", False)
-    assert 300 < end.system["tokens_per_second"] * (end.time - start.time) * 10
+    assert end.system["tokens_per_second"] / end.system["samples_per_second"] == pytest.approx(600 / 3)
 
 
 def test_the_example_shows_all_ranks_values(job):
@@ -203,8 +215,8 @@ def test_the_example_shows_all_ranks_values(job):
     *steps, result = events_of(file, "step", "eval_end")
 
     trained = noted(job, "example train")
-    assert [each.metrics["loss"] for each in steps] == [mean(sum((b[n : n + 2] for b in trained), [])) for n in (0, 2)]
-    assert (result.metrics["loss"], result.ranks) == (mean(sum(noted(job, "example val"), [])), None)
+    assert [each.metrics["loss"] for each in steps] == [mean(joined(b[n : n + 2] for b in trained)) for n in (0, 2)]
+    assert (result.metrics["loss"], result.ranks) == (mean(joined(noted(job, "example val"))), None)
 
 
 def test_trainers_loss_is_the_mean_of_all_tokens_and_equals_its_own(job):
@@ -212,7 +224,7 @@ def test_trainers_loss_is_the_mean_of_all_tokens_and_equals_its_own(job):
 
     trained, log = noted(job, "hf train"), noted(job, "hf log")[0]
     losses = [each.metrics["loss"] for each in steps]
-    assert losses == [mean(sum((batches[n : n + 2] for batches in trained), [])) for n in (0, 2)]
+    assert losses == [mean(joined(batches[n : n + 2] for batches in trained)) for n in (0, 2)]
     assert losses == pytest.approx([each["loss"] for each in log[:2]], rel=1e-5)
     assert [each.metrics["learning_rate"] for each in steps] == [0.05, 0.05]
     assert (result.metrics["loss"], result.ranks) == (log[2]["eval_loss"], None)
@@ -221,9 +233,9 @@ def test_trainers_loss_is_the_mean_of_all_tokens_and_equals_its_own(job):
 def test_lightnings_values_are_reduced_as_the_module_asked(job):
     *steps, result, epoch = events_of(job / "lightning.jsonl", "step", "eval_end", "log")
 
-    trained, batches = noted(job, "lightning train"), sum(noted(job, "lightning val"), [])
+    trained, batches = noted(job, "lightning train"), joined(noted(job, "lightning val"))
     assert [each.metrics["loss"] for each in steps] == [mean([(b[n][0], 1) for b in trained]) for n in (0, 1)]
-    assert epoch.metrics == {"mean": mean(sum(trained, []))}
+    assert epoch.metrics == {"mean": mean(joined(trained))}
     assert result.metrics == {"loss": mean(batches), "seen": 9, "worst": max(batches)[0], "synced": 9}
 
 
