@@ -271,10 +271,10 @@ def test_with_no_store_nothing_waits_and_every_view_says_whose_values_these_are(
     main(["report", "-o", "page.html"])
 
     assert (state.status, state.ranks) == ("finished", {"loss": 1, "val/loss": 1})
-    assert "val/loss 0.25 (1 of 4 ranks) at step 1" in terminal
+    assert "val/loss 0.2500 (1 of 4 ranks) at step 1" in terminal
     assert "loss, val/loss from 1 of 4 ranks" in terminal
     assert "counted on 1 of the ranks" in terminal
-    assert "0.25 (1 of 4 ranks)" in capsys.readouterr().out
+    assert "0.2500 (1 of 4 ranks)" in capsys.readouterr().out
     assert "1 of 4 ranks" in Path("page.html").read_text()
     assert [(row["best_ranks"], row["ranks/loss"]) for row in eventbus.read_runs()] == [(1, 1)]
     assert [(row["ranks/loss"], row["ranks/val/loss"]) for row in eventbus.read_metrics("runs")] == [(1, 1)]
