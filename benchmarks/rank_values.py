@@ -11,6 +11,7 @@ import time
 from array import array
 from collections.abc import Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch.distributed as dist
@@ -37,7 +38,8 @@ class Arrivals(eventbus.Sink):
 
 
 def join(rank: int, connection: Any) -> None:
-    store.default_store, posts.process_group = connection.clone, lambda: dist
+    group = SimpleNamespace(group=SimpleNamespace(WORLD=Arrivals))  # any object will do for the world
+    store.default_store, posts.process_group = connection.clone, lambda: group
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(RANKS))
 
 
@@ -63,8 +65,9 @@ def rank_one(port: int, ready: Any, share: Any) -> None:
 
 
 def played_ranks(port: int, ready: Any) -> None:
-    """Each has its own connection, and makes the calls that a `Poster` and a heartbeat make."""
-    connections = {rank: dist.TCPStore("127.0.0.1", port) for rank in range(2, RANKS)}
+    """Each makes the calls that a `Poster` and a heartbeat make. They share connections, which are slow to open."""
+    shared = [dist.TCPStore("127.0.0.1", port) for _ in range(8)]
+    connections = {rank: shared[rank % len(shared)] for rank in range(2, RANKS)}
     boards = {rank: store.Board(each, is_reader=False) for rank, each in connections.items()}
     posted, gap, prefix = dict.fromkeys(connections, 0), posts.gap_seconds(RANKS), "eventbus/1/values/train-0-00-1"
     ready.wait()

@@ -6,6 +6,7 @@ rank 0 needs few calls for many ranks. If the store fails, the threads end quiet
 
 import contextlib
 import threading
+import weakref
 from collections import Counter, deque
 from collections.abc import Callable
 from time import monotonic
@@ -25,6 +26,7 @@ _CHECK_SECONDS = 10.0
 _CLOSE_SECONDS = 2.0
 
 _sessions: Counter[str] = Counter()
+_connections: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 
 
 def topic_of(start: ev.RunStart, *, is_automatic: bool) -> str:
@@ -42,9 +44,14 @@ def gap_seconds(world_size: int) -> float:
 
 def _connect(closing: threading.Event) -> Any | None:
     """The process group may be set up after the run has started."""
-    while (found := store.default_store()) is None and not closing.is_set():
+    while (distributed := process_group()) is None:
+        if closing.is_set():
+            return None
         closing.wait(_LOOK_SECONDS)
-    return found
+    world = distributed.group.WORLD
+    if world not in _connections:  # sessions share one, since torch looks up host names to connect, which can be slow
+        _connections[world] = store.default_store()
+    return _connections[world]
 
 
 class Poster:
