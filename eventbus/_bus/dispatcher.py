@@ -22,7 +22,7 @@ from eventbus._bus.inbox import Inbox, Request
 from eventbus._bus.outlets import Outlets
 from eventbus._bus.publisher import Publisher
 from eventbus._bus.results import Results, result_part
-from eventbus._capture.deferred import Deferred, LateMetrics
+from eventbus._capture.deferred import Captured, Deferred, LateMetrics, arrived
 from eventbus._state.rows import NAME_BYTES, Block, Layout, block_of, shared_layout
 from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
@@ -45,7 +45,9 @@ class LateRow(NamedTuple):
 
     time: float
     step: int
-    metrics: LateMetrics
+    metrics: Captured
+    weights: Callable[[], dict[str, float]] = dict
+    """Gives further cells, which the run's gate takes out again."""
 
 
 class Dispatcher:
@@ -157,9 +159,9 @@ class Dispatcher:
         if self._arrivals.never_happened(layout.run, step, is_step=layout.kind is ev.Step):
             return True
         if isinstance(row, LateRow):
-            if not self._may_go_on(layout.run, step, [row.metrics]):
+            if isinstance(row.metrics, LateMetrics) and not self._may_go_on(layout.run, step, [row.metrics]):
                 return False
-            metrics = row.metrics.read()
+            metrics = arrived(row.metrics) | row.weights()
             layout = shared_layout(layout.kind, layout.run, layout.epoch, layout.rank, tuple(metrics), layout.totals)
             values = list(metrics.values())
         self._add_row(layout, layout.pack(self._arrivals.time_of(layout.run, time), step, *values), layout.row_bytes)

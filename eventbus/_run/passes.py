@@ -9,7 +9,7 @@ from eventbus._capture.means import Means
 from eventbus._monitor.tally import CUT_SHORT, WEIGHT_OF
 from eventbus._run.collectives import over_all_ranks
 from eventbus._run.sender import Sender
-from eventbus._run.weights import as_metrics, weighed
+from eventbus._run.weights import Weighed, as_metrics
 
 PassTask = Literal["evaluate", "predict"]
 
@@ -67,7 +67,7 @@ class Pass:
         if self._reduces:
             means = merged(means, as_metrics(dict.fromkeys(self._means.totals, "whole")))
         elif self._sender.has_peers:
-            means = weighed(self._means)
+            means = Weighed(self._means).read() if isinstance(means, dict) else Weighed(self._means)
         return merged(means, *self._whole_set)
 
     def _emit(self, kind: type[ev.Event], **fields: Any) -> None:

@@ -5,6 +5,7 @@ It only captures and queues. Events are built and checked on the dispatcher's th
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from eventbus import events as ev
@@ -15,7 +16,7 @@ from eventbus._capture.devices import Devices
 from eventbus._capture.means import WEIGHT, Means, Sums
 from eventbus._capture.pictures import build_matrix, capture_matrix
 from eventbus._capture.values import MATRIX_MARK, MetricReader, plain_types, quick_readers
-from eventbus._run.weights import as_metrics, weighed
+from eventbus._run.weights import as_metrics, weights_of
 from eventbus._state.rows import Layout, shared_layout
 from eventbus._support.fields import EVENT_BYTES, bytes_of
 from eventbus._support.warn import WarnOnce
@@ -81,12 +82,13 @@ class Sender:
             self.end_epoch()
         own = captured = self.read(metrics)
         is_quick = not (self._means or self._sums or self._extras or self._held_matrices or self.devices.has_unripe)
+        means = self._means if self.has_peers and self._means else None
         if not is_quick:
             captured = merged(*self._take_added(), own, *self._extras)
             self._extras = []
         totals, self._told_totals = None if self.totals is self._told_totals else self.totals, self.totals
         self.step += 1
-        layout = self._put_row(ev.Step, now, self.step, captured, len(metrics), totals)
+        layout = self._put_row(ev.Step, now, self.step, captured, len(metrics), totals, means)
         self.devices.count_batch()
         self.emit_matrices()
         if not 0 < self._chores_at - now <= _SECONDS_BETWEEN_CHORES:
@@ -107,9 +109,7 @@ class Sender:
             self._step_layouts[names], self._quick_until = layout, self._chores_at
 
     def _take_added(self) -> list[Captured]:
-        added = [self._sums.captured()] if self._sums else []
-        if self._means:
-            added.append(weighed(self._means) if self.has_peers else self._means.captured())
+        added = [each.captured() for each in (self._sums, self._means) if each]
         if added:
             self._means, self._sums = Means(), Sums()
         return added
@@ -122,14 +122,18 @@ class Sender:
         metrics: Captured,
         count: int,
         totals: ev.Totals | None = None,
+        means: Means | None = None,
     ) -> Layout:
+        """The weights of `means` go with the row, for the mean over the ranks."""
         names = tuple(metrics) if isinstance(metrics, dict) else ()
         layout = shared_layout(kind, self.run, self.epoch, self.rank, names, totals)
-        if isinstance(metrics, dict):
+        if isinstance(metrics, dict) and means is None:
             self._put(layout, layout.pack(time, step, *metrics.values()), layout.row_bytes)
         else:
-            self._put(layout, LateRow(time, step, metrics), EVENT_BYTES + 64 * count)
-            self._channel.watch_device()
+            weights = dict if means is None else partial(weights_of, means)
+            self._put(layout, LateRow(time, step, metrics, weights), EVENT_BYTES + 64 * max(count, len(names)))
+            if not isinstance(metrics, dict):
+                self._channel.watch_device()
         return layout
 
     def add_to(self, means: Means, metrics: Mapping[Any, Any], weight: Any) -> None:

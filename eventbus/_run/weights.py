@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from eventbus._capture.deferred import Captured, LateMetrics
+from eventbus._capture.deferred import LateMetrics
 from eventbus._capture.means import Means
 from eventbus._monitor.tally import RULES, WEIGHT_OF
 
 
-class _Weighed(LateMetrics):
+class Weighed(LateMetrics):
+    """The means, and their weights beside them."""
+
     def __init__(self, means: Means) -> None:
         self._means = means
 
@@ -16,18 +18,12 @@ class _Weighed(LateMetrics):
         return self._means.missing()
 
     def read(self) -> dict[str, float]:
-        return _with_weights(self._means.read(), self._means)
+        values = self._means.read()
+        return values and values | weights_of(self._means)
 
 
-def _with_weights(values: dict[str, float], means: Means) -> dict[str, float]:
-    for name in tuple(values):
-        values[WEIGHT_OF + name] = means.weights[name]
-    return values
-
-
-def weighed(means: Means) -> Captured:
-    captured = means.captured()
-    return _with_weights(captured, means) if isinstance(captured, dict) else _Weighed(means)
+def weights_of(means: Means) -> dict[str, float]:
+    return as_metrics(means.weights)
 
 
 def as_metrics(weights: Mapping[str, Any]) -> dict[str, Any]:
