@@ -10,7 +10,7 @@ from eventbus import events as ev
 from eventbus._monitor.peers import Peers
 from eventbus._monitor.posts import Collector, gap_seconds
 from eventbus._monitor.sharing import place_of_result, place_of_row, round_seconds, without_weights
-from eventbus._monitor.tally import CUT_SHORT, Place, Places, Tally, metrics_among
+from eventbus._monitor.tally import CUT_SHORT, Place, Places, metrics_among
 from eventbus._state.rows import Block, Item, Layout, block_of, place_of, shared_layout
 
 PATIENCE_SECONDS = 4.0
@@ -160,7 +160,7 @@ class Merging:
 
     def _merge(self, place: Place, own: Mapping[str, float], *, takes_all: bool) -> dict[str, Any]:
         """The fields `metrics` and `ranks`. The tally stays, so that a late value is not taken for a new one."""
-        merged = self.peers.tallies.setdefault(place, Tally()).merge(own, takes_all=takes_all)
+        merged = self.peers.tally_at(place).merge(own, takes_all=takes_all)
         ranks = {name: count for name, (_, count) in merged.items() if count is not None and count < self._world_size}
         return {"metrics": {name: value for name, (value, _) in merged.items()}, "ranks": ranks or None}
 
@@ -197,7 +197,7 @@ class Merging:
             return
         self.peers.done_before = before
         for place in sorted(each for each in tallies if each.reached < before):
-            if tallies[place].untaken():
+            if place in tallies and tallies[place].untaken():
                 fields = {**position, "step": place.step, **self._merge(place, {}, takes_all=True)}
                 if place.kind in _RESULTS:
                     yield _RESULTS[place.kind](split=place.split, **fields)
@@ -205,4 +205,4 @@ class Merging:
                     block = block_of([ev.Log(**fields)])
                     block.own = block_of([ev.Log(**position, metrics={})])
                     yield block
-            del tallies[place]
+            tallies.pop(place, None)

@@ -9,6 +9,7 @@ from eventbus import events as ev
 from eventbus._monitor.tally import Place, Tally
 
 _MOST_PLACES = 200_000
+_MOST_REPEATS = 1000
 _WORST_FIRST = ("failed", "interrupted", "unknown", "stopped")
 
 
@@ -22,6 +23,7 @@ class Peers:
         """The ranks that a step has waited for in vain, until they move again."""
         self.done_before: float = 0
         """Values from before this step are too late."""
+        self._forgotten = Place(-1, "", "", 0, 0)
         self._work: dict[int, dict[str, float]] = {}
         self._ends: dict[int, dict[str, Any]] = {}
 
@@ -36,6 +38,8 @@ class Peers:
                 if tally is None:
                     if place[0] < self.done_before or len(tallies) >= _MOST_PLACES:
                         continue
+                    if key[:4] == self._forgotten[:4] and key[4] <= self._forgotten.repeat:
+                        continue
                     tally = tallies[Place(*place)] = Tally()
                 tally.rows.setdefault(names, []).append(values)
         if post["reached"] != self.reached.get(rank):
@@ -47,6 +51,13 @@ class Peers:
             self.in_pass.discard(rank)
         if post["end"] is not None:
             self.reached[rank], self._ends[rank] = math.inf, post["end"]
+
+    def tally_at(self, place: Place) -> Tally:
+        """For rank 0's own value. Tallies are cleared step by step, but a program may log on and on and make none."""
+        if place.repeat >= _MOST_REPEATS:
+            self._forgotten = place._replace(repeat=place.repeat - _MOST_REPEATS)
+            self.tallies.pop(self._forgotten, None)
+        return self.tallies.setdefault(place, Tally())
 
     def behind(self, step: float) -> set[int]:
         return {rank for rank, reached in self.reached.items() if reached < step}

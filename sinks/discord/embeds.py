@@ -50,7 +50,7 @@ def ending(state: RunState) -> Embed:
     return {**_status_embed(state), "description": description, "fields": fields}
 
 
-def result(title: str, event: ev.EvalEnd | ev.PredictEnd, merged: int, state: RunState) -> Embed:
+def result(title: str, event: ev.EvalEnd | ev.PredictEnd | ev.Log, merged: int, state: RunState) -> Embed:
     """`merged` counts the results that this one stands for."""
     step, pairs = event.step, ranking.by_importance(event.metrics, state, title)
     fields = [{**_field(name, fmt.number(value)), "inline": True} for name, value in pairs[:_MOST_FIELDS]]
