@@ -11,6 +11,7 @@ from eventbus._monitor.peers import Peers
 from eventbus._monitor.posts import Collector, gap_seconds
 from eventbus._monitor.sharing import place_of_result, place_of_row, round_seconds, without_weights
 from eventbus._monitor.tally import CUT_SHORT, Place, Places, metrics_among
+from eventbus._monitor.work import Work
 from eventbus._state.rows import Block, Item, Layout, block_of, place_of, shared_layout
 
 PATIENCE_SECONDS = 4.0
@@ -33,8 +34,9 @@ class _Held(NamedTuple):
 
 
 class Merging:
-    def __init__(self, start: ev.RunStart, topic: str, close_seconds: float) -> None:
-        self.peers = Peers()
+    def __init__(self, start: ev.RunStart, topic: str, close_seconds: float, work: Work) -> None:
+        self._peers, self._work = Peers(), work
+        work.include(self._peers.work, start.world_size)
         self.round_seconds = round_seconds(start.world_size)
         self._world_size = start.world_size
         self._seconds_at_the_end = min(PATIENCE_SECONDS, 0.4 * close_seconds)
@@ -87,7 +89,7 @@ class Merging:
         self._collector.close()
 
     def _end(self, end: ev.RunEnd) -> Iterator[Item]:
-        seconds = self._seconds_at_the_end
+        seconds, self._work.ended_at = self._seconds_at_the_end, end.time
         if end.status in ev.WENT_WELL:
             deadline = monotonic() + seconds
             self._collector.hurry()
@@ -97,21 +99,21 @@ class Merging:
         else:
             yield from self.flush(min(seconds, _SECONDS_AFTER_A_FAILURE))
         yield from self._of_others_alone(math.inf, place_of(end))
-        yield self.peers.job_end(end, can_hear=self._collector.has_store)
+        yield self._peers.job_end(end, can_hear=self._collector.has_store)
 
     def _hear(self) -> float:
         """Read the new posts. Returns the step that all ranks which may still post have reached."""
         has_store, lines = self._collector.has_store, self._collector.lines
         while lines:
-            self.peers.read(lines.popleft())
+            self._peers.read(lines.popleft())
         if not has_store:
             return math.inf
         if self._awaits_ranks():
             return -1
-        return min(self.peers.reached.values(), default=math.inf)
+        return min(self._peers.reached.values(), default=math.inf)
 
     def _awaits_ranks(self) -> bool:
-        return len(self.peers.reached) < self._world_size - 1 and monotonic() < (self._joined_by or math.inf)
+        return len(self._peers.reached) < self._world_size - 1 and monotonic() < (self._joined_by or math.inf)
 
     def _release(self, deadline: float) -> Iterator[Item]:
         """A finite `deadline` means that the training thread is waiting."""
@@ -134,7 +136,7 @@ class Merging:
         if place.kind != "step" and reached >= 0 and self._has_all_ranks(held.what, place):
             return True
         if now >= held.since + PATIENCE_SECONDS:
-            self.peers.late |= self.peers.behind(place.reached)
+            self._peers.late |= self._peers.behind(place.reached)
             return True
         if deadline == math.inf:
             return False
@@ -146,27 +148,27 @@ class Merging:
             names = what.layout.names
         elif isinstance(what, ev.EvalEnd | ev.PredictEnd) and what.seconds is None:
             names = tuple(what.metrics)
-        tally = self.peers.tallies.get(place)
-        return tally is not None and tally.ranks_with(metrics_among(names)) >= len(self.peers.reached)
+        tally = self._peers.tallies.get(place)
+        return tally is not None and tally.ranks_with(metrics_among(names)) >= len(self._peers.reached)
 
     def _is_on_its_way(self, place: Place) -> bool:
         """Whether there is a reason to expect more. The others may be waiting while rank 0 alone evaluates."""
-        if self._awaits_ranks() or self.peers.behind(place.reached) - self.peers.late:
+        if self._awaits_ranks() or self._peers.behind(place.reached) - self._peers.late:
             return True
         if place.kind not in _RESULTS:
             return False
-        pending = self.peers.behind(place.reached + 1) - self.peers.late
-        return bool(pending if place.split in self._shared_splits else pending & self.peers.in_pass)
+        pending = self._peers.behind(place.reached + 1) - self._peers.late
+        return bool(pending if place.split in self._shared_splits else pending & self._peers.in_pass)
 
     def _merge(self, place: Place, own: Mapping[str, float], *, takes_all: bool) -> dict[str, Any]:
         """The fields `metrics` and `ranks`. The tally stays, so that a late value is not taken for a new one."""
-        merged = self.peers.tally_at(place).merge(own, takes_all=takes_all)
+        merged = self._peers.tally_at(place).merge(own, takes_all=takes_all)
         ranks = {name: count for name, (_, count) in merged.items() if count is not None and count < self._world_size}
         return {"metrics": {name: value for name, (value, _) in merged.items()}, "ranks": ranks or None}
 
     def _merged_result(self, result: Any, place: Place) -> ev.Event:
         fields = self._merge(place, result.metrics, takes_all=result.seconds is not None)
-        if self.peers.tallies[place].rows:
+        if self._peers.tallies[place].rows:
             self._shared_splits.add(place.split)
         else:
             self._shared_splits.discard(place.split)
@@ -192,10 +194,10 @@ class Merging:
 
     def _of_others_alone(self, before: float, position: dict[str, Any]) -> Iterator[Item]:
         """What other ranks reported and rank 0 did not, once it has gone past that step."""
-        tallies = self.peers.tallies
-        if before <= self.peers.done_before:
+        tallies = self._peers.tallies
+        if before <= self._peers.done_before:
             return
-        self.peers.done_before = before
+        self._peers.done_before = before
         for place in sorted(each for each in tallies if each.reached < before):
             if place in tallies and tallies[place].untaken():
                 fields = {**position, "step": place.step, **self._merge(place, {}, takes_all=True)}

@@ -1,5 +1,6 @@
 """Counts the samples, tokens and FLOPs that a rank has done, and gives its rates of work."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 
@@ -14,6 +15,8 @@ class Work:
         self._clock, self._waits, self._peak_tflops = clock, waits, peak_tflops
         self._counts, self._estimates = Sums(), Sums()
         self._others: Callable[[], list[dict[str, float]]] = list
+        self.ended_at = math.inf
+        """Waiting for other ranks after this time must not lower the rates."""
         self._world_size = 1
         self._ranks: Counter[str] = Counter()
         """How many ranks have counted each kind of work."""
@@ -37,7 +40,7 @@ class Work:
         totals = {f"{name}_per_second": total for name, total in counts.items()}
         if (waited := self._waits.seconds) is not None:
             totals["data_wait_percent"] = 100 * waited
-        return {"time": self._clock(), **totals}
+        return {"time": min(self._clock(), self.ended_at), **totals}
 
     def rates(self, earlier: Mapping[str, float], later: Mapping[str, float]) -> dict[str, float]:
         seconds = later["time"] - earlier["time"]

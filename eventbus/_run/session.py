@@ -163,9 +163,7 @@ class Session:
         if start.rank:
             channel.add_gate(start.run, Sharing(start, topic, self._work.own_totals))
         else:
-            merging = Merging(start, topic, channel.close_seconds)
-            self._work.include(merging.peers.work, start.world_size)
-            channel.add_gate(start.run, merging)
+            channel.add_gate(start.run, Merging(start, topic, channel.close_seconds, self._work))
 
     def _settle_start(self, first_step: int) -> None:
         with Guard("finding the run that this continues"):

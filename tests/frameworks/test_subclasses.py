@@ -78,7 +78,7 @@ def test_a_pickled_trainer_reports_its_own_run_as_a_ray_trial_does():
     assert [row["run"] for row in eventbus.read_metrics("run.jsonl")] == ["job"] * 10 + ["job (2)"] * 10
 
 
-def test_on_two_processes_a_steps_loss_is_a_true_mean_and_the_global_one_is_kept():
+def test_on_two_processes_a_steps_loss_is_a_true_mean():
     saved_model()
     result = torchrun("""
         import torch, transformers as hf, eventbus
