@@ -23,7 +23,7 @@ from eventbus._bus.outlets import Outlets
 from eventbus._bus.publisher import Publisher
 from eventbus._bus.results import Results, result_part
 from eventbus._capture.deferred import Captured, Deferred, LateMetrics, arrived
-from eventbus._state.rows import NAME_BYTES, Block, Layout, block_of, shared_layout
+from eventbus._state.rows import NAME_BYTES, WEIGHT_OF, Block, Layout, block_of, shared_layout
 from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import WarnOnce, say_unsaid
@@ -46,8 +46,8 @@ class LateRow(NamedTuple):
     time: float
     step: int
     metrics: Captured
-    weights: Callable[[], dict[str, float]] = dict
-    """Gives further cells, which the run's gate takes out again."""
+    weights: dict[str, float] | None = None
+    """For the mean over the ranks. They are complete once the metrics are, and the run's gate takes them out again."""
 
 
 class Dispatcher:
@@ -161,7 +161,9 @@ class Dispatcher:
         if isinstance(row, LateRow):
             if isinstance(row.metrics, LateMetrics) and not self._may_go_on(layout.run, step, [row.metrics]):
                 return False
-            metrics = arrived(row.metrics) | row.weights()
+            metrics = arrived(row.metrics)
+            if row.weights is not None:
+                metrics |= {WEIGHT_OF + name: weight for name, weight in row.weights.items()}
             layout = shared_layout(layout.kind, layout.run, layout.epoch, layout.rank, tuple(metrics), layout.totals)
             values = list(metrics.values())
         self._add_row(layout, layout.pack(self._arrivals.time_of(layout.run, time), step, *values), layout.row_bytes)

@@ -8,9 +8,8 @@ from operator import mul
 from typing import NamedTuple
 
 from eventbus._state.names import LAYERS
+from eventbus._state.rows import WEIGHT_OF
 
-WEIGHT_OF = "\0"
-"""From the training thread to the gate, a metric's weight travels beside it, under its name with this in front."""
 CUT_SHORT = WEIGHT_OF
 """The one name in the result of a pass that an exception ended."""
 RULES = {"sum": -1.0, "min": -2.0, "max": -3.0, "whole": -4.0}

@@ -6,10 +6,11 @@ from typing import Any, Literal
 from eventbus import events as ev
 from eventbus._capture.deferred import Captured, awaited, merged
 from eventbus._capture.means import Means
-from eventbus._monitor.tally import CUT_SHORT, WEIGHT_OF
+from eventbus._monitor.tally import CUT_SHORT
 from eventbus._run.collectives import over_all_ranks
 from eventbus._run.sender import Sender
 from eventbus._run.weights import Weighed, as_metrics
+from eventbus._state.rows import WEIGHT_OF
 
 PassTask = Literal["evaluate", "predict"]
 

@@ -5,7 +5,6 @@ It only captures and queues. Events are built and checked on the dispatcher's th
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 from eventbus import events as ev
@@ -16,7 +15,7 @@ from eventbus._capture.devices import Devices
 from eventbus._capture.means import WEIGHT, Means, Sums
 from eventbus._capture.pictures import build_matrix, capture_matrix
 from eventbus._capture.values import MATRIX_MARK, MetricReader, plain_types, quick_readers
-from eventbus._run.weights import as_metrics, weights_of
+from eventbus._run.weights import as_metrics
 from eventbus._state.rows import Layout, shared_layout
 from eventbus._support.fields import EVENT_BYTES, bytes_of
 from eventbus._support.warn import WarnOnce
@@ -82,13 +81,14 @@ class Sender:
             self.end_epoch()
         own = captured = self.read(metrics)
         is_quick = not (self._means or self._sums or self._extras or self._held_matrices or self.devices.has_unripe)
-        means = self._means if self.has_peers and self._means else None
+        weights = self._means.weights if self.has_peers and self._means else None
         if not is_quick:
             captured = merged(*self._take_added(), own, *self._extras)
             self._extras = []
         totals, self._told_totals = None if self.totals is self._told_totals else self.totals, self.totals
         self.step += 1
-        layout = self._put_row(ev.Step, now, self.step, captured, len(metrics), totals, means)
+        count = len(captured if isinstance(captured, dict) else metrics)
+        layout = self._put_row(ev.Step, now, self.step, captured, count, totals, weights)
         self.devices.count_batch()
         self.emit_matrices()
         if not 0 < self._chores_at - now <= _SECONDS_BETWEEN_CHORES:
@@ -122,16 +122,14 @@ class Sender:
         metrics: Captured,
         count: int,
         totals: ev.Totals | None = None,
-        means: Means | None = None,
+        weights: dict[str, float] | None = None,
     ) -> Layout:
-        """The weights of `means` go with the row, for the mean over the ranks."""
-        names = tuple(metrics) if isinstance(metrics, dict) else ()
+        names = tuple(metrics) if isinstance(metrics, dict) and weights is None else ()
         layout = shared_layout(kind, self.run, self.epoch, self.rank, names, totals)
-        if isinstance(metrics, dict) and means is None:
+        if isinstance(metrics, dict) and weights is None:
             self._put(layout, layout.pack(time, step, *metrics.values()), layout.row_bytes)
         else:
-            weights = dict if means is None else partial(weights_of, means)
-            self._put(layout, LateRow(time, step, metrics, weights), EVENT_BYTES + 64 * max(count, len(names)))
+            self._put(layout, LateRow(time, step, metrics, weights), EVENT_BYTES + 64 * count)
             if not isinstance(metrics, dict):
                 self._channel.watch_device()
         return layout

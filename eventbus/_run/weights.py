@@ -5,7 +5,8 @@ from typing import Any
 
 from eventbus._capture.deferred import LateMetrics
 from eventbus._capture.means import Means
-from eventbus._monitor.tally import RULES, WEIGHT_OF
+from eventbus._monitor.tally import RULES
+from eventbus._state.rows import WEIGHT_OF
 
 
 class Weighed(LateMetrics):
@@ -19,11 +20,7 @@ class Weighed(LateMetrics):
 
     def read(self) -> dict[str, float]:
         values = self._means.read()
-        return values and values | weights_of(self._means)
-
-
-def weights_of(means: Means) -> dict[str, float]:
-    return as_metrics(means.weights)
+        return values and values | as_metrics(self._means.weights)
 
 
 def as_metrics(weights: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,8 @@ from eventbus.events import Event, Log, RunStart, Step, Totals
 Column: TypeAlias = tuple[list[int], list[float]]
 """The steps at which a metric was logged, and its values."""
 
+WEIGHT_OF = "\0"
+"""From the training thread to the gate, a metric's weight travels beside it, under its name with this in front."""
 NAME_BYTES = 100
 """The memory that each name of a new layout takes, including the data that is derived from the name."""
 
