@@ -43,6 +43,7 @@ class Channel:
         self.is_forked = False
         self.has_news = False
         """Set it on queueing an event that a display may print."""
+        self._has_gates = False
         self._inbox = Inbox()
         self.put = self._inbox.put
         self._outlets = Outlets(is_hurried=lambda: any(each.closes for each in self._inbox.open_requests()))
@@ -97,6 +98,7 @@ class Channel:
         self.has_news = True
 
     def add_gate(self, run: str, gate: Gate) -> None:
+        self._has_gates = True
         self._command(self._dispatcher.gates.by_run.__setitem__, run, gate)
 
     def revise(self, opened: Opened) -> None:
@@ -138,7 +140,7 @@ class Channel:
 
     def flush_files(self, timeout: float, ranks_seconds: float = 0.5) -> None:
         """`ranks_seconds` is extra time, for the values that other ranks are about to deliver."""
-        if not self._dispatcher.gates.by_run:
+        if not self._has_gates:
             ranks_seconds = 0.0
         self.flush(timeout + ranks_seconds, only=lambda sink: sink.is_durable, ranks_seconds=ranks_seconds)
 

@@ -32,6 +32,18 @@ def test_a_value_arrives_without_any_further_call(device, bus, recorder):
         assert math.isnan(wait_until(lambda: of_kind(recorder.events, "step"))[0].metrics["loss"])
 
 
+def test_weights_for_other_ranks_need_no_sync_and_reach_no_sink(device, bus, recorder, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with eventbus.track(bus=bus) as run:
+        run.step(loss=on_device(2.0), weight=on_device(3))
+        with run.evaluation() as val:
+            val.add(loss=on_device(4.0), weight=on_device(5))
+        device.run()
+
+    assert (recorder.state.latest, device.synchronizations) == ({"loss": 2, "val/loss": 4}, 0)
+
+
 def test_means_take_device_values_and_weights_and_only_reading_them_waits(device, bus, recorder):
     with eventbus.track(bus=bus) as run:
         with run.evaluation() as val:
