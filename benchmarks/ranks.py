@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import rank_values
 import torch.distributed as dist
 from measure import cost_of, verdict
 
@@ -62,4 +63,4 @@ if __name__ == "__main__":
     import resource
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (4 * RANKS, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    sys.exit(not many_ranks())
+    sys.exit(not all([rank_values.main(), many_ranks()]))

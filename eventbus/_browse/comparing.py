@@ -88,5 +88,5 @@ def _last_value(entry: Entry) -> Score | None:
     if not entry.ranked_metrics:
         return None
     name = entry.ranked_metrics[0]
-    sign = -1.0 if is_reward(name) else float(is_loss(name))
-    return Score(name, entry.metrics[name].last, entry.metrics[name].last_step, sign, False)
+    found, sign = entry.metrics[name], -1.0 if is_reward(name) else float(is_loss(name))
+    return Score(name, found.last, found.last_step, sign, False, found.ranks.last)

@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 
 from eventbus import events as ev
 from eventbus._bus.arrivals import Arrivals
+from eventbus._bus.gates import Gates
 from eventbus._bus.inbox import Inbox, Request
 from eventbus._bus.outlets import Outlets
 from eventbus._bus.publisher import Publisher
 from eventbus._bus.results import Results, result_part
-from eventbus._capture.deferred import Deferred, LateMetrics
-from eventbus._state.rows import NAME_BYTES, Block, Layout, block_of, shared_layout
+from eventbus._capture.deferred import Captured, Deferred, LateMetrics, arrived
+from eventbus._state.rows import NAME_BYTES, WEIGHT_OF, Block, Layout, block_of, shared_layout
 from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import WarnOnce, say_unsaid
@@ -44,7 +45,9 @@ class LateRow(NamedTuple):
 
     time: float
     step: int
-    metrics: LateMetrics
+    metrics: Captured
+    weights: dict[str, float] | None = None
+    """For the mean over the ranks. They are complete once the metrics are, and the run's gate takes them out again."""
 
 
 class Dispatcher:
@@ -54,7 +57,8 @@ class Dispatcher:
         self.first_error: BaseException | None = None
         self._inbox, self._publisher, self._outlets = inbox, publisher, outlets
         self._clock, self._close_seconds = clock, close_seconds
-        self._arrivals, self._results = Arrivals(), Results(publisher.add)
+        self.gates = Gates(publisher.add)
+        self._arrivals, self._results = Arrivals(), Results(self.gates.add)
         self._waiting: deque[Any] = deque()
         self._waiting_bytes = 0
         self._full_since = math.inf
@@ -78,7 +82,7 @@ class Dispatcher:
                 is_woken = True
             if self._closed_by is None and (is_woken or monotonic() >= round_at):
                 self._guarded(self._end_round)
-                round_at = monotonic() + self._outlets.round_seconds()
+                round_at = monotonic() + min(self._outlets.round_seconds(), self.gates.round_seconds)
 
     def _take_entries(self, round_at: float) -> bool:
         """Returns whether somebody asked for them to be handled now."""
@@ -96,10 +100,13 @@ class Dispatcher:
 
     def _end_round(self) -> None:
         self._publish_rows()
+        self.gates.release()
         if self._waiting:
             self._let_remarks_overtake()
         # While events wait for a device, the run is making no progress, however many more the training thread queues.
-        self._publisher.end_round(lambda: bool(self._waiting) or self._inbox.is_empty())
+        self._publisher.end_round(
+            lambda: not self.gates.are_holding and (bool(self._waiting) or self._inbox.is_empty())
+        )
         say_unsaid()
 
     def _dispatch(self) -> None:
@@ -129,7 +136,7 @@ class Dispatcher:
         self._publish_rows()
         self._results.release()
         if how is ev.Event:
-            self._publisher.add(what)
+            self.gates.add(what)
         elif how is Request:
             self._answer(what)
         else:
@@ -155,9 +162,11 @@ class Dispatcher:
         if self._arrivals.never_happened(layout.run, step, is_step=layout.kind is ev.Step):
             return True
         if isinstance(row, LateRow):
-            if not self._may_go_on(layout.run, step, [row.metrics]):
+            if isinstance(row.metrics, LateMetrics) and not self._may_go_on(layout.run, step, [row.metrics]):
                 return False
-            metrics = row.metrics.read()
+            metrics = arrived(row.metrics)
+            if row.weights is not None:
+                metrics |= {WEIGHT_OF + name: weight for name, weight in row.weights.items()}
             layout = shared_layout(layout.kind, layout.run, layout.epoch, layout.rank, tuple(metrics), layout.totals)
             values = list(metrics.values())
         self._add_row(layout, layout.pack(self._arrivals.time_of(layout.run, time), step, *values), layout.row_bytes)
@@ -219,9 +228,13 @@ class Dispatcher:
 
     def _answer(self, request: Request) -> None:
         try:
-            self._guarded(lambda: self._publisher.end_round(lambda: not self._waiting and self._inbox.is_empty()))
+            if (seconds := request.ranks_seconds) is not None:
+                self._guarded(lambda: self.gates.flush(min(seconds, self._close_seconds / 2)))
+            is_behind = bool(self._waiting) or self.gates.are_holding
+            self._guarded(lambda: self._publisher.end_round(lambda: not is_behind and self._inbox.is_empty()))
             if request.closes:
                 self._closed_by = request
+                self._guarded(self.gates.close)
                 self._guarded(self._publisher.abandon_all)
                 self._outlets.close(request.deadline, self._close_seconds)
             else:

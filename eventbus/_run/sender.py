@@ -15,6 +15,7 @@ from eventbus._capture.devices import Devices
 from eventbus._capture.means import WEIGHT, Means, Sums
 from eventbus._capture.pictures import build_matrix, capture_matrix
 from eventbus._capture.values import MATRIX_MARK, MetricReader, plain_types, quick_readers
+from eventbus._run.weights import as_metrics
 from eventbus._state.rows import Layout, shared_layout
 from eventbus._support.fields import EVENT_BYTES, bytes_of
 from eventbus._support.warn import WarnOnce
@@ -32,6 +33,7 @@ class Sender:
         self.epoch: int | None = None
         self.totals = self._told_totals = ev.Totals(steps=start.total_steps)
         self.is_open = True
+        self.has_peers = start.world_size > 1
         self.last_time = start.time
         """The time of the last report that was not a step."""
         self.devices = Devices()
@@ -79,12 +81,14 @@ class Sender:
             self.end_epoch()
         own = captured = self.read(metrics)
         is_quick = not (self._means or self._sums or self._extras or self._held_matrices or self.devices.has_unripe)
+        weights = self._means.weights if self.has_peers and self._means else None
         if not is_quick:
             captured = merged(*self._take_added(), own, *self._extras)
             self._extras = []
         totals, self._told_totals = None if self.totals is self._told_totals else self.totals, self.totals
         self.step += 1
-        layout = self._put_row(ev.Step, now, self.step, captured, len(metrics), totals)
+        count = len(captured if isinstance(captured, dict) else metrics)
+        layout = self._put_row(ev.Step, now, self.step, captured, count, totals, weights)
         self.devices.count_batch()
         self.emit_matrices()
         if not 0 < self._chores_at - now <= _SECONDS_BETWEEN_CHORES:
@@ -118,14 +122,16 @@ class Sender:
         metrics: Captured,
         count: int,
         totals: ev.Totals | None = None,
+        weights: dict[str, float] | None = None,
     ) -> Layout:
-        names = tuple(metrics) if isinstance(metrics, dict) else ()
+        names = tuple(metrics) if isinstance(metrics, dict) and weights is None else ()
         layout = shared_layout(kind, self.run, self.epoch, self.rank, names, totals)
-        if isinstance(metrics, dict):
+        if isinstance(metrics, dict) and weights is None:
             self._put(layout, layout.pack(time, step, *metrics.values()), layout.row_bytes)
         else:
-            self._put(layout, LateRow(time, step, metrics), EVENT_BYTES + 64 * count)
-            self._channel.watch_device()
+            self._put(layout, LateRow(time, step, metrics, weights), EVENT_BYTES + 64 * count)
+            if not isinstance(metrics, dict):
+                self._channel.watch_device()
         return layout
 
     def add_to(self, means: Means, metrics: Mapping[Any, Any], weight: Any) -> None:
@@ -144,6 +150,9 @@ class Sender:
     def attach_to_next_step(self, metrics: Mapping[str, Any]) -> None:
         self._quick_until = -math.inf
         self._extras.append(self.read(metrics))
+
+    def with_weights(self, metrics: Mapping[Any, Any], weights: Mapping[str, Any] | None) -> Mapping[Any, Any]:
+        return {**metrics, **as_metrics(weights)} if metrics and weights and self.has_peers else metrics
 
     def log(self, metrics: Mapping[Any, Any], step: int | None = None) -> None:
         self._logs += bool(metrics)
