@@ -370,12 +370,17 @@ class Message(Event):
 
 
 class SystemStats(Event):
-    """Figures about the machine. Each name ends in its unit."""
+    """Figures about the machine. Each name ends in its unit.
+
+    With several processes, `by_rank` has some of them for each rank, or the worst of each of up to 64 equal groups of
+    neighbouring ranks. NaN is unknown.
+    """
 
     __traits__ = Traits(Priority.ROUTINE, is_remark=True)
 
     kind: Literal["system_stats"] = "system_stats"
     metrics: Metrics
+    by_rank: dict[Text, tuple[float, ...]] = Field(default_factory=dict, repr=False)
 
 
 AnyEvent = Annotated[

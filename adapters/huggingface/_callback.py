@@ -105,7 +105,11 @@ class EventBusCallback(Hooks):
 
     def _around_fetching(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         fetch = partial(original, *args, **kwargs)
-        return fetch() if self._share is None or self._trainer.args.world_size == 1 else self._share.fetch(fetch)
+        if self._session is None or self._share is None or self._trainer.args.world_size == 1:
+            return fetch()
+        # Ranks are compared by this wait, so it must hold neither other callbacks nor the wait for other ranks.
+        self._session.begin_wait()
+        return self._share.fetch(fetch, before_gather=self._session.end_wait)
 
     def _around_training_step(self, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
         if self._logs is not None:

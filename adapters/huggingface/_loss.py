@@ -22,7 +22,7 @@ class TokenShare:
         """What to multiply a micro-batch's loss by."""
         return self._factor if self._is_scaled else 1.0
 
-    def fetch(self, get_batch_samples: Callable[[], Any]) -> Any:
+    def fetch(self, get_batch_samples: Callable[[], Any], before_gather: Callable[[], None]) -> Any:
         """Fetch the batches, and note this rank's share of the tokens.
 
         The trainer gathers every rank's count during the fetch, but keeps only their sum.
@@ -31,6 +31,7 @@ class TokenShare:
         gather, replaced = accelerator.gather, vars(accelerator).get("gather")
 
         def noting(count: Any) -> Any:
+            before_gather()
             counts = gather(count)
             if getattr(counts, "shape", None) == (accelerator.num_processes,):
                 self._factor = counts.float().mean() / counts[accelerator.process_index]

@@ -148,6 +148,15 @@ class EventBusCallback(FrameworkCallback, Callback):
         self._training = Training(self._session_for(trainer), trainer)
         self._step_saved, self._was_stopped = None, False
         intercept(trainer.strategy, "save_checkpoint", self._around_saving)
+        if trainer.world_size > 1:
+            intercept(trainer.fit_loop.epoch_loop, "_on_before_fetch", self._around_fetching)
+            self._undo.callback(release, trainer.fit_loop.epoch_loop, "_on_before_fetch", self._around_fetching)
+
+    def _around_fetching(self, original: Callable[[], None]) -> None:
+        # Ranks are compared by this wait, so it must not hold what other callbacks do on rank 0 alone.
+        if self._session is not None:
+            self._session.begin_wait()
+        original()
 
     @guarded
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:

@@ -8,20 +8,25 @@ from typing import Any
 
 from eventbus import events as ev
 from eventbus._monitor.custom import CheckOptions, Checks
+from eventbus._monitor.laggards import Position
 from eventbus._monitor.layers import LayerNotes
 from eventbus._monitor.missing_metric import MissingMetric
 from eventbus._monitor.options import BUILTIN
 from eventbus._monitor.relay import Relay
 from eventbus._monitor.rule import Finding, Rule
-from eventbus._monitor.system import SystemSampler
+from eventbus._monitor.spread import rows, spread
+from eventbus._monitor.straggler import Straggler, Totals
+from eventbus._monitor.system import Figures, SystemSampler
 from eventbus._monitor.timing import Jumps, Stall
+from eventbus._monitor.waits import Waits
 from eventbus._monitor.work import Work
 from eventbus._state.rows import Item, place_of
 from eventbus._state.snapshot import RunState
+from eventbus._support.warn import warn
 
 _MOST_FOLDERS = 8
 # The ranks move in step, so rank 0 speaks for all about the pace.
-_RANK_ZERO_ONLY = ("stall", "slowdown")
+_RANK_ZERO_ONLY = ("stall", "slowdown", "straggler")
 _ABOUT_VALUES = ("nonfinite", "spike")
 
 
@@ -37,8 +42,17 @@ class Monitor:
         rules: Mapping[str, Rule.Options],
         clock: Callable[[], float],
         request_stop: Callable[[], object],
+        waits: Waits,
+        abort: Callable[[str], None],
     ) -> None:
+        self._start, self._waits = start, waits
         self._newest: Item = start
+        self._shown: Item | None = None
+        """What was newest when this rank last showed its position."""
+        self._abort = abort if getattr(rules.get("stall"), "abort", False) else None
+        self._has_missed_leader = False
+        self._figures: Figures = {}
+        self._comparisons: deque[Finding] = deque(maxlen=100)
         self._jumps, self._layers, self._missing = Jumps(clock), LayerNotes(), MissingMetric(start)
         self._options, self._clock, self._request_stop = rules, clock, request_stop
         self._rules: dict[str, Rule] = {name: BUILTIN[name](rules[name]) for name in BUILTIN if name in rules}
@@ -52,17 +66,41 @@ class Monitor:
         self._arrived: deque[tuple[type[ev.Event], dict[str, Any]]] = deque(maxlen=1000)
         self._sampler: SystemSampler | None = None
         self._relay: Relay | None = None
+        if start.world_size > 1 and "straggler" in rules:
+            waits.time_phases()
+        self._phases = waits.phases
         if start.world_size > 1:
             stall_seconds = getattr(rules.get("stall"), "seconds", math.inf)
-            self._relay = Relay(start, stall_seconds, self._position, lambda *draft: self._arrived.append(draft))
+            self._relay = Relay(
+                start,
+                stall_seconds,
+                position=self._position,
+                deliver=lambda *draft: self._arrived.append(draft),
+                compare=self._compare,
+                abort=self._abort,
+            )
 
     def sample_system(self, seconds: float, work: Work, paths: Callable[[], set[Path]]) -> None:
-        self._sampler = SystemSampler(
-            seconds, work, paths, lambda figures: self._arrived.append((ev.SystemStats, {"metrics": figures}))
-        )
+        self._sampler = SystemSampler(seconds, work, self._phases, paths, self._note_figures)
 
-    def _position(self) -> tuple[int, str]:
-        return self._newest.step, self._stall.stack() if self._stall else ""
+    def _note_figures(self, figures: Figures) -> None:
+        self._figures = figures
+        self._arrived.append((ev.SystemStats, {"metrics": figures}))
+
+    def _position(self) -> Position:
+        """Called on the relay's thread, as is `_compare`."""
+        shown, self._shown = self._shown, self._newest
+        position: Position = {"step": self._shown.step, "figures": self._figures}
+        if self._stall is not None and shown is self._shown:
+            position.update(place=self._stall.place(), stack=self._stall.stack()[-2000:])
+        if self._phases is not None:
+            waits = self._waits
+            position["phases"] = Totals(self._clock(), waits.batches, waits.seconds or 0.0, *self._phases.passes)
+        return position
+
+    def _compare(self, positions: Mapping[int, Position]) -> None:
+        if isinstance(rule := self._rules.get("straggler"), Straggler):
+            self._comparisons += rule.compare(positions)
 
     def observe(self, events: Sequence[Item], state: Callable[[], RunState]) -> list[ev.Event]:
         # A remark can overtake steps that wait for their device, and must not move the position past them.
@@ -75,25 +113,53 @@ class Monitor:
         for name, rule in self._rules.items():
             if rule.only in kinds:
                 added += self._alerts((name, finding) for finding in rule.observe(seen))
+        if self._start.rank and self._stall is not None:  # it raises no alert here, but tells when to look for rank 0
+            list(self._stall.observe(events))
+        added += self._alerts(("straggler", self._comparisons.popleft()) for _ in tuple(self._comparisons))
         if self._checks is not None:
             added += self._alerts(self._checks.ask(state()))
         if ev.Checkpoint in kinds and self._sampler is not None and len(self._sampler.folders) < _MOST_FOLDERS:
             self._sampler.folders.update(Path(e.path).absolute().parent for e in events if type(e) is ev.Checkpoint)
         if self._relay is not None:
             self._relay.send([*events, *added])
-        return added
+        # The rules have judged this rank's own figures. The sinks get the job's.
+        return [self._of_the_job(each) if type(each) is ev.SystemStats else each for each in added]
+
+    def _of_the_job(self, own: ev.SystemStats) -> ev.SystemStats:
+        if self._relay is None or self._start.rank:
+            return own
+        ranks = {0: own.metrics, **self._relay.figures()}
+        fields = {"metrics": {**own.metrics, **spread(ranks)}, "by_rank": rows(ranks, self._start.world_size)}
+        return ev.SystemStats(**{**dict(own), **fields})
 
     def check_silence(self, now: float) -> list[ev.Event]:
         """Call it only when every event up to `now` has been observed."""
-        if self._stall is None or "stall" not in self._rules:
+        if self._stall is None:
             return []
         if self._jumps.has_jumped():
             self._stall.count_from(self._clock())
             return []
-        if self._relay is not None:
-            self._relay.wants_positions = self._stall.overdue(now) > 0.5
-        about_ranks = "" if self._relay is None else self._relay.laggards
-        return self._alerts(("stall", finding) for finding in self._stall.check(now, about_ranks))
+        if self._start.rank:
+            self._look_for_leader(is_stalled=self._stall.overdue(now) >= 1)
+            return []
+        found = list(self._stall.check(now, str if self._relay is None else self._relay.laggards))
+        if found:
+            self._abort_if_wanted(found[0].text.partition("\n")[0])
+        return self._alerts(("stall", finding) for finding in found)
+
+    def _look_for_leader(self, *, is_stalled: bool) -> None:
+        leader = self._relay.silent_leader() if is_stalled and self._relay is not None else ""
+        if leader and not self._has_missed_leader:
+            warn(text := f"no progress after step {self._newest.step}, and no sign of life from {leader}")
+            self._abort_if_wanted(text)
+        self._has_missed_leader = bool(leader)
+
+    def _abort_if_wanted(self, reason: str) -> None:
+        """The end that this queues comes after the alert, which the dispatcher already holds."""
+        if self._abort is not None:
+            if self._relay is not None:
+                self._relay.abort_all()
+            self._abort(reason)
 
     def rest(self) -> None:
         if self._stall is not None:
@@ -110,7 +176,13 @@ class Monitor:
             self._checks = None
         if self._sampler is not None:
             end = ev.RunEnd(**{**dict(end), "system": self._sampler.closing_figures()})
-        return end if self._relay is None else self._relay.close(end)
+        if self._relay is None:
+            return end
+        end = self._relay.close(end)
+        if end.system and not self._start.rank:
+            ranks = {0: end.system, **self._relay.figures(closing=True)}
+            end = ev.RunEnd(**{**dict(end), "system": {**end.system, **spread(ranks)}})
+        return end
 
     def _alerts(self, found: Iterable[tuple[str, Finding]]) -> list[ev.Event]:
         alerts = []

@@ -9,13 +9,14 @@ from eventbus._bus.registry import problems_in
 from eventbus._monitor.capacity import Disk, GpuMemory
 from eventbus._monitor.custom import Check, CheckOptions
 from eventbus._monitor.rule import Rule
+from eventbus._monitor.straggler import Straggler
 from eventbus._monitor.timing import Slowdown, Stall
 from eventbus._monitor.values import Nonfinite, Spike
 from eventbus._support.text import suggest
 
 Alerts: TypeAlias = bool | Mapping[str, Any] | Iterable[Check]
 
-BUILTIN: dict[str, Any] = {rule.name: rule for rule in (Nonfinite, Spike, Stall, Slowdown, GpuMemory, Disk)}
+BUILTIN: dict[str, Any] = {rule.name: rule for rule in (Nonfinite, Spike, Stall, Slowdown, Straggler, GpuMemory, Disk)}
 
 
 def rule_options(alerts: Alerts) -> dict[str, Rule.Options]:

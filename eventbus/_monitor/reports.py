@@ -71,14 +71,21 @@ class RankReports:
         if self._first_crash is not None and time - self._first_crash.setdefault("outlived_since", time) > 60:
             self._first_crash = None
 
-    def blamed(self, end: ev.RunEnd) -> ev.RunEnd:
+    def blamed(self, end: ev.RunEnd, lost: str = "") -> ev.RunEnd:
         """The end with another rank's crash as its cause, if this rank has no cause of its own.
 
-        When another rank crashes, this one is killed or loses a connection, which would hide the real error.
+        When another rank crashes, this one is killed or loses a connection, which would hide the real error. `lost`
+        tells of ranks that have gone with no report.
         """
         crash = self._first_crash
-        has_own_cause = end.error is not None and end.status == "failed" and not lost_a_peer(dict(end.error))
-        if crash is None or has_own_cause or end.status in WENT_WELL:
+        if not may_follow_another(end):
+            return end
+        if lost and (crash is None or lost_a_peer(crash["error"])):
+            if end.status != "failed" and end.error is not None:  # such as the scheduler's reason
+                return end
+            traceback = "" if end.error is None else end.error.traceback
+            return end.model_copy(update={"error": ev.ErrorInfo(type="RankLost", message=lost, traceback=traceback)})
+        if crash is None:
             return end
         error = {**crash["error"], "message": f"on rank {crash['rank']} ({crash['host']}): {crash['error']['message']}"}
         return end.model_copy(update={"status": "failed", "error": ev.ErrorInfo(**error)})
@@ -86,6 +93,12 @@ class RankReports:
 
 def _topic(letter: Letter) -> tuple[str, str]:
     return (letter["rule"], letter["level"]) if letter.get("is_rule") else (letter.get("rule", ""), letter["text"])
+
+
+def may_follow_another(end: ev.RunEnd) -> bool:
+    """Whether another rank's death could be why this one ends."""
+    has_own_cause = end.error is not None and end.status == "failed" and not lost_a_peer(dict(end.error))
+    return end.status not in WENT_WELL and not has_own_cause
 
 
 def lost_a_peer(error: Mapping[str, str]) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import weakref
 from collections import deque
+from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
@@ -48,6 +49,8 @@ class Board:
         self._store, self._prefix = store, ""
         self._awaited: dict[str, int] = {}
         self._posted: deque[dict[str, Any]] = deque(maxlen=100)
+        self._aborts: dict[str, int] = {}
+        self._has_asked_to_abort = False
         self._settled_at = monotonic() + _SECONDS_TO_SETTLE
         distributed = process_group()
         if is_reader and distributed is not None and distributed.group.WORLD not in _worlds_with_a_generation:
@@ -88,8 +91,18 @@ class Board:
     def show_position(self, rank: int, position: dict[str, Any]) -> None:
         self._store.set(f"{self._prefix}/position/{rank}", json.dumps(position))
 
-    def positions(self, world_size: int) -> dict[int, dict[str, Any]]:
-        found = self._read([f"{self._prefix}/position/{rank}" for rank in range(world_size)])
+    def ask_to_abort(self) -> None:
+        if not self._has_asked_to_abort:
+            self._has_asked_to_abort = True
+            self._store.add(f"{self._prefix}/aborts", 1)
+
+    def is_asked_to_abort(self) -> bool:
+        """A request that was there at the first look is for the ranks before a restart."""
+        count: int = self._store.add(f"{self._prefix}/aborts", 0)
+        return count > self._aborts.setdefault(self._prefix, count)
+
+    def positions(self, ranks: Iterable[int]) -> dict[int, dict[str, Any]]:
+        found = self._read([f"{self._prefix}/position/{rank}" for rank in ranks])
         return {int(key.rpartition("/")[2]): position for key, position in found.items()}
 
     def _read(self, keys: list[str]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from eventbus._monitor.gpu import GIB, Nvml, torch_figures
+from eventbus._monitor.phases import Passes, Phases
 from eventbus._monitor.work import Work
 from eventbus._support.optional import is_installed
 from eventbus._support.text import error_text
@@ -21,12 +22,18 @@ class SystemSampler:
     """Takes samples on a thread of its own, since a driver or a network disk can be slow to answer."""
 
     def __init__(
-        self, seconds: float, work: Work, paths: Callable[[], set[Path]], report: Callable[[Figures], None]
+        self,
+        seconds: float,
+        work: Work,
+        phases: Phases | None,
+        paths: Callable[[], set[Path]],
+        report: Callable[[Figures], None],
     ) -> None:
         self.folders: set[Path] = set()
         self._paths = paths
         self._seconds, self._work, self._report = seconds, work, report
         self._mark = work.start
+        self._phases, self._passes = phases, Passes()
         self._latest: Figures = {}
         self._process: Any = import_module("psutil").Process() if is_installed("psutil") else None
         self._closed = threading.Event()
@@ -68,4 +75,11 @@ class SystemSampler:
 
     def _work_figures(self) -> Figures:
         earlier, self._mark = self._mark, self._work.mark()
-        return self._work.rates(earlier, self._mark)
+        return {**self._work.rates(earlier, self._mark), **self._forward_figures()}
+
+    def _forward_figures(self) -> Figures:
+        if self._phases is None:
+            return {}
+        earlier, self._passes = self._passes, self._phases.passes
+        timed = self._passes.timed - earlier.timed
+        return {"forward_seconds": (self._passes.forward - earlier.forward) / timed} if timed else {}

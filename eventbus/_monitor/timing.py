@@ -12,6 +12,7 @@ from time import monotonic
 from pydantic import Field
 
 from eventbus import events as ev
+from eventbus._monitor.places import place_in
 from eventbus._monitor.rule import Finding, Rule
 from eventbus._state.rows import Block, Item, first_of
 from eventbus._view import format as fmt
@@ -46,6 +47,7 @@ class Stall(Rule):
     class Options(Rule.Options):
         seconds: float = Field(50.0, gt=0)
         factor: float = Field(10.0, gt=1)
+        abort: bool = False
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -105,15 +107,18 @@ class Stall(Rule):
         is_unusual = self._last.__traits__.marks_a_pass or self._last.step == self._total
         return (now - self._silent_since) / (limit * (5 if is_unusual else 1))
 
-    def check(self, now: float, about_ranks: str) -> Iterator[Finding]:
+    def check(self, now: float, about_ranks: Callable[[], str]) -> Iterator[Finding]:
         if self._is_open or self._last is None or self._silent_since is None or self.overdue(now) < 1:
             return
         self._is_open = True
         pace = f"a step or batch usually takes {fmt.duration(self._usual_gap())}"
         text = f"no progress for {fmt.duration(now - self._silent_since)} after step {self._last.step}; {pace}"
-        headline, _, their_stack = about_ranks.partition("\n")
+        headline, _, their_stack = about_ranks().partition("\n")
         parts = [f"{text}. {headline}" if headline else text, "The training thread is at:", self.stack(), their_stack]
         yield Finding("\n".join(filter(None, parts)))
+
+    def place(self) -> str:
+        return place_in(sys._current_frames().get(self._thread))  # noqa: SLF001
 
     def stack(self) -> str:
         frame = sys._current_frames().get(self._thread)  # noqa: SLF001

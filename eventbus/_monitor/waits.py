@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from eventbus._capture import devices
+from eventbus._monitor.phases import Phases
 
 
 class Waits:
-    """Only the training thread calls its methods. Any thread may read `seconds`."""
+    """Only the training thread calls its methods. Any thread may read `seconds` and `batches`."""
 
     def __init__(self, clock: Callable[[], float], run_devices: devices.Devices) -> None:
         self._clock, self._devices = clock, run_devices
@@ -18,8 +19,17 @@ class Waits:
         self._waiting_since: float | None = None
         self._idle: _IdleTimer | None = None
         self._is_on_device = False
+        self.batches = 0
+        self.phases: Phases | None = None
+
+    def time_phases(self) -> None:
+        """Also time what follows each wait."""
+        self.phases = Phases(self._clock, self._devices)
 
     def begin(self) -> None:
+        """Beginning again forgets the time since the last beginning."""
+        if self.phases is not None:
+            self.phases.cancel()
         if self._idle is None and (device := self._devices.cuda()) is not None:
             self._idle = _IdleTimer(device, self._clock)
         self._is_on_device = self._idle is not None and self._idle.begin()
@@ -32,8 +42,18 @@ class Waits:
             self._idle.end(seconds)
         elif seconds is not None:
             self._waited = (self._waited or 0.0) + seconds
+        if seconds is not None:
+            self.batches += 1
+        if self.phases is not None:
+            if counts:
+                self.phases.begin_forward()
+            else:
+                self.phases.cancel()
 
     def settle(self) -> None:
+        phases, self.phases = self.phases, None
+        if phases is not None:
+            phases.close()
         if self._idle is not None:
             self._idle.collect()
 

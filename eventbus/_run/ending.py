@@ -150,6 +150,10 @@ class Ending:
         self._sender.devices.ripen()
         self._queue_end("interrupted", None)
 
+    def end_by_error(self, error: BaseException) -> None:
+        """Called on another thread, while the training thread hangs."""
+        self._queue_end("failed", error)
+
     def end_with_process(self, error: BaseException | None) -> None:
         error = self._unreported_error() if error is None or error is self._earlier_error else error
         status = self._status_after(error)

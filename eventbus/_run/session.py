@@ -5,6 +5,7 @@ import os
 import socket
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -25,6 +26,7 @@ from eventbus._monitor.work import Work
 from eventbus._record.code import keep_code, main_script, wait_for_code
 from eventbus._record.opening import Opened, Opening
 from eventbus._run import exits
+from eventbus._run.abort import abort
 from eventbus._run.collectives import require_group
 from eventbus._run.command import with_command_settings
 from eventbus._run.ending import Ending
@@ -145,7 +147,8 @@ class Session:
                 lambda: self._sender.step + 1 if self.is_open else None, self._sender.attach_to_next_step
             )
         if channel.is_open:
-            monitor = Monitor(start, rule_options(options.alerts), channel.clock, self._stop.request)
+            rules, end_process = rule_options(options.alerts), partial(abort, self._ending.end_by_error)
+            monitor = Monitor(start, rules, channel.clock, self._stop.request, self._waits, end_process)
             if options.system:
                 paths = self._output_paths if self._is_shown else set
                 monitor.sample_system(system_seconds(options), self._work, paths)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from eventbus._state.rank_figures import RANKS_SAMPLED, WORST, WORST_RANK
 from eventbus._state.snapshot import Activity as Activity
 from eventbus._state.snapshot import Best, RunState
 from eventbus._view import format as fmt
@@ -104,7 +105,15 @@ def model(info: ModelInfo) -> str:
 
 
 def system(figures: Mapping[str, float]) -> list[str]:
-    return [words.format(figures[name]) for name, words in _SYSTEM.items() if name in figures]
+    parts = []
+    for name, words in _SYSTEM.items():
+        if name in figures:
+            middle, worst = words.format(figures[name]), words.format(figures.get(WORST + name, figures[name]))
+            whose = figures.get(WORST_RANK + name)
+            parts.append(middle if worst == middle or whose is None else f"{middle} (rank {whose:.0f}: {worst})")
+    if (count := figures.get(RANKS_SAMPLED)) is not None:
+        parts.append("machine figures of rank 0 alone" if count == 1 else f"middle and worst of {count:,.0f} ranks")
+    return parts
 
 
 def pairs(metrics: Iterable[tuple[str, float]]) -> list[str]:

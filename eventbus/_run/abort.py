@@ -1,0 +1,26 @@
+"""Ends a process whose training thread hangs, so that its launcher can start the job again."""
+
+import os
+from collections.abc import Callable
+
+from eventbus._bus.channel import close_all
+from eventbus._run.output import close_outputs
+from eventbus._support.threads import start_thread
+
+
+class Stalled(Exception):  # noqa: N818
+    """The error of a run that the `stall` rule has ended."""
+
+
+def abort(end_run: Callable[[BaseException], None], reason: str) -> None:
+    """Returns at once. The process exits when the sinks have the end, or at their deadline."""
+
+    def end_process() -> None:
+        try:
+            end_run(Stalled(reason))
+            close_all()
+            close_outputs()
+        finally:
+            os._exit(1)  # a signal would not do: the training thread cannot run a handler, and one may ignore it
+
+    start_thread("abort", end_process)
