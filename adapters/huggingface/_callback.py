@@ -34,6 +34,7 @@ class EventBusCallback(Hooks):
         self._is_searching = False
         self._work = WorkCounter()
         self._share: TokenShare | None = None
+        self._has_trained_since_fetch = False
 
     @classmethod
     def _attach(cls, trainer: Any, options: RunOptions, samples: bool | Sampler = False) -> "EventBusCallback":
@@ -105,6 +106,7 @@ class EventBusCallback(Hooks):
 
     def _around_fetching(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         fetch = partial(original, *args, **kwargs)
+        self._has_trained_since_fetch = False
         if self._session is None or self._share is None or self._trainer.args.world_size == 1:
             return fetch()
         # Ranks are compared by this wait, so it must hold neither other callbacks nor the wait for other ranks.
@@ -114,6 +116,10 @@ class EventBusCallback(Hooks):
     def _around_training_step(self, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
         if self._logs is not None:
             self._logs.per_step_names.add("loss")
+        if self._has_trained_since_fetch and self._session is not None and self._trainer.args.world_size > 1:
+            self._session.begin_wait()  # each micro-batch's forward pass is timed, though all were fetched at once
+            self._session.end_wait()
+        self._has_trained_since_fetch = True
         step = partial(original, model, *args, **kwargs)
         loss = step() if self._share is None else self._share.train(step, model)
         self._note_micro_batch(loss, *args, **kwargs)

@@ -24,7 +24,7 @@ def laggards(positions: Mapping[int, Position], world_size: int, silent: Sequenc
     line = f"{line[0].upper()}{line[1:]}."
     if silent:
         return line
-    # Sends, receives and other libraries' collectives are not counted, so there may be nobody who is known to be behind.
+    # Sends, receives and other libraries' collectives are not counted, so nobody may be known to be behind.
     if behind := _holding_up(positions):
         line += f" Behind the others: {names(behind, positions)}, at step {positions[behind[0]]['step']}."
     shown = (behind or groups[-1][1])[0]

@@ -84,9 +84,10 @@ class Relay:
 
     def laggards(self) -> str:
         """On rank 0, where all ranks are. Empty if the store is gone, as their silence then proves nothing."""
-        if self._has_failed:
+        silent = self._silent()
+        if self._has_failed or 0 in silent:
             return ""
-        return laggards(self._roster.positions, self._start.world_size, self._silent())
+        return laggards(self._roster.positions, self._start.world_size, silent)
 
     def silent_leader(self) -> str:
         """On the deputy, rank 0's name if it has stopped answering."""
@@ -122,9 +123,9 @@ class Relay:
         self._end = end
         self._wake.set()
         self._thread.join(self._roll_call_seconds(end) + _CLOSE_SECONDS)
-        if self._has_failed and self._start.rank == _DEPUTY and end.status == "failed" and may_follow_another(end):
-            if 0 in self._roster.running():
-                warn(f"{names([0], self._roster.positions)} is out of reach: a peer and the job's store have both gone")
+        has_lost_both = self._has_failed and end.status == "failed" and may_follow_another(end)
+        if has_lost_both and self._start.rank == _DEPUTY and 0 in self._roster.running():
+            warn(f"{names([0], self._roster.positions)} is out of reach: a peer and the job's store have both gone")
         if not self._lost:
             return self._reports.blamed(end)
         text = (

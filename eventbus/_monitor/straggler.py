@@ -119,12 +119,16 @@ class Straggler(Rule):
         return max((cause for cause in lost if lost[cause] > least), key=lost.__getitem__, default=None)
 
 
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else fmt.duration(seconds)
+
+
 def _text(cause: str, who: str, count: int, own: _Window, usual: _Window) -> str:
     if cause == "data":
         what, slow, middle = "waits {} for a batch", own.data, usual.data
     else:
         what, slow, middle = "takes {} for a forward pass", own.forward, usual.forward
     return (
-        f"slow {cause} on {who}: {'it' if count == 1 else 'the slowest'} {what.format(fmt.duration(slow))}, "
-        f"against {fmt.duration(middle)} on other ranks; a whole batch takes {fmt.duration(own.whole)}"
+        f"slow {cause} on {who}: {'it' if count == 1 else 'the slowest'} {what.format(_duration(slow))}, "
+        f"against {_duration(middle)} on other ranks; a whole batch takes {_duration(own.whole)}"
     )

@@ -10,8 +10,10 @@ from eventbus._browse.entry import Entry
 from eventbus._page import templating
 from eventbus._page.curves import curve
 from eventbus._page.digest import MOST_NOTES, MOST_SAMPLES, Digest
+from eventbus._page.rank_maps import RankMap, rank_map
 from eventbus._state.attempts import Attempt
 from eventbus._state.history import Bucket
+from eventbus._state.rank_figures import WORST, WORST_RANK
 from eventbus._view import format as fmt
 from eventbus._view import ranking, words
 from eventbus._view.png import png_of
@@ -37,7 +39,7 @@ def details(entry: Entry, digests: Mapping[Attempt, Digest], picture_bytes: floa
         pictures=pictures,
         pictures_left_out=len(events) - len(pictures),
     )
-    return {"html": html, "system": _system(digests), "histograms": _histograms(digests)}
+    return {"html": html, "system": _system(digests), "ranks": _ranks(digests), "histograms": _histograms(digests)}
 
 
 def _leading(result: ev.EvalEnd | ev.PredictEnd, entry: Entry) -> list[tuple[str, float]]:
@@ -62,7 +64,29 @@ def _system(digests: Mapping[Attempt, Digest]) -> list[dict[str, Any]]:
         before = round(attempt.seconds_before)
         for name, each in digest.system.items() if not attempt.only_looked else ():
             found.setdefault(name, []).extend(bucket._replace(step=bucket.step + before) for bucket in each.frozen())
-    return [{"name": fmt.one_line(name), **curve(buckets)} for name, buckets in found.items() if len(buckets) > 1]
+    return [
+        {"name": fmt.one_line(name), **curve(buckets), **_worst(name, found)}
+        for name, buckets in found.items()
+        if len(buckets) > 1 and not name.startswith((WORST, WORST_RANK))
+    ]
+
+
+def _worst(name: str, found: Mapping[str, list[Bucket]]) -> dict[str, Any]:
+    """The worst rank's curve. A point that stands for several samples names a rank only if they agree."""
+    worst, whose = found.get(WORST + name), found.get(WORST_RANK + name)
+    if not worst or not whose:
+        return {}
+    ranks = {each.step: each.low for each in whose if each.size and each.low == each.high and math.isfinite(each.low)}
+    return {"worst": {**curve(worst, len(worst)), "ranks": [ranks.get(each.step) for each in worst]}}
+
+
+def _ranks(digests: Mapping[Attempt, Digest]) -> list[dict[str, Any]]:
+    found: dict[str, list[tuple[float, RankMap]]] = {}
+    for attempt, digest in digests.items():
+        for name, each in digest.rank_maps.items():
+            if each.columns and not attempt.only_looked:
+                found.setdefault(name, []).append((attempt.seconds_before, each))
+    return [rank_map(name, attempts) for name, attempts in found.items()]
 
 
 def _histograms(digests: Mapping[Attempt, Digest]) -> list[dict[str, Any]]:

@@ -4,8 +4,10 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from eventbus import events as ev
+from eventbus._page.rank_maps import RankMap
 from eventbus._state.history import Curve
 from eventbus._state.names import bulk_among
+from eventbus._state.rank_figures import MAPPED
 from eventbus._state.rows import Block, Column, Item
 from eventbus._view.series import series_of
 
@@ -23,6 +25,7 @@ class Digest:
         """By the name that views give the metric."""
         self.system: dict[str, Curve] = {}
         """Against the seconds since the start, since a job may make no steps."""
+        self.rank_maps: dict[str, RankMap] = {}
         self.seconds = Curve(most=FINE_BUCKETS // 4)
         """When each step was made."""
         self.epochs: dict[int, int] = {}
@@ -50,6 +53,9 @@ class Digest:
             self.messages.append(event)
         elif type(event) is ev.SystemStats:
             self._add_system(event.time, event.metrics)
+            for name in filter(event.by_rank.__contains__, MAPPED):
+                found = self.rank_maps.setdefault(name, RankMap(name, self._start.world_size))
+                found.add(event.time - self._start.time, event.by_rank[name])
         elif type(event) is ev.EvalEnd or type(event) is ev.PredictEnd:
             for name, value in event.metrics.items():
                 self._gather(f"{series_of(event.split)}/{name}", [event.step], [value])

@@ -14,7 +14,7 @@ from eventbus._record.files import replace_file
 from eventbus._record.summaries import cache_folder
 from eventbus._state.attempts import Attempt, Key, RunRecord, kept_part
 
-_VERSION = f"{__version__}-1"  # raise the last number when a pickled class changes
+_VERSION = f"{__version__}-2"  # raise the last number when a pickled class changes
 _CHUNKS_BETWEEN_SETTLINGS = 32
 _BYTES_WORTH_CACHING = 2**18
 

@@ -16,6 +16,7 @@ from eventbus.events import Event, Message, RunStart
 _OPTIONAL = (
     *("totals", "id", "continues", "group", "tags", "show", "defaults", "origin"),
     *("first_attempt", "number", "parent", "parent_attempt", "awaits_step", "is_starting"),
+    "by_rank",
 )
 _BYTES_AT_ONCE = 2**16  # one call of a builtin holds the GIL, and with it the training
 

@@ -8,7 +8,7 @@ from eventbus._run.output import close_outputs
 from eventbus._support.threads import start_thread
 
 
-class Stalled(Exception):  # noqa: N818
+class Stalled(Exception):
     """The error of a run that the `stall` rule has ended."""
 
 

@@ -25,10 +25,18 @@ function histogram({ snapshots }) {
   return { series, xTitle: "value", note: `at step ${last.step}${odd}${earlier}` };
 }
 
-function systemFigure({ steps, mean, low, high }) {
+function systemFigure({ steps, mean, low, high, worst }) {
   const x = steps.map((seconds) => seconds / 60), tell = (at) => [rounded(mean[at], 4), `minute ${rounded(x[at], 4)}`];
   const line = { kind: "line", colour: COLOURS[0], x, y: mean, tell };
-  return { series: low ? [band(x, low, high, COLOURS[0]), line] : [line], xTitle: "minutes", startsAtZero: true };
+  const chart = { series: low ? [band(x, low, high, COLOURS[0]), line] : [line], xTitle: "minutes", startsAtZero: true };
+  if (!worst) return chart;
+  const minutes = worst.steps.map((seconds) => seconds / 60);
+  const whose = (at) => (worst.ranks[at] === null ? "the worst rank" : `rank ${worst.ranks[at]}`);
+  chart.series.push({
+    kind: "line", colour: COLOURS[1], x: minutes, y: worst.mean,
+    tell: (at) => [whose(at), rounded(worst.mean[at], 4), `minute ${rounded(minutes[at], 4)}`],
+  });
+  return { ...chart, note: `The middle rank, and the worst: at the end, ${whose(minutes.length - 1)}.` };
 }
 
 const details = {
@@ -50,6 +58,7 @@ const details = {
     showCharts(byId("heat-maps"), charts(maps, heatMap));
     showCharts(byId("histograms"), charts(about?.histograms, histogram));
     showCharts(byId("system"), charts(about?.system, systemFigure));
+    showCharts(byId("ranks"), charts(about?.ranks, rankMap));
   }),
 
   /** In a live run, each part is replaced only when it changes, and stays open or closed. */

@@ -1,4 +1,4 @@
-// Describes the heat map of a family of metrics, over layers and steps.
+// Describes heat maps: of a family of metrics over layers and steps, and of a system figure over ranks and time.
 
 const MOST_CELLS_HIGH = 180;
 
@@ -55,5 +55,26 @@ function heatMap({ names, steps, size, cells, nonfinite }, zoom) {
     xTitle: "step", xRange: [edges[0], edges.at(-1)], yRange,
     height: Math.min(460, 110 + 18 * names.length),
     note: `${names.length.toLocaleString()} metrics.${hasZeros ? " Grey is 0." : ""} Search for one under Curves to compare it between runs.`,
+  };
+}
+
+function rankMap({ names, steps, cells }) {
+  const minutes = steps.map((seconds) => seconds / 60);
+  const columns = minutes.map((_, column) => names.map((_, row) => cells[row * minutes.length + column]));
+  // A column stands for the time up to its own.
+  const edges = [Math.max(0, minutes[0] - (minutes[1] - minutes[0] || minutes[0])), ...minutes];
+
+  function tell(minute, place) {
+    const column = edges.findLastIndex((edge) => edge <= minute), row = Math.round(place), value = columns[column]?.[row];
+    return Number.isFinite(value) ? [names[row], rounded(value, 4), `minute ${rounded(minutes[column], 4)}`] : null;
+  }
+
+  // Shades start at 0, so that ranks that are alike look alike.
+  const shadeRange = [0, extentOf(cells)?.[1] || 1];
+  return {
+    cells: { columns, edges, rowsInCell: 1, labels: names, scale: LINEAR, tell, shadeRange },
+    series: [], xTitle: "minutes", xRange: [edges[0], edges.at(-1)], yRange: [names.length - 0.5, -0.5],
+    height: Math.min(360, 150 + 12 * names.length),
+    note: names[0].startsWith("ranks") ? "A row shows the worst of its ranks." : "",
   };
 }
