@@ -13,33 +13,39 @@ from measure import Cost, cost_of, side_by_side, verdict
 
 import eventbus
 from eventbus._monitor import store
+from eventbus._state.rank_figures import LOW_IS_WORSE, MAPPED
 from eventbus.testing import Recorder
 
 RANKS = 1024
 STEPS = 2000
+FIGURES = dict.fromkeys((*MAPPED, *LOW_IS_WORSE, "cpu_percent", "torch_peak_gib", "tokens_per_second"), 100 / 3)
 
 
 def other_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
-    """Each has its own connection, and beats every 10 s. All raise an alert once, and rank 700 lags."""
+    """Each has its own connection, and beats every 4 s. All raise an alert once, and rank 700 lags."""
     boards = {rank: store.Board(dist.TCPStore("127.0.0.1", port), is_reader=False) for rank in range(1, RANKS)}
     ready.set()
     for beat in range(1000):
         for rank, board in boards.items():
             place = {"host": f"node{rank // 8}", "step": 10 * (rank != 700)}
             board.renew()
-            board.show_position(rank, {**place, "collectives": {"0": 0}, "stack": "x" * 1000, "time": time.time()})
+            shown = {**place, "collectives": {"0": 0}, "beat": beat, "figures": FIGURES}
+            shown["phases"] = [beat * each for each in (4, 8, 2 if rank == 700 else 0.01, 8, 0.5, 1, 0)]
+            if beat > 7:
+                shown.update(place="in the loader" if rank == 700 else "in all_reduce", stack="x" * 1000)
+            board.show_position(rank, shown)
             if beat == 1:
                 board.post(
                     {**place, "rank": rank, "rule": "nonfinite", "is_rule": True, "level": "error", "text": "NaN"}
                 )
-            time.sleep(10 / RANKS)
+            time.sleep(4 / RANKS)
 
 
 def rank_zero(step: Callable[[], None]) -> None:
     for _ in range(60):
         time.sleep(0.5)
         step()
-    time.sleep(55)  # a stall, in which every rank's position is read
+    time.sleep(55)  # a stall, in which every rank shows its stack
 
 
 def many_ranks() -> bool:

@@ -46,8 +46,9 @@ class Job(Dataset):
 
     def after_step(self):
         """Returns whether to stop."""
-        if self.is_faulty and self.fault == "saving":
-            time.sleep(DELAY)
+        if self.fault == "saving":  # always on rank 0, at every step, and unreported
+            time.sleep(0 if dist.get_rank() else 2 * DELAY)
+            return self.steps >= 50
         is_told = torch.tensor(int(self.file.exists() and '"rule":"straggler"' in self.file.read_text()))
         if self.steps % 10 == 0:
             dist.all_reduce(is_told)

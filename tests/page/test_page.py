@@ -433,3 +433,18 @@ def test_the_server_needs_its_token_and_its_host_and_serves_nothing_but_runs():
             each.laddr.ip for each in psutil.net_connections() if (each.pid, each.status) == (server.pid, "LISTEN")
         ]
         assert listening == ["127.0.0.1"]
+
+
+def test_ranks_are_a_heat_map_over_time_and_the_worst_is_named(open_page):
+    job = Job("wide", world_size=128)
+    for sample in range(300):
+        waits = [80.0 if row == 35 and sample == 150 else 2.0 for row in range(64)]
+        figures = {"data_wait_percent": 2, "worst/data_wait_percent": max(waits), "worst_rank/data_wait_percent": 70}
+        job.steps([1.0], seconds=6).add(ev.SystemStats, metrics=figures, by_rank={"data_wait_percent": waits})
+    job.end()
+    main(["report"])
+    page = open_page()
+
+    assert drawn(page, "data_wait_percent")["note"].endswith("at the end, rank 70.")
+    drawn(page, "data_wait_percent by rank")
+    assert point_at(page, "data_wait_percent by rank", 15, 35)[1][:2] == ["ranks 70-71", "80"]

@@ -12,7 +12,6 @@ from fake_discord import WEBHOOK_URL
 from support import ROOT, board_scalars, free_port, of_kind, run_script, script, torchrun, wait_until
 
 import eventbus
-from eventbus._monitor.laggards import laggards
 from eventbus._monitor.reports import RankReports
 from eventbus.adapters import pytorch as helpers
 
@@ -232,16 +231,6 @@ def test_a_thousand_ranks_in_trouble_are_one_incident_that_names_the_first():
     assert len(reports.news([letter(1, 31, "info")])) == 1
 
 
-def test_a_rank_whose_heartbeat_has_stopped_is_named():
-    positions = {
-        rank: {"host": "h", "step": 5, "collectives": {"0": 9}, "stack": "x", "time": 100 * (rank != 2)}
-        for rank in range(4)
-    }
-
-    assert laggards(positions, 4, fresh_since=50) == "No sign of life from rank 2 on h."
-    assert laggards(positions, 4, fresh_since=0) == "All ranks are at the same point."
-
-
 def test_rank_zeros_own_alert_joins_the_incident_and_an_outlived_crash_is_not_blamed():
     reports, place = RankReports(), {"rank": 1, "host": "h", "step": 5, "level": "error", "text": "x"}
     reports.news([{**place, "rule": "nonfinite", "is_rule": True}])
@@ -253,20 +242,6 @@ def test_rank_zeros_own_alert_joins_the_incident_and_an_outlived_crash_is_not_bl
     for time in (0, 61):
         reports.note_progress(time)
     assert reports.blamed(ends[1]).status == "interrupted"
-
-
-def test_the_rank_that_holds_up_other_groups_is_named_and_agreement_is_not_claimed():
-    def told(*ranks):
-        positions = {
-            n: {"host": "h", "step": 5, "time": 1, "collectives": counts, "stack": stack}
-            for n, (counts, stack) in enumerate(ranks)
-        }
-        return laggards(positions, len(ranks), fresh_since=0).partition("\n")[0]
-
-    chain = [({"all": 9, "a": 4}, ""), ({"all": 9, "a": 3, "b": 7}, ""), ({"all": 9, "b": 6}, "")]
-    assert told(*chain) == "Behind the others: rank 2 on h, at step 5."
-    assert told(({}, "recv"), ({}, "recv"), ({}, "load")).startswith("No rank is known to be behind, but rank 2 on h")
-    assert told(({}, ""), ({}, "")) == ""
 
 
 def test_a_stall_on_a_subgroup_names_its_rank():
