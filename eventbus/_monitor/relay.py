@@ -11,7 +11,7 @@ from eventbus import events as ev
 from eventbus._monitor import store
 from eventbus._monitor.laggards import Position, laggards, names
 from eventbus._monitor.options import BUILTIN
-from eventbus._monitor.reports import Letter, RankReports, may_follow_another
+from eventbus._monitor.reports import Letter, RankReports, lost_a_peer, may_follow_another
 from eventbus._monitor.roster import Roster
 from eventbus._state.rows import Block, Item
 from eventbus._support.text import error_text
@@ -175,7 +175,10 @@ class Relay:
             self._next_beat = time.monotonic() + self._beat_seconds * 0.9
             self._beat(board)
         if not self._start.rank:
-            for kind, fields in self._reports.news(board.collect()):
+            letters = board.collect()
+            if self._lost:  # the others' broken connections are only its echo
+                letters = [each for each in letters if "error" not in each or not lost_a_peer(each["error"])]
+            for kind, fields in self._reports.news(letters):
                 self._deliver(kind, fields)
 
     def _show(self, board: store.Board, **more: Any) -> None:
