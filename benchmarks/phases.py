@@ -59,7 +59,9 @@ def share_of(step_seconds: float) -> bool:
     without, with_it = side_by_side(variants, 5).values()
     added = (with_it.thread - without.thread) / BATCHES
     share = added / step_seconds
-    return verdict(f"a step of {step_seconds * 1e3:.1f} ms", f"{added * 1e6:.1f} us, {share:.3%}", share < 0.005, "0.5%")
+    return verdict(
+        f"a step of {step_seconds * 1e3:.1f} ms", f"{added * 1e6:.1f} us, {share:.3%}", share < 0.005, "0.5%"
+    )
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ In synchronous training all steps take equally long. A slow rank shows only in t
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from statistics import median_high, median_low
+from statistics import median_low
 from typing import NamedTuple
 
 from pydantic import Field
@@ -71,12 +71,11 @@ class Straggler(Rule):
         if not renewed or len(windows) < 2:
             return
         usual = _Window._make(map(median_low, zip(*windows.values(), strict=True)))
-        # A slow rank waits least in its backward pass, so of two ranks the longer one is the usual.
-        usual = usual._replace(backward=median_high(each.backward for each in windows.values()))
+        quickest = min(each.forward + each.backward for each in windows.values())
         changed: dict[str | None, list[int]] = {}
         for rank in renewed:
             state = self._ranks[rank]
-            cause = self._cause(windows[rank], usual, is_open=state.told is not None)
+            cause = self._cause(windows[rank], usual, quickest, is_open=state.told is not None)
             state.streak = state.streak + 1 if cause == state.cause else 1
             state.cause = cause
             if state.streak >= _WINDOWS and cause != state.told:
@@ -104,7 +103,7 @@ class Straggler(Rule):
         )
         return True
 
-    def _cause(self, own: _Window, usual: _Window, *, is_open: bool) -> str | None:
+    def _cause(self, own: _Window, usual: _Window, quickest: float, *, is_open: bool) -> str | None:
         least = max(_LEAST_SECONDS, self._options.share * own.whole)
         factor = self._options.factor
         if is_open:  # a rank near the limit must not come and go
@@ -112,8 +111,10 @@ class Straggler(Rule):
         lost = {}
         if own.data > factor * usual.data:
             lost["data"] = own.data - usual.data
-        # A forward pass with a collective may be long because it waited. If not, the others wait in their backward.
-        is_own_time = not own.is_shared or usual.backward - own.backward > (own.forward - usual.forward) / 2
+        # A forward pass with a collective may be long because it waited for a rank that came late. That rank's two
+        # passes together are then shorter by as much. Ranks that begin together also end their backward together.
+        waited = own.forward + own.backward - quickest if own.is_shared else 0.0
+        is_own_time = waited < (own.forward - usual.forward) / 2
         if own.forward > factor * usual.forward and is_own_time:
             lost["computing"] = own.forward - usual.forward
         return max((cause for cause in lost if lost[cause] > least), key=lost.__getitem__, default=None)

@@ -82,4 +82,6 @@ class SystemSampler:
             return {}
         earlier, self._passes = self._passes, self._phases.passes
         timed = self._passes.timed - earlier.timed
-        return {"forward_seconds": (self._passes.forward - earlier.forward) / timed} if timed else {}
+        # A pass with a collective is also long on a rank that only waits, so it does not get the plain name.
+        name = "forward_with_waits_seconds" if self._passes.shared else "forward_seconds"
+        return {name: (self._passes.forward - earlier.forward) / timed} if timed else {}

@@ -7,6 +7,7 @@ LOW_IS_WORSE = ("gpu_load_percent", "gpu_power_watts", "gpu_memory_total_gib", "
 MAPPED = (
     "data_wait_percent",
     "forward_seconds",
+    "forward_with_waits_seconds",
     "memory_gib",
     "gpu_load_percent",
     "gpu_memory_gib",

@@ -47,6 +47,11 @@ def test_a_slow_host_that_is_half_of_the_job_is_one_alert(is_shared):
 def test_a_rank_that_waits_in_its_forward_pass_is_not_blamed():
     assert findings(lambda rank, _: (0.01, 0.3, 0.1, True) if rank else (0.01, 0.1, 0.1, True), ranks=2) == []
 
+    # Rank 0 waits for rank 5 as it broadcasts, and the others wait in their backward pass.
+    odd = {0: (0.01, 0.3, 0.1, True), 5: (0.21, 0.1, 0.1, True)}
+    found = findings(lambda rank, _: odd.get(rank, (0.01, 0.1, 0.3, True)), ranks=8)
+    assert [text.partition(":")[0] for _, _, text in found] == ["slow data on rank 5 on n2"]
+
 
 def test_noise_and_hiccups_are_no_straggler():
     noise = random.Random(0)
@@ -68,7 +73,9 @@ def test_a_stall_groups_all_ranks_by_where_they_are():
     assert laggards(positions, 64, []) == (
         "63 ranks in all_reduce; rank 17 on h in the loader.\nRank 17 is at:\nstack in the loader"
     )
-    assert laggards(positions, 66, [17]) == "63 ranks in all_reduce; rank 17 on h with no sign of life; 2 not reporting."
+    assert (
+        laggards(positions, 66, [17]) == "63 ranks in all_reduce; rank 17 on h with no sign of life; 2 not reporting."
+    )
     assert laggards(dict.fromkeys(range(4), at("in barrier")), 4, []) == "All 4 ranks in barrier."
     assert "; 59 ranks in other places; " in laggards({rank: at(f"in {rank}") for rank in range(64)}, 64, [])
 

@@ -68,7 +68,9 @@ def test_a_killed_rank_is_named():
     assert end.error.message.startswith(f"rank 1 on {HOST} stopped answering")
 
 
-@pytest.mark.parametrize(("fault", "words"), [("kill", "rank 0 on {} is out of reach"), ("freeze", "from rank 0 on {}")])
+@pytest.mark.parametrize(
+    ("fault", "words"), [("kill", "rank 0 on {} is out of reach"), ("freeze", "from rank 0 on {}")]
+)
 def test_rank_one_names_a_rank_zero_that_cannot_speak(fault, words):
     codes, (errors,) = run_job("loop", 0, fault, awaited=[1], stall={"seconds": 4, "abort": True})
 
