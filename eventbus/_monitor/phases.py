@@ -16,7 +16,8 @@ from eventbus._capture import devices
 from eventbus._capture.compiler import exempt_from_compiler, never_compiled
 from eventbus._monitor.store import collectives_started
 
-_SECONDS_BETWEEN = 0.05  # of quicker batches only some are timed, which bounds the cost
+# This bounds the cost. The timed batches are consecutive, as every few may differ: only the last of an accumulation waits.
+_MOST_TIMED_A_SECOND = 48
 _MOST_PENDING = 64
 
 
@@ -37,7 +38,7 @@ class Phases:
         self.passes = Passes()
         self._clock, self._devices = clock, run_devices
         self._thread = threading.get_ident()
-        self._timed_at = -math.inf
+        self._second_began, self._left_to_time = -math.inf, 0
         self._device: Any = None
         self._began: Any = None
         self._collectives: dict[str, int] = {}
@@ -45,9 +46,11 @@ class Phases:
 
     def begin_forward(self) -> None:
         now = self._clock()
-        if self._began is None and 0 <= now - self._timed_at < _SECONDS_BETWEEN:
+        if not 0 <= now - self._second_began < 1:
+            self._second_began, self._left_to_time = now, _MOST_TIMED_A_SECOND
+        if not self._left_to_time:
             return
-        self._timed_at, self._device = now, self._devices.cuda()
+        self._device = self._devices.cuda()
         _wrap_backward()
         self._collect()
         self._collectives = collectives_started()
@@ -69,6 +72,7 @@ class Phases:
         began, self._began = self._began, None
         if began is None:
             return None
+        self._left_to_time -= 1
         return began, self._mark(), collectives_started() != self._collectives
 
     def end_backward(self, began: Any, turned: Any, is_shared: bool) -> None:

@@ -34,7 +34,7 @@ def test_timing_changes_no_weight_and_compiles_nothing_more(monkeypatch, bus, cl
     def train(batches):
         torch.compiler.reset()
         graphs, model = [], Net(dropout=0.5)
-        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.001)
 
         def compiled(function):
             return torch.compile(function, backend=lambda graph, _: graphs.append(graph) or graph.forward)
@@ -49,13 +49,13 @@ def test_timing_changes_no_weight_and_compiles_nothing_more(monkeypatch, bus, cl
             for batch in batches:
                 step(batch)
                 optimizer.step()
-                clock.advance(0.03)  # so that some batches are timed and some are not
+                clock.advance(0.01)  # so that some batches are timed and some are not
         return model, len(graphs)
 
-    plain, graphs = train(loader(20))
+    plain, graphs = train(loader(120))
     with eventbus.track(bus=bus) as run:
-        timed, timed_graphs = train(run.batches(loader(20)))
-        assert run._session._waits.phases.passes.timed == 5
+        timed, timed_graphs = train(run.batches(loader(120)))
+        assert run._session._waits.phases.passes.timed == 48
 
     assert same_weights(plain, timed)
     assert timed_graphs == graphs

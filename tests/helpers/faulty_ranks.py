@@ -18,14 +18,14 @@ from trainers import Net, examples, hf_trainer, lightning_trainer
 import eventbus
 
 STEPS, DELAY = int(os.environ.get("STEPS", "400")), 0.06
-ALERTS = {"spike": False, "disk": False, **json.loads(os.environ.get("ALERTS", "{}"))}
 
 
 class Job(Dataset):
     def __init__(self, fault, rank):
         self.fault, self.is_faulty = fault, dist.get_rank() == rank
         self.file, self.items, self.steps = Path(f"{fault}.jsonl"), examples(), 0
-        self.options = {"sinks": f"jsonl:{self.file}", "alerts": ALERTS, "system": float(os.environ.get("SYSTEM", "1"))}
+        alerts = {"spike": False, "disk": False, **json.loads(os.environ.get("ALERTS", "{}"))}
+        self.options = {"sinks": f"jsonl:{self.file}", "alerts": alerts, "system": float(os.environ.get("SYSTEM", "1"))}
 
     def __len__(self):
         return 2 * STEPS * dist.get_world_size()
@@ -106,12 +106,23 @@ def huggingface(job):
     trainer.train()
 
 
-if __name__ == "__main__":
+def main(frameworks, faulty, *faults):
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
-    for framework in sys.argv[1].split(","):
+    for framework in frameworks.split(","):
         os.makedirs(framework, exist_ok=True)
         os.chdir(framework)
-        for fault in sys.argv[3:]:
-            globals()[framework](Job(fault, int(sys.argv[2])))
+        for fault in faults:
+            globals()[framework](Job(fault, int(faulty)))
         os.chdir("..")
+
+
+def forked(env, *arguments):
+    """The same as a child of a fork server, which spares each rank its imports."""
+    os.environ.update(env)
+    os.dup2(os.open(f"errors-{env['RANK']}", os.O_WRONLY | os.O_CREAT), 2)
+    main(*arguments)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

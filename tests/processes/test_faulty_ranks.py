@@ -1,13 +1,14 @@
 """Real gloo ranks, started as `srun` does: rank 0 serves the store, and nobody ends a rank for another's death."""
 
 import json
+import multiprocessing
 import os
 import socket
-import subprocess
-import sys
+from pathlib import Path
 
 import pytest
-from support import ROOT, free_port, of_kind
+from faulty_ranks import forked
+from support import free_port, of_kind
 
 import eventbus
 
@@ -16,20 +17,24 @@ HOST = socket.gethostname()
 
 def run_job(frameworks, faulty, *faults, awaited=(0, 1), **alerts):
     """Returns the exit code and the errors of each awaited rank."""
-    command = [sys.executable, str(ROOT / "tests/helpers/faulty_ranks.py"), frameworks, str(faulty), *faults]
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["faulty_ranks", "lightning_modules", "transformers.trainer"])
     env = {**os.environ, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
     env.update(ALERTS=json.dumps(alerts), LOCAL_WORLD_SIZE="2", OMP_NUM_THREADS="1")
     ranks = [
-        subprocess.Popen(command, env={**env, "RANK": n, "LOCAL_RANK": n}, stderr=subprocess.PIPE, text=True)
+        context.Process(target=forked, args=({**env, "RANK": n, "LOCAL_RANK": n}, frameworks, faulty, *faults))
         for n in "01"
     ]
+    for each in ranks:
+        each.start()
     try:
-        errors = [ranks[rank].communicate(timeout=300)[1] for rank in awaited]
-        return [ranks[rank].returncode for rank in awaited], errors
+        for rank in awaited:
+            ranks[rank].join(300)
+        return [ranks[rank].exitcode for rank in awaited], [Path(f"errors-{rank}").read_text() for rank in awaited]
     finally:
         for each in ranks:
             each.kill()
-            each.communicate()
+            each.join()
 
 
 def recorded(kind, path):
