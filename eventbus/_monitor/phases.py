@@ -16,7 +16,7 @@ from eventbus._capture import devices
 from eventbus._capture.compiler import exempt_from_compiler, never_compiled
 from eventbus._monitor.store import collectives_started
 
-# This bounds the cost. The timed batches are consecutive, as every few may differ: only the last of an accumulation waits.
+# This bounds the cost. Timed batches are consecutive, since they differ: only the last of an accumulation waits.
 _MOST_TIMED_A_SECOND = 48
 _MOST_PENDING = 64
 
