@@ -18,7 +18,7 @@ from eventbus.testing import Recorder
 
 RANKS = 1024
 STEPS = 2000
-FIGURES = dict.fromkeys((*MAPPED, *LOW_IS_WORSE, "cpu_percent", "torch_peak_gib", "tokens_per_second"), 100 / 3)
+FIGURES = dict.fromkeys((*MAPPED, *LOW_IS_WORSE, "cpu_percent", "torch_peak_gib", "tokens_per_second"), 33.333)
 
 
 def other_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
@@ -28,7 +28,8 @@ def other_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
     for beat in range(1000):
         for rank, board in boards.items():
             place = {"host": f"node{rank // 8}", "step": 10 * (rank != 700)}
-            board.renew()
+            if beat < 2 or not beat % 4:
+                board.renew()
             shown = {**place, "collectives": {"0": 0}, "beat": beat, "figures": FIGURES}
             shown["phases"] = [beat * each for each in (4, 8, 2 if rank == 700 else 0.01, 8, 0.5, 1, 0)]
             if beat > 7:
@@ -38,7 +39,7 @@ def other_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
                 board.post(
                     {**place, "rank": rank, "rule": "nonfinite", "is_rule": True, "level": "error", "text": "NaN"}
                 )
-            time.sleep(4 / RANKS)
+            time.sleep(1 / 250)
 
 
 def rank_zero(step: Callable[[], None]) -> None:

@@ -84,7 +84,7 @@ class Monitor:
         self._sampler = SystemSampler(seconds, work, self._phases, paths, self._note_figures)
 
     def _note_figures(self, figures: Figures) -> None:
-        self._figures = figures
+        self._figures = {name: float(f"{value:.5g}") for name, value in figures.items()}  # quicker for rank 0 to read
         self._arrived.append((ev.SystemStats, {"metrics": figures}))
 
     def _position(self) -> Position:

@@ -22,6 +22,7 @@ from eventbus.events import WENT_WELL
 _POLL_SECONDS = 0.5
 _BEATS_A_SECOND = 250  # of all ranks together, which bounds the work of the store
 _SHORTEST_BEAT_SECONDS, _LONGEST_BEAT_SECONDS = 1.0, 10.0
+_BEATS_A_RENEWAL = 4
 _CLOSE_SECONDS = 2.0
 _LONGEST_ROLL_CALL_SECONDS = 6.5
 _LONGEST_TEXT = 20_000
@@ -50,7 +51,10 @@ class Relay:
         self._compare, self._abort = compare, abort
         paced = min(max(start.world_size / _BEATS_A_SECOND, _SHORTEST_BEAT_SECONDS), _LONGEST_BEAT_SECONDS)
         self._beat_seconds = min(paced, stall_seconds / 8)
-        self._silent_seconds = max(3.5 * self._beat_seconds, min(stall_seconds / 2, 30.0))
+        self._silent_seconds = max(4.5 * self._beat_seconds, min(stall_seconds / 2, 30.0))
+        # Reading all positions is most of rank 0's work, so in a large job it skips every other beat.
+        self._beats_a_reading = 2 if _SHORTEST_BEAT_SECONDS < paced < stall_seconds / 10 else 1
+        self._beats = 0
         self._next_beat = self._next_messages = -math.inf
         self._outgoing: deque[Letter] = deque(maxlen=100)
         self._messages = 0
@@ -163,7 +167,9 @@ class Relay:
                 warn(f"the ranks can no longer report to rank 0, and training goes on: {error_text(error)}")
 
     def _exchange(self, board: store.Board, end: ev.RunEnd | None) -> None:
-        board.renew()
+        has_letters = self._outgoing or board.may_have_to_post_again
+        if has_letters or end is not None or not self._beats % _BEATS_A_RENEWAL or not self._start.rank:
+            board.renew()
         while self._outgoing:
             board.post(self._outgoing.popleft())
         if self._is_aborting and self._start.rank <= _DEPUTY:
@@ -172,7 +178,7 @@ class Relay:
             self._show(board, has_ended=True, figures=dict(end.system))
             self._call_the_roll(board, end)
         elif time.monotonic() >= self._next_beat:
-            self._next_beat = time.monotonic() + self._beat_seconds * 0.9
+            self._next_beat = time.monotonic() + self._beat_seconds * 0.95
             self._beat(board)
         if not self._start.rank:
             letters = board.collect()
@@ -187,10 +193,11 @@ class Relay:
 
     def _beat(self, board: store.Board) -> None:
         self._show(board)
-        self._listen(board)
-        if not self._start.rank:
+        if not self._beats % self._beats_a_reading:
+            self._listen(board)
             self._compare(self._roster.positions)
-        elif self._abort is not None and not self._is_aborting and board.is_asked_to_abort():
+        self._beats += 1
+        if self._start.rank and self._abort is not None and not self._is_aborting and board.is_asked_to_abort():
             self._is_aborting = True
             self._abort("the job has stalled")
 
