@@ -20,8 +20,10 @@ from pydantic_core import to_json
 
 import eventbus
 from eventbus._monitor import posts, store
+from eventbus._state.rank_figures import LOW_IS_WORSE, MAPPED
 
 RANKS, STEP_SECONDS, STEPS, WARM_STEPS = 1024, 0.2, 200, 25
+FIGURES = dict.fromkeys((*MAPPED, *LOW_IS_WORSE, "cpu_percent", "torch_peak_gib", "tokens_per_second"), 33.333)
 NAMES = [f"metric_{number}" for number in range(20)]
 
 
@@ -86,8 +88,9 @@ def played_ranks(port: int, ready: Any) -> None:
             if (turn + rank) % 5 == 0:
                 connection.add(f"{prefix}/reads", 0)
                 boards[rank].renew()
-                place = {"host": "node", "step": reached, "collectives": {"0": 0}, "stack": "x" * 1000}
-                boards[rank].show_position(rank, {**place, "time": time.time()})
+                place = {"host": "node", "step": reached, "collectives": {"0": 0}, "beat": turn, "figures": FIGURES}
+                phases = [turn * each for each in (4, 8, 0.01, 8, 0.5, 1, 0)]
+                boards[rank].show_position(rank, {**place, "phases": phases})
 
 
 def stepping(world_size: int, *, has_weight: bool) -> Cost:

@@ -32,6 +32,7 @@ class EventBusCallback(Hooks):
         self._open_calls = 0
         self._is_searching = False
         self._work: WorkCounter | None = None
+        self._is_fetching = self._has_trained_since_fetch = False
 
     @classmethod
     def _attach(cls, trainer: Any, options: RunOptions, samples: bool | Sampler = False) -> "EventBusCallback":
@@ -45,6 +46,7 @@ class EventBusCallback(Hooks):
         self._arrange_displays(trainer.callback_handler)
         for method in ("train", "evaluate", "predict", "hyperparameter_search"):
             intercept(trainer, method, _Call(self._around_call, trainer, method))
+        intercept(trainer, "get_batch_samples", self._around_fetching)
         intercept(trainer, "training_step", self._around_training_step)
         intercept(trainer, "evaluation_loop", self._around_evaluation_loop)
         # No hook tells of these: the state saved beside the final model, and a checkpoint made on SIGTERM.
@@ -101,10 +103,33 @@ class EventBusCallback(Hooks):
         self._work = WorkCounter() if self._open_calls else None
         if self._open_calls:  # each trial has an accelerator of its own
             intercept(self._trainer.accelerator, "clip_grad_norm_", self._around_clipping)
+            if args.world_size > 1:
+                intercept(self._trainer.accelerator, "gather", self._around_gathering)
+
+    def _around_fetching(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._has_trained_since_fetch = False
+        if self._session is None or self._trainer.args.world_size == 1:
+            return original(*args, **kwargs)
+        # Ranks are compared by this wait, so it must hold neither other callbacks nor the wait for other ranks.
+        self._session.begin_wait()
+        self._is_fetching = True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._is_fetching = False
+
+    def _around_gathering(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self._is_fetching and self._session is not None:  # the batches are here, and their tokens are counted
+            self._session.end_wait()
+        return original(*args, **kwargs)
 
     def _around_training_step(self, original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
         if self._logs is not None:
             self._logs.per_step_names.add("loss")
+        if self._has_trained_since_fetch and self._session is not None and self._trainer.args.world_size > 1:
+            self._session.begin_wait()  # each micro-batch's forward pass is timed, though all were fetched at once
+            self._session.end_wait()
+        self._has_trained_since_fetch = True
         loss = original(model, *args, **kwargs)
         self._note_micro_batch(loss, *args, **kwargs)
         return loss

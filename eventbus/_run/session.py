@@ -30,6 +30,7 @@ from eventbus._monitor.work import Work
 from eventbus._record.code import keep_code, main_script, wait_for_code
 from eventbus._record.opening import Opened, Opening
 from eventbus._run import exits
+from eventbus._run.abort import abort
 from eventbus._run.collectives import require_group
 from eventbus._run.command import with_command_settings
 from eventbus._run.ending import Ending
@@ -154,7 +155,8 @@ class Session:
                 lambda: self._sender.step + 1 if self.is_open else None, self._sender.attach_to_next_step
             )
         if channel.is_open:
-            monitor = Monitor(start, rule_options(options.alerts), channel.clock, self._stop.request)
+            rules, end_process = rule_options(options.alerts), partial(abort, self._ending.end_by_error)
+            monitor = Monitor(start, rules, channel.clock, self._stop.request, self._waits, end_process)
             if options.system:
                 self._sender.devices.watch_memory()
                 # Not a method of ours: the channel would then keep its own bus alive.

@@ -447,3 +447,18 @@ def test_a_run_says_where_its_time_went(open_page):
         "repeated steps 19.0s 19% between attempts 40.0s 40% Waiting for data was not measured. "
         "The largest avoidable part was the time between attempts: 40.0s, or 40% of the time."
     )
+
+
+def test_ranks_are_a_heat_map_over_time_and_the_worst_is_named(open_page):
+    job = Job("wide", world_size=128)
+    for sample in range(300):
+        waits = [80.0 if row == 35 and sample == 150 else 2.0 for row in range(64)]
+        figures = {"data_wait_percent": 2, "worst/data_wait_percent": max(waits), "worst_rank/data_wait_percent": 70}
+        job.steps([1.0], seconds=6).add(ev.SystemStats, metrics=figures, by_rank={"data_wait_percent": waits})
+    job.end()
+    main(["report"])
+    page = open_page()
+
+    assert drawn(page, "data_wait_percent")["note"].endswith("at the end, rank 70.")
+    drawn(page, "data_wait_percent by rank")
+    assert point_at(page, "data_wait_percent by rank", 15, 35)[1][:2] == ["ranks 70-71", "80"]
