@@ -23,6 +23,7 @@ from eventbus._monitor import posts, store
 from eventbus._state.rank_figures import LOW_IS_WORSE, MAPPED
 
 RANKS, STEP_SECONDS, STEPS, WARM_STEPS = 1024, 0.2, 200, 25
+BEAT_SECONDS = 4.0
 FIGURES = dict.fromkeys((*MAPPED, *LOW_IS_WORSE, "cpu_percent", "torch_peak_gib", "tokens_per_second"), 33.333)
 NAMES = [f"metric_{number}" for number in range(20)]
 
@@ -87,7 +88,9 @@ def played_ranks(port: int, ready: Any) -> None:
             connection.append(f"{prefix}/{rank // 32}", to_json({**state, "tables": [[NAMES, rows]]}) + b"\n")
             if (turn + rank) % 5 == 0:
                 connection.add(f"{prefix}/reads", 0)
+            if (turn + rank) % round(4 * BEAT_SECONDS / gap) == 0:
                 boards[rank].renew()
+            if (turn + rank) % round(BEAT_SECONDS / gap) == 0:
                 place = {"host": "node", "step": reached, "collectives": {"0": 0}, "beat": turn, "figures": FIGURES}
                 phases = [turn * each for each in (4, 8, 0.01, 8, 0.5, 1, 0)]
                 boards[rank].show_position(rank, {**place, "phases": phases})

@@ -21,8 +21,9 @@ FIGURES = dict.fromkeys((*MAPPED, *LOW_IS_WORSE, "cpu_percent", "torch_peak_gib"
 
 
 def other_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
-    """Each has its own connection, and beats every 4 s. All raise an alert once, and rank 700 lags."""
-    boards = {rank: store.Board(dist.TCPStore("127.0.0.1", port), is_reader=False) for rank in range(1, RANKS)}
+    """Each beats every 4 s. All raise an alert once, and rank 700 lags. Connections are slow to open, so few are."""
+    shared = [dist.TCPStore("127.0.0.1", port) for _ in range(16)]
+    boards = {rank: store.Board(shared[rank % len(shared)], is_reader=False) for rank in range(1, RANKS)}
     ready.set()
     for beat in range(1000):
         for rank, board in boards.items():
