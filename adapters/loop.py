@@ -247,7 +247,10 @@ class Run:
         self._session.begin_checkpoint()
 
     def checkpoint_saved(self, path: str | os.PathLike[str]) -> None:
-        """Report a checkpoint. This waits up to half a second for the files, so that a kill now leaves no hole."""
+        """Report a checkpoint. This waits up to half a second for the files, so that a kill now leaves no hole.
+
+        Before that, rank 0 waits up to 4 s for values that other ranks are about to deliver.
+        """
         self._session.checkpoint_saved(path)
 
     def message(self, text: str, level: ev.Level = "info") -> None:

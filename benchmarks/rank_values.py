@@ -1,4 +1,4 @@
-"""The cost of merging 1,024 ranks' values. `ranks.py` runs this too.
+"""The cost of merging 1,024 ranks' values.
 
 Ranks 0 and 1 are real runs, each in a process of its own, and rank 0 serves the store. A third process plays the rest.
 """
@@ -23,7 +23,7 @@ from eventbus._monitor import posts, store
 from eventbus._state.rank_figures import LOW_IS_WORSE, MAPPED
 
 RANKS, STEP_SECONDS, STEPS, WARM_STEPS = 1024, 0.2, 200, 25
-BEAT_SECONDS = 4.0
+BEAT_SECONDS, RUN_KEY = 4.0, "train-00-1"
 FIGURES = dict.fromkeys((*MAPPED, *LOW_IS_WORSE, "cpu_percent", "torch_peak_gib", "tokens_per_second"), 33.333)
 NAMES = [f"metric_{number}" for number in range(20)]
 
@@ -71,8 +71,8 @@ def played_ranks(port: int, ready: Any) -> None:
     """Each makes the calls that a `Poster` and a heartbeat make. They share connections, which are slow to open."""
     shared = [dist.TCPStore("127.0.0.1", port) for _ in range(8)]
     connections = {rank: shared[rank % len(shared)] for rank in range(2, RANKS)}
-    boards = {rank: store.Board(each, is_reader=False) for rank, each in connections.items()}
-    posted, gap, prefix = dict.fromkeys(connections, 0), posts.gap_seconds(RANKS), "eventbus/1/values/train-0-00-1"
+    boards = {rank: store.Board(each, RUN_KEY, is_reader=False) for rank, each in connections.items()}
+    posted, gap, prefix = dict.fromkeys(connections, 0), posts.gap_seconds(RANKS), f"eventbus/1/{RUN_KEY}/values"
     ready.wait()
     began = time.time()
     for turn in range(round(STEPS * STEP_SECONDS / gap) + 1):

@@ -7,23 +7,19 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-import rank_values
 import torch.distributed as dist
 from measure import cost_of, verdict
+from rank_values import FIGURES, RANKS, RUN_KEY
 
 import eventbus
 from eventbus._monitor import store
-from eventbus._state.rank_figures import LOW_IS_WORSE, MAPPED
 from eventbus.testing import Recorder
-
-RANKS = 1024
-FIGURES = dict.fromkeys((*MAPPED, *LOW_IS_WORSE, "cpu_percent", "torch_peak_gib", "tokens_per_second"), 33.333)
 
 
 def other_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
     """Each beats every 4 s. All raise an alert once, and rank 700 lags. Connections are slow to open, so few are."""
     shared = [dist.TCPStore("127.0.0.1", port) for _ in range(16)]
-    boards = {rank: store.Board(shared[rank % len(shared)], is_reader=False) for rank in range(1, RANKS)}
+    boards = {rank: store.Board(shared[rank % len(shared)], RUN_KEY, is_reader=False) for rank in range(1, RANKS)}
     ready.set()
     for beat in range(1000):
         for rank, board in boards.items():
@@ -55,7 +51,8 @@ def many_ranks() -> bool:
     store.default_store = server.clone
     os.environ.update(RANK="0", WORLD_SIZE=str(RANKS))
     context, recorder = multiprocessing.get_context("spawn"), Recorder()
-    others = context.Process(target=other_ranks, args=(server.port, ready := context.Event()), daemon=True)
+    ready = context.Event()
+    others = context.Process(target=other_ranks, args=(server.port, ready), daemon=True)
     others.start()
     ready.wait()
     with eventbus.track(sinks=[recorder]) as run:
@@ -71,4 +68,4 @@ if __name__ == "__main__":
     import resource
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (4 * RANKS, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    sys.exit(not all([rank_values.main(), many_ranks()]))
+    sys.exit(not many_ranks())

@@ -27,7 +27,7 @@ def stepping(world_size: int) -> Cost:
 
 def idle_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
     """The looks are spread evenly, which wakes the store most often."""
-    ballots = [Ballot(dist.TCPStore("127.0.0.1", port), rank, RANKS, 0) for rank in range(CONNECTIONS)]
+    ballots = [Ballot(dist.TCPStore("127.0.0.1", port), rank, RANKS, "run") for rank in range(CONNECTIONS)]
     ready.set()
     due = time.monotonic()
     while True:

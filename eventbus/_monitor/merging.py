@@ -34,8 +34,8 @@ class _Held(NamedTuple):
 
 
 class Merging:
-    def __init__(self, start: ev.RunStart, topic: str, close_seconds: float, work: Work) -> None:
-        self._peers, self._work = Peers(), work
+    def __init__(self, start: ev.RunStart, run_key: str, close_seconds: float, work: Work) -> None:
+        self._peers, self._work = Peers(start.step), work
         work.include(self._peers.work, start.world_size)
         self.round_seconds = round_seconds(start.world_size)
         self._world_size = start.world_size
@@ -46,9 +46,7 @@ class Merging:
         self._joined_by: float | None = None
         """A rank that has not been heard of by this time is taken not to track."""
         self._pass_began = 0.0
-        self._shared_splits: set[str] = set()
-        """Those whose last result had other ranks' values."""
-        self._collector = Collector(topic, start.world_size)
+        self._collector = Collector(run_key, start.world_size)
 
     @property
     def is_holding(self) -> bool:
@@ -158,7 +156,7 @@ class Merging:
         if place.kind not in _RESULTS:
             return False
         pending = self._peers.behind(place.reached + 1) - self._peers.late
-        return bool(pending if place.split in self._shared_splits else pending & self._peers.in_pass)
+        return bool(pending if place.split in self._peers.shared_splits else pending & self._peers.in_pass)
 
     def _merge(self, place: Place, own: Mapping[str, float], *, takes_all: bool) -> dict[str, Any]:
         """The fields `metrics` and `ranks`. The tally stays, so that a late value is not taken for a new one."""
@@ -168,10 +166,8 @@ class Merging:
 
     def _merged_result(self, result: Any, place: Place) -> ev.Event:
         fields = self._merge(place, result.metrics, takes_all=result.seconds is not None)
-        if self._peers.tallies[place].rows:
-            self._shared_splits.add(place.split)
-        else:
-            self._shared_splits.discard(place.split)
+        if not self._peers.tallies[place].rows:
+            self._peers.shared_splits.discard(place.split)
         if CUT_SHORT in result.metrics:
             fields = {"metrics": {}}
         merged: ev.Event = type(result)(**{**dict(result), **fields})

@@ -25,6 +25,8 @@ from eventbus._state.snapshot import RunState
 from eventbus._support.warn import warn
 
 _MOST_FOLDERS = 8
+_RANKS_SHARE_OF_THE_END = 0.8
+"""Of `close_seconds`, for all the waiting for other ranks together. The rest is kept for the sinks."""
 # The ranks move in step, so rank 0 speaks for all about the pace.
 _RANK_ZERO_ONLY = ("stall", "slowdown", "straggler")
 _ABOUT_VALUES = ("nonfinite", "spike")
@@ -39,13 +41,15 @@ class Monitor:
     def __init__(
         self,
         start: ev.RunStart,
+        run_key: str,
+        close_seconds: float,
         rules: Mapping[str, Rule.Options],
         clock: Callable[[], float],
         request_stop: Callable[[], object],
         waits: Waits,
         abort: Callable[[str], None],
     ) -> None:
-        self._start, self._waits = start, waits
+        self._start, self._waits, self._close_seconds = start, waits, close_seconds
         self._newest: Item = start
         self._shown: Item | None = None
         """What was newest when this rank last showed its position."""
@@ -61,8 +65,9 @@ class Monitor:
         if start.rank:
             self._rules = {name: rule for name, rule in self._rules.items() if name not in _RANK_ZERO_ONLY}
         checks = {name: each.check for name, each in rules.items() if isinstance(each, CheckOptions)}
-        self._checks = Checks(checks) if checks else None
-        self.wants_each_result = bool(checks)
+        # A user's rule judges the job's state, which rank 0 alone has.
+        self._checks = Checks(checks) if checks and not start.rank else None
+        self.wants_each_result = self._checks is not None
         self._arrived: deque[tuple[type[ev.Event], dict[str, Any]]] = deque(maxlen=1000)
         self._sampler: SystemSampler | None = None
         self._relay: Relay | None = None
@@ -73,6 +78,7 @@ class Monitor:
             stall_seconds = getattr(rules.get("stall"), "seconds", math.inf)
             self._relay = Relay(
                 start,
+                run_key,
                 stall_seconds,
                 position=self._position,
                 deliver=lambda *draft: self._arrived.append(draft),
@@ -178,7 +184,8 @@ class Monitor:
             end = ev.RunEnd(**{**dict(end), "system": self._sampler.closing_figures()})
         if self._relay is None:
             return end
-        end = self._relay.close(end)
+        spent = max(0.0, self._clock() - end.time)
+        end = self._relay.close(end, _RANKS_SHARE_OF_THE_END * self._close_seconds - spent)
         if end.system and not self._start.rank:
             ranks = {0: end.system, **self._relay.figures(closing=True)}
             end = ev.RunEnd(**{**dict(end), "system": {**end.system, **spread(ranks)}})

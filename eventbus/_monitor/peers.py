@@ -14,11 +14,14 @@ _WORST_FIRST = ("failed", "interrupted", "unknown", "stopped")
 
 
 class Peers:
-    def __init__(self) -> None:
+    def __init__(self, start_step: int) -> None:
+        self._start_step = start_step
         self.tallies: dict[Place, Tally] = {}
         self.reached: dict[int, float] = {}
         """The steps that each rank has made. For one that has ended it is infinite, as nothing more will come."""
         self.in_pass: set[int] = set()
+        self.shared_splits: set[str] = set()
+        """Those whose last result other ranks had too, whether or not theirs came in time."""
         self.late: set[int] = set()
         """The ranks that a step has waited for in vain, until they move again."""
         self.done_before: float = 0
@@ -29,11 +32,15 @@ class Peers:
 
     def read(self, line: bytes) -> None:
         post = from_json(line)
+        if self._start_step and post["counts_from_zero"]:
+            _add_steps(post, self._start_step)
         rank, tallies = post["rank"], self.tallies
         for listed, rows in post["tables"]:
             names = tuple(listed)
             for place, values in rows:
                 key: Any = tuple(place)  # equals a Place, and is quicker to make
+                if split := key[2]:
+                    self.shared_splits.add(split)
                 tally = tallies.get(key)
                 if tally is None:
                     if place[0] < self.done_before or len(tallies) >= _MOST_PLACES:
@@ -82,3 +89,11 @@ class Peers:
             error = ev.ErrorInfo(type="RankNotFinished", message=text)
             return end.model_copy(update={"status": "unknown", "error": error})
         return end if worst is None else end.model_copy(update={"status": "stopped"})
+
+
+def _add_steps(post: dict[str, Any], steps: int) -> None:
+    post["reached"] += steps
+    for _, rows in post["tables"]:
+        for row in rows:
+            place = Place(*row[0])
+            row[0] = place._replace(reached=place.reached + steps, step=place.step + steps)

@@ -7,12 +7,11 @@ rank 0 needs few calls for many ranks. If the store fails, the threads end quiet
 import contextlib
 import threading
 import weakref
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from eventbus import events as ev
 from eventbus._monitor import store
 from eventbus._support.rank import process_group
 from eventbus._support.threads import start_thread
@@ -21,20 +20,12 @@ _RANKS_A_KEY = 32
 _POSTS_A_SECOND = 512
 """Of all ranks together, since rank 0 may be serving the store."""
 _LONGEST_GAP_SECONDS = 2.5
+_SPARING_GAP_SECONDS = 1.0
 _LOOK_SECONDS = 0.25
 _CHECK_SECONDS = 10.0
 _CLOSE_SECONDS = 2.0
 
-_sessions: Counter[str] = Counter()
 _connections: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
-
-
-def topic_of(start: ev.RunStart, *, is_automatic: bool) -> str:
-    """The same for the sessions that are one run, as all ranks start them in one order. Their names may differ."""
-    is_heard = start.origin is not None and start.origin.source is not None
-    kind = f"{start.task}-{start.step}-{is_automatic:d}{is_heard:d}"
-    _sessions[kind] += 1
-    return f"values/{kind}-{_sessions[kind]}"
 
 
 def gap_seconds(world_size: int) -> float:
@@ -54,10 +45,14 @@ def _connect(closing: threading.Event) -> Any | None:
     return _connections[world]
 
 
+def _prefix(found: Any, run_key: str) -> str:
+    return f"{store.run_prefix(found, run_key)}/values"
+
+
 class Poster:
-    def __init__(self, topic: str, rank: int, world_size: int, next_line: Callable[[], bytes]) -> None:
-        """`next_line` is called on the poster's thread, and gives all that is new."""
-        self._topic, self._key, self._next_line = topic, rank // _RANKS_A_KEY, next_line
+    def __init__(self, run_key: str, rank: int, world_size: int, next_line: Callable[[bool], bytes]) -> None:
+        """`next_line` is called on the poster's thread. It gives all that is new, or with True only the results."""
+        self._run_key, self._key, self._next_line = run_key, rank // _RANKS_A_KEY, next_line
         self._gap_seconds = gap_seconds(world_size)
         self._prefix, self._reads = "", 0
         self._checked_at = self._read_at = monotonic()
@@ -79,18 +74,18 @@ class Poster:
             found = _connect(self._closing)
             while found is not None:
                 self._has_news.clear()
-                is_last = self._closing.is_set()
-                self._post(found, self._next_line(), is_last=is_last)
+                is_last, is_sparing = self._closing.is_set(), store.is_overgrown(found)
+                self._post(found, self._next_line(is_sparing), is_last=is_last)
                 if is_last:
                     return
-                self._closing.wait(self._gap_seconds)
+                self._closing.wait(max(self._gap_seconds, _SPARING_GAP_SECONDS if is_sparing else 0.0))
                 self._has_news.wait(None if self._unconfirmed is None else 1.0)
 
     def _post(self, found: Any, line: bytes, *, is_last: bool) -> None:
         lines, now = [line], monotonic()
         if self._unconfirmed is not None:
             self._unconfirmed.append(line)
-            prefix, self._prefix = self._prefix, f"{store.generation(found)}/{self._topic}"
+            prefix, self._prefix = self._prefix, _prefix(found, self._run_key)
             if prefix != self._prefix:
                 lines, self._read_at = list(self._unconfirmed), now
                 self._reads = found.add(f"{self._prefix}/reads", 0)
@@ -106,10 +101,10 @@ class Poster:
 
 
 class Collector:
-    def __init__(self, topic: str, world_size: int) -> None:
+    def __init__(self, run_key: str, world_size: int) -> None:
         self.lines: deque[bytes] = deque()
         self.is_hurried = False
-        self._topic, self._world_size = topic, world_size
+        self._run_key, self._world_size = run_key, world_size
         self._is_connected = self._has_failed = False
         self._wake, self._closing = threading.Event(), threading.Event()
         self._thread = start_thread("values", self._run)
@@ -137,7 +132,7 @@ class Collector:
 
     def _collect(self, found: Any) -> None:
         store.begin_generation(found)
-        prefix, gap = f"{store.generation(found)}/{self._topic}", gap_seconds(self._world_size)
+        prefix, gap = _prefix(found, self._run_key), gap_seconds(self._world_size)
         taken = {f"{prefix}/{at}": 0 for at in range((self._world_size - 1) // _RANKS_A_KEY + 1)}
         for key in taken:  # to read a key that is absent would wait for it
             found.append(key, b"")

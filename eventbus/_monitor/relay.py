@@ -24,7 +24,6 @@ _BEATS_A_SECOND = 250  # of all ranks together, which bounds the work of the sto
 _SHORTEST_BEAT_SECONDS, _LONGEST_BEAT_SECONDS = 1.0, 10.0
 _BEATS_A_RENEWAL = 4
 _CLOSE_SECONDS = 2.0
-_LONGEST_ROLL_CALL_SECONDS = 6.5
 _LONGEST_TEXT = 20_000
 _MOST_MESSAGES, _MESSAGE_SECONDS = 10, 10.0
 _DEPUTY = 1
@@ -35,6 +34,7 @@ class Relay:
     def __init__(
         self,
         start: ev.RunStart,
+        run_key: str,
         stall_seconds: float,
         *,
         position: Callable[[], Position],
@@ -48,7 +48,7 @@ class Relay:
         called when the job is being aborted.
         """
         self._start, self._position, self._deliver = start, position, deliver
-        self._compare, self._abort = compare, abort
+        self._run_key, self._compare, self._abort = run_key, compare, abort
         paced = min(max(start.world_size / _BEATS_A_SECOND, _SHORTEST_BEAT_SECONDS), _LONGEST_BEAT_SECONDS)
         self._beat_seconds = min(paced, stall_seconds / 8)
         self._silent_seconds = max(4.5 * self._beat_seconds, min(stall_seconds / 2, 30.0))
@@ -60,6 +60,7 @@ class Relay:
         self._messages = 0
         self._reports, self._roster = RankReports(), Roster()
         self._end: ev.RunEnd | None = None
+        self._roll_call_seconds = 0.0
         self._lost: list[int] = []
         self._is_aborting = self._has_failed = False
         self._wake = threading.Event()
@@ -113,10 +114,10 @@ class Relay:
         self._is_aborting = True
         self._wake.set()
 
-    def close(self, end: ev.RunEnd) -> ev.RunEnd:
+    def close(self, end: ev.RunEnd, seconds: float) -> ev.RunEnd:
         """Exchange reports once more, before the launcher kills the surviving ranks.
 
-        Return the end with its true cause.
+        Return the end with its true cause. The other ranks get at most `seconds` to answer.
         """
         # Ranks that are aborted only repeat what the stall alert has said.
         if self._start.rank and end.status == "failed" and not self._is_aborting:
@@ -124,9 +125,10 @@ class Relay:
             short = {"type": error.type, "message": error.message[:2000], "traceback": error.traceback[-_LONGEST_TEXT:]}
             text = f"{error.type}: {short['message']}\n{short['traceback']}"
             self._post(end, rule="crash", level="error", text=text, error=short)
+        self._roll_call_seconds = min(self._seconds_for_answers(end), max(0.0, seconds))
         self._end = end
         self._wake.set()
-        self._thread.join(self._roll_call_seconds(end) + _CLOSE_SECONDS)
+        self._thread.join(max(_CLOSE_SECONDS, self._roll_call_seconds + _POLL_SECONDS))
         has_lost_both = self._has_failed and end.status == "failed" and may_follow_another(end)
         if has_lost_both and self._start.rank == _DEPUTY and 0 in self._roster.running():
             warn(f"{names([0], self._roster.positions)} is out of reach: a peer and the job's store have both gone")
@@ -154,7 +156,7 @@ class Relay:
                 end = self._end
                 # The process group may be set up after the run has started.
                 if board is None and (found := store.default_store()) is not None:
-                    board = store.Board(found, is_reader=not self._start.rank)
+                    board = store.Board(found, self._run_key, is_reader=not self._start.rank)
                 if board is not None:
                     self._exchange(board, end)
                 if end is not None:
@@ -206,16 +208,16 @@ class Relay:
             ranks = range(1 if self._start.rank else self._start.world_size)
             self._roster.update(board.positions(ranks), time.monotonic())
 
-    def _roll_call_seconds(self, end: ev.RunEnd) -> float:
+    def _seconds_for_answers(self, end: ev.RunEnd) -> float:
         if self._start.rank > _DEPUTY:
             return 0.0
         if may_follow_another(end) or self._is_aborting:
-            return min(self._beat_seconds + _CLOSE_SECONDS, _LONGEST_ROLL_CALL_SECONDS)
+            return self._beat_seconds + _CLOSE_SECONDS
         return 1.0 if not self._start.rank and end.status in WENT_WELL and end.system else 0.0
 
     def _call_the_roll(self, board: store.Board, end: ev.RunEnd) -> None:
         """Wait for the other ranks' ends. After a bad end a sign of life will do, and those that give none are lost."""
-        if not (seconds := self._roll_call_seconds(end)):
+        if not (seconds := self._roll_call_seconds):
             return
         self._listen(board)
         began, is_searching = time.monotonic(), may_follow_another(end)

@@ -64,10 +64,7 @@ class RankReports:
             return is_earliest
 
     def note_progress(self, time: float) -> None:
-        """Forget another rank's crash once this rank has trained on for a minute.
-
-        Such a crash may be from an earlier run, and does not explain how this one ends.
-        """
+        """Forget another rank's crash once this rank has trained on for a minute, as it no longer explains an end."""
         if self._first_crash is not None and time - self._first_crash.setdefault("outlived_since", time) > 60:
             self._first_crash = None
 
@@ -81,7 +78,7 @@ class RankReports:
         if not may_follow_another(end):
             return end
         if lost and (crash is None or lost_a_peer(crash["error"])):
-            if end.status != "failed" and end.error is not None:  # such as the scheduler's reason
+            if end.status == "interrupted" and end.error is not None:  # such as the scheduler's reason
                 return end
             traceback = "" if end.error is None else end.error.traceback
             return end.model_copy(update={"error": ev.ErrorInfo(type="RankLost", message=lost, traceback=traceback)})

@@ -10,15 +10,11 @@ class Roster:
 
     def __init__(self) -> None:
         self.positions: dict[int, Position] = {}
-        self._left_over: dict[int, Position] | None = None
 
     def update(self, found: Mapping[int, Position], now: float) -> None:
-        if self._left_over is None:  # the ends of an earlier run of these processes
-            self._left_over = {rank: each for rank, each in found.items() if each.get("has_ended")}
         positions = dict(self.positions)
         for rank, position in found.items():
-            is_new = rank not in positions or positions[rank]["beat"] != position["beat"]
-            if is_new and position != self._left_over.get(rank):
+            if rank not in positions or positions[rank]["beat"] != position["beat"]:
                 positions[rank] = {**position, "heard_at": now}
         self.positions = positions
 

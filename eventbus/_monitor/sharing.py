@@ -47,20 +47,26 @@ def without_weights(block: Block) -> Block:
 class Sharing:
     is_holding = False
 
-    def __init__(self, start: ev.RunStart, topic: str, work: Callable[[], Mapping[str, float]]) -> None:
+    def __init__(self, start: ev.RunStart, run_key: str, work: Callable[[], Mapping[str, float]]) -> None:
         self.round_seconds = round_seconds(start.world_size)
         self._start, self._work = start, work
         self._places = Places(start.step)
         self._rows: deque[tuple[Place, Names, bytes]] = deque(maxlen=_MOST_ROWS_WAITING)
         self._state: dict[str, Any] = {"rank": start.rank, "reached": start.step, "in_pass": False, "end": None}
         """Is replaced after the rows have been added, so that a post never claims more than it has."""
-        self._poster = Poster(topic, start.rank, start.world_size, self._next_line)
+        self._counts_from_zero = start.step == 0
+        """Whether it counts its steps from 0, so that they come on top of a `start_step` that rank 0 alone has."""
+        self._poster = Poster(run_key, start.rank, start.world_size, self._next_line)
 
     def take(self, item: Item) -> Iterable[Item]:
         changes: dict[str, Any] = {}
         if isinstance(item, Block):
             for layout, row in zip(item.layouts, item.data, strict=True):
-                self._rows.append((place_of_row(self._places, layout, row), layout.names, row[16:]))
+                is_first = self._places.reached == 0
+                place = place_of_row(self._places, layout, row)
+                if is_first and place.step > 1:  # the program gives the numbers
+                    self._counts_from_zero = False
+                self._rows.append((place, layout.names, row[16:]))
             item, changes = without_weights(item), {"reached": self._places.reached}
         elif isinstance(item, ev.EvalEnd | ev.PredictEnd):
             names, values = tuple(item.metrics), array("d", item.metrics.values())
@@ -90,14 +96,16 @@ class Sharing:
     def close(self) -> None:
         self._poster.close()
 
-    def _next_line(self) -> bytes:
+    def _next_line(self, only_results: bool) -> bytes:
         state = self._state
         tables: dict[Names, list[tuple[Place, bytes]]] = {}
         for _ in range(len(self._rows)):
             place, names, values = self._rows.popleft()
-            tables.setdefault(names, []).append((place, values))
+            if place.kind not in ("step", "log") or not only_results:
+                tables.setdefault(names, []).append((place, values))
         encoded = [_encoded(names, rows) for names, rows in tables.items()]
-        return to_json({**state, "work": self._work(), "tables": encoded}) + b"\n"
+        post = {**state, "counts_from_zero": self._counts_from_zero, "work": self._work(), "tables": encoded}
+        return to_json(post) + b"\n"
 
 
 def _encoded(names: Names, rows: list[tuple[Place, bytes]]) -> tuple[Names, list[tuple[Place, str]]]:

@@ -9,11 +9,14 @@ from eventbus._state.rank_figures import LOW_IS_WORSE, MAPPED, RANKS_SAMPLED, WO
 
 Figures = Mapping[str, float]
 
+_OF_THE_JOB = ("_per_second", "mfu_percent", "throughput_ranks")
+"""Rank 0 works these out from all ranks' counts, so they have no middle."""
+
 
 def spread(ranks: Mapping[int, Figures]) -> dict[str, float]:
     figures = {}
     for name, values in _by_name(ranks).items():
-        if not name.endswith("_per_second"):  # rates of work add up, and have no middle
+        if not name.endswith(_OF_THE_JOB):
             worst = _worst_of(name)(values, key=values.__getitem__)
             figures.update({name: median(values.values()), WORST + name: values[worst], WORST_RANK + name: worst})
     return {**figures, RANKS_SAMPLED: len(ranks)}

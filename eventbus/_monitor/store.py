@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import threading
 import weakref
 from collections import deque
@@ -15,6 +16,7 @@ _MOST_READ_AT_ONCE = 256
 _READS_OF_A_GAP = 20
 _GENERATION = "eventbus/generation"
 _SECONDS_TO_SETTLE = 60.0
+_MOST_FILE_BYTES = 256 * 2**20
 _worlds_with_a_generation: "weakref.WeakSet[Any]" = weakref.WeakSet()
 _beginning = threading.Lock()
 
@@ -39,9 +41,16 @@ def begin_generation(store: Any) -> None:
             store.add(_GENERATION, 1)
 
 
-def generation(store: Any) -> str:
-    """What the current keys begin with."""
-    return f"eventbus/{max(1, store.add(_GENERATION, 0))}"
+def run_prefix(store: Any, run_key: str) -> str:
+    """What the current keys of this run begin with."""
+    return f"eventbus/{max(1, store.add(_GENERATION, 0))}/{run_key}"
+
+
+def is_overgrown(store: Any) -> bool:
+    """The store of `init_method="file://..."` is a file that keeps every write for ever."""
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    return hasattr(store, "path") and os.path.getsize(store.path) > _MOST_FILE_BYTES
 
 
 def collectives_started() -> dict[str, int]:
@@ -55,14 +64,14 @@ def collectives_started() -> dict[str, int]:
 
 
 class Board:
-    """The reports ("letters") and positions of a job's ranks, as keys in the store.
+    """The reports ("letters") and positions of a run's ranks, as keys in the store.
 
     torchrun keeps its store when it restarts the workers, and its nodes do not agree on the number of restarts. So each
     new rank 0 begins a new generation of keys. A rank that posted before that notices, and posts again.
     """
 
-    def __init__(self, store: Any, *, is_reader: bool) -> None:
-        self._store, self._prefix = store, ""
+    def __init__(self, store: Any, run_key: str, *, is_reader: bool) -> None:
+        self._store, self._run_key, self._prefix = store, run_key, ""
         self._awaited: dict[str, int] = {}
         self._posted: deque[dict[str, Any]] = deque(maxlen=100)
         self._aborts: dict[str, int] = {}
@@ -77,7 +86,7 @@ class Board:
 
     def renew(self) -> None:
         """Switch to the current generation of keys. Call this before each exchange."""
-        prefix, self._prefix = self._prefix, generation(self._store)
+        prefix, self._prefix = self._prefix, run_prefix(self._store, self._run_key)
         for letter in self._posted if prefix != self._prefix else ():
             self._write(letter)
 

@@ -15,7 +15,7 @@ from datetime import timedelta
 from time import monotonic, sleep
 from typing import Any, NamedTuple
 
-from eventbus._monitor.store import generation
+from eventbus._monitor.store import run_prefix
 
 Result = int | str
 """The last step, or the reason why there is none."""
@@ -45,10 +45,10 @@ def seconds_to_answer(world_size: int) -> float:
 
 
 class Ballot:
-    """The rounds of one run, which is the `number`th on each rank. Any call raises if the store is gone."""
+    """The rounds of one run. Any call raises if the store is gone."""
 
-    def __init__(self, store: Any, rank: int, world_size: int, number: int) -> None:
-        self._store, self._rank, self._world_size, self._number = store, rank, world_size, number
+    def __init__(self, store: Any, rank: int, world_size: int, run_key: str) -> None:
+        self._store, self._rank, self._world_size, self._run_key = store, rank, world_size, run_key
         self._patience = seconds_to_answer(world_size)
         self._rings = 0
         self._prefix = ""
@@ -69,7 +69,7 @@ class Ballot:
             self._store.add(_BELL, 1)
 
     def _find_round(self) -> None:
-        run, count = f"{generation(self._store)}/stop/{self._number}", 0
+        run, count = f"{run_prefix(self._store, self._run_key)}/stop", 0
         while self._store.check([f"{run}/{count}/last"]):
             count += 1
         self._prefix = f"{run}/{count}"

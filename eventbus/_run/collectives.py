@@ -1,4 +1,4 @@
-"""The only collectives that we start. Each needs the user to opt in, on every rank."""
+"""The only collective that we start. It needs the user to opt in, on every rank."""
 
 import weakref
 from typing import Any
@@ -17,7 +17,7 @@ def require_group(option: str) -> Any:
 
 
 def _cpu_group(distributed: Any) -> Any:
-    """A gloo group apart from the trainer's, so that our collectives neither wait for a GPU nor mix with gradients."""
+    """A gloo group apart from the trainer's, so that ours neither waits for a GPU nor mixes with gradients."""
     world = distributed.group.WORLD
     if world not in _cpu_groups:
         _cpu_groups[world] = distributed.new_group(backend="gloo")

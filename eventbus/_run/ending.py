@@ -164,6 +164,7 @@ class Ending:
             self._end_on_own_thread(status, error)
         elif self._channel.leave_end_to_parent(self._sender.run):
             self._sender.devices.wait_for_all(self._patience(went_well=True))
+            self._stop.close()
         else:
             self._end_on_own_thread("unknown", None)
 

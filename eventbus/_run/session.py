@@ -23,7 +23,7 @@ from eventbus._capture.pictures import LAYOUTS, build_image, capture_images
 from eventbus._monitor.merging import PATIENCE_SECONDS, Merging
 from eventbus._monitor.monitor import Monitor
 from eventbus._monitor.options import rule_options
-from eventbus._monitor.posts import topic_of
+from eventbus._monitor.run_keys import next_run_key
 from eventbus._monitor.sharing import Sharing
 from eventbus._monitor.waits import Waits
 from eventbus._monitor.work import Work
@@ -156,25 +156,35 @@ class Session:
             )
         if channel.is_open:
             rules, end_process = rule_options(options.alerts), partial(abort, self._ending.end_by_error)
-            monitor = Monitor(start, rules, channel.clock, self._stop.request, self._waits, end_process)
+            run_key = next_run_key(start, is_automatic=options.is_automatic)
+            monitor = Monitor(
+                start,
+                run_key,
+                channel.close_seconds,
+                rules,
+                channel.clock,
+                self._stop.request,
+                self._waits,
+                end_process,
+            )
             if options.system:
                 self._sender.devices.watch_memory()
                 # Not a method of ours: the channel would then keep its own bus alive.
                 paths = partial(_output_paths, channel, self._opened) if self._is_shown else set
                 monitor.sample_system(system_seconds(options), self._work, paths)
             exits.signals.install()
-            self._stop.listen()
+            self._stop.listen(run_key)
             channel.begin(self._opened, Owner(self._is_shown, monitor, self._stop.ask, self._timings.data_wait_seconds))
             if start.world_size > 1:
-                self._join_ranks(topic_of(start, is_automatic=options.is_automatic))
+                self._join_ranks(run_key)
             self._ending.watch()
 
-    def _join_ranks(self, topic: str) -> None:
+    def _join_ranks(self, run_key: str) -> None:
         start, channel = self.start, self._channel
         if start.rank:
-            channel.add_gate(start.run, Sharing(start, topic, self._work.own_totals))
+            channel.add_gate(start.run, Sharing(start, run_key, self._work.own_totals))
         else:
-            channel.add_gate(start.run, Merging(start, topic, channel.close_seconds, self._work))
+            channel.add_gate(start.run, Merging(start, run_key, channel.close_seconds, self._work))
 
     def _settle_start(self, first_step: int) -> None:
         with Guard("finding the run that this continues"):

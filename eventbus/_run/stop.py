@@ -1,6 +1,5 @@
 """Requests to stop, and whether they may be heeded."""
 
-import itertools
 from functools import partial
 from time import monotonic, sleep
 
@@ -13,8 +12,6 @@ from eventbus._support.rank import find_ranks
 from eventbus._support.warn import warn
 
 _SECONDS_FOR_AN_ANSWER = 12.0
-_numbers = itertools.count()
-"""Ranks know that they mean the same run by how many came before it."""
 
 
 class Stop:
@@ -29,11 +26,11 @@ class Stop:
         self._agreement: Agreement | None = None
         self._told: set[str] = set()
 
-    def listen(self) -> None:
+    def listen(self, run_key: str) -> None:
         """Begin to answer the other ranks, if there are any."""
         start = self._start
         if self._is_possible and start.world_size > 1 and start.task == "train":
-            connect = partial(_ballot, next(_numbers))
+            connect = partial(_ballot, run_key)
             self._agreement = Agreement(start.world_size, self._sender, connect, self._tell)
             self.heed = self._agreement.heed  # type: ignore[method-assign]  # it is called at each step
 
@@ -88,8 +85,8 @@ class Stop:
             self._agreement.close()
 
 
-def _ballot(number: int) -> Ballot | None:
+def _ballot(run_key: str) -> Ballot | None:
     if (found := store.default_store()) is None:
         return None
     ranks = find_ranks()
-    return Ballot(found, ranks.rank, ranks.world_size, number)
+    return Ballot(found, ranks.rank, ranks.world_size, run_key)

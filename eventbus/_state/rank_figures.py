@@ -3,7 +3,7 @@
 import math
 
 WORST, WORST_RANK, RANKS_SAMPLED = "worst/", "worst_rank/", "ranks_sampled"
-LOW_IS_WORSE = ("gpu_load_percent", "gpu_power_watts", "gpu_memory_total_gib", "mfu_percent", "disk_free_gib")
+LOW_IS_WORSE = ("gpu_load_percent", "gpu_power_watts", "gpu_memory_total_gib", "disk_free_gib")
 MAPPED = (
     "data_wait_percent",
     "forward_seconds",

@@ -87,12 +87,12 @@ def test_the_rank_that_holds_up_other_groups_is_named():
     assert laggards(positions, 3, []).startswith("All 3 ranks in wait. Behind the others: rank 2 on h, at step 5.\n")
 
 
-def test_silence_goes_by_our_own_clock_and_an_earlier_runs_end_is_not_this_ones():
+def test_silence_goes_by_our_own_clock_and_a_rank_that_has_ended_is_not_silent():
     roster, ended = Roster(), {"beat": 7, "has_ended": True}
     roster.update({0: {"beat": 1e9}, 1: {"beat": 3}, 2: ended}, now=10)
     roster.update({0: {"beat": 1e9}, 1: {"beat": 4}, 2: ended}, now=20)
 
-    assert (roster.silent(15), list(roster.positions)) == ([0], [0, 1])
+    assert (roster.silent(15), roster.running()) == ([0], [0, 1])
 
 
 def test_a_lost_rank_explains_a_broken_connection_but_not_the_schedulers_reason():

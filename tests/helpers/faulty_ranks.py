@@ -34,6 +34,7 @@ class Job(Dataset):
         if self.is_faulty and self.fault == "data":
             time.sleep(DELAY / 2)
         if self.is_faulty and self.fault == "hang" and self.steps == 10:
+            print("about to hang", end="")
             time.sleep(600)
         return self.items[index % len(self.items)]
 
@@ -49,6 +50,9 @@ class Job(Dataset):
         if self.fault == "saving":  # always on rank 0, at every step, and unreported
             time.sleep(0 if dist.get_rank() else 2 * DELAY)
             return self.steps >= 50
+        if self.fault == "late kill":
+            time.sleep(0.15)  # so that it has been heard from
+            return self.steps >= 10
         is_told = torch.tensor(int(self.file.exists() and '"rule":"straggler"' in self.file.read_text()))
         if self.steps % 10 == 0:
             dist.all_reduce(is_told)
@@ -74,6 +78,8 @@ def loop(job):
             run.step(loss=loss)
             if job.after_step():
                 break
+        if job.is_faulty and job.fault == "late kill":
+            os.kill(os.getpid(), signal.SIGKILL)
 
 
 def lightning(job):
@@ -121,7 +127,8 @@ def forked(env, *arguments):
     """The same as a child of a fork server, which spares each rank its imports."""
     os.environ.update(env)
     os.dup2(os.open(f"errors-{env['RANK']}", os.O_WRONLY | os.O_CREAT), 2)
-    main(*arguments)
+    with open(f"output-{env['RANK']}", "w") as sys.stdout:
+        main(*arguments)
 
 
 if __name__ == "__main__":

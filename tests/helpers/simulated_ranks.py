@@ -32,7 +32,7 @@ class Ranks:
         self.agreements = {rank: self._agreement(rank, before) for rank in range(size) if rank not in untracked}
 
     def _agreement(self, rank, before):
-        ballot = Ballot(Connection(self.server.port, rank, before), rank, len(self.positions), 0)
+        ballot = Ballot(Connection(self.server.port, rank, before), rank, len(self.positions), "run")
         return Agreement(len(self.positions), self.positions[rank], lambda: ballot, self.told.append)
 
     def train(self, on_step, reads=lambda rank, step: True):

@@ -63,13 +63,15 @@ def test_a_hung_rank_is_named_and_then_all_ranks_are_aborted(faulty):
     (alert,), (end,) = recorded("alert", "loop/hang"), recorded("run_end", "loop/hang")
     assert f"ank {faulty} on {HOST} in the loader" in alert.text.splitlines()[0]
     assert (codes, end.status, end.error.type) == ([1, 1], "failed", "Stalled"), errors
+    assert Path(f"output-{faulty}").read_text() == "about to hang"
 
 
-def test_a_killed_rank_is_named():
-    run_job("loop", 1, "kill")
+@pytest.mark.parametrize(("fault", "status"), [("kill", "failed"), ("late kill", "unknown")])
+def test_a_killed_rank_is_named(fault, status):
+    run_job("loop", 1, fault)
 
-    (alert,), (end,) = recorded("alert", "loop/kill"), recorded("run_end", "loop/kill")
-    assert (alert.rule, alert.rank, end.status, end.error.type) == ("crash", 1, "failed", "RankLost")
+    (alert,), (end,) = recorded("alert", f"loop/{fault}"), recorded("run_end", f"loop/{fault}")
+    assert (alert.rule, alert.rank, end.status, end.error.type) == ("crash", 1, status, "RankLost")
     assert end.error.message.startswith(f"rank 1 on {HOST} stopped answering")
 
 

@@ -11,11 +11,13 @@ from support import ROOT, free_port, of_kind, script, state_after
 
 import eventbus
 from eventbus._cli.main import main
+from eventbus._monitor import store
+from eventbus._monitor.spread import spread
 from eventbus.sinks.apprise import messages
 from eventbus.sinks.discord import embeds
 
 JOB = """
-    import argparse, json, os, signal, sys, torch, torch.distributed as dist, eventbus
+    import argparse, json, os, signal, sys, time, torch, torch.distributed as dist, eventbus
     from pathlib import Path
     from eventbus._monitor import merging
     from support import wait_until
@@ -61,6 +63,34 @@ JOB = """
         run.step(loss=1)
         if rank == 2:
             run.finish(error=OSError("planted"))
+
+    def high(state):
+        return state.latest["loss"] > 5
+
+    options = {"start_step": 0 if rank else 100, "alerts": {"high": {"check": high, "stop": True}}}
+    for name in ("counted", "numbered"):
+        with bus(name) as each, eventbus.track(bus=each, **options) as run:
+            for step in (101, 102):
+                run.step(loss=3 * rank) if name == "counted" else run.record({"loss": 3 * rank}, step=step)
+            each.flush(60)
+
+    with bus("uneven") as each, eventbus.track(bus=each) as run:
+        for saves in range(1, 3):
+            run.step(loss=1)
+            if rank and saves == 1:
+                wait_until(lambda: '"checkpoint"' in text_of("uneven"))
+            elif rank:
+                time.sleep(1)  # longer than rank 0 waits for a result that it does not expect
+            run.evaluated("val", loss=rank)
+            run.checkpoint_saved("saved.pt")
+            dist.barrier()
+
+    with bus("outer") as one, eventbus.track(bus=one) as outer:
+        with bus("inner") as other, eventbus.track(bus=other) as inner:
+            for number in range(5 * (rank == 1)):
+                outer.alert(f"outer {number}")
+                inner.alert(f"inner {number}")
+            wait_until(lambda: (text_of("outer") + text_of("inner")).count('"alert"') >= 10)
 
     sys.path.append(EXAMPLES)
     import custom_trainer
@@ -201,6 +231,47 @@ def test_a_loops_values_are_merged_and_those_of_some_ranks_say_how_many(job):
         (5, {"loss": 1.5}, {"loss": 2}),
     ]
     assert [(each.step, each.ranks) for each in found if "elsewhere" in each.metrics] == [(2, {"elsewhere": 1})]
+
+
+@pytest.mark.parametrize("name", ["counted", "numbered"])
+def test_rank_zero_alone_may_pass_start_step_and_a_users_rule_judges_the_jobs_values(job, name):
+    *steps, end = events_of(job / f"{name}.jsonl", "step", "alert", "run_end")
+
+    assert [(each.step, each.metrics, each.ranks) for each in steps] == [(n, {"loss": 3}, None) for n in (101, 102)]
+    assert end.status == "finished"
+
+
+def test_a_checkpoint_waits_for_a_result_that_came_late_the_last_time(job):
+    results = events_of(job / "uneven.jsonl", "eval_end")
+
+    assert [(each.metrics["loss"], each.ranks) for each in results] == [(0, {"loss": 1}), (1, None)]
+
+
+@pytest.mark.parametrize("name", ["outer", "inner"])
+def test_two_open_runs_keep_their_ranks_reports_apart(job, name):
+    texts = [each.text.rpartition(": ")[2] for each in events_of(job / f"{name}.jsonl", "alert")]
+
+    assert texts == [f"{name} {number}" for number in range(5)]
+
+
+def test_a_store_in_a_file_that_has_grown_large_gets_results_and_no_steps(monkeypatch):
+    import torch.distributed as dist
+
+    monkeypatch.setattr(store, "_MOST_FILE_BYTES", 0)
+    dist.init_process_group("gloo", init_method=Path("store").absolute().as_uri(), rank=0, world_size=1)
+    try:
+        with eventbus.track(rank=1) as run:
+            run.step(of_a_step=1)
+            run.evaluated("val", of_a_result=2)
+        written = Path("store").read_bytes()
+    finally:
+        dist.destroy_process_group()
+
+    assert (b"of_a_step" in written, b"of_a_result" in written) == (False, True)
+
+
+def test_the_jobs_rates_have_no_median():
+    assert spread({0: {"mfu_percent": 40, "throughput_ranks": 2}, 1: {"mfu_percent": 9}}) == {"ranks_sampled": 2}
 
 
 def test_throughput_is_the_sum(job):

@@ -282,7 +282,7 @@ def test_after_a_restart_rank_zero_hears_the_new_ranks_and_not_the_dead_ones(mon
     def board(*, is_reader):
         world = type("World", (), {})()
         monkeypatch.setattr(store, "process_group", lambda: SimpleNamespace(group=SimpleNamespace(WORLD=world)))
-        made = store.Board(kept, is_reader=is_reader)
+        made = store.Board(kept, "run", is_reader=is_reader)
         made.renew()
         return made
 
