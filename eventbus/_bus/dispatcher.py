@@ -230,11 +230,12 @@ class Dispatcher:
         try:
             if (seconds := request.ranks_seconds) is not None:
                 self._guarded(lambda: self.gates.flush(min(seconds, self._close_seconds / 2)))
+            if request.closes:
+                self._guarded(self.gates.close)
             is_behind = bool(self._waiting) or self.gates.are_holding
             self._guarded(lambda: self._publisher.end_round(lambda: not is_behind and self._inbox.is_empty()))
             if request.closes:
                 self._closed_by = request
-                self._guarded(self.gates.close)
                 self._guarded(self._publisher.abandon_all)
                 self._outlets.close(request.deadline, self._close_seconds)
             else:

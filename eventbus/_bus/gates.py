@@ -17,7 +17,7 @@ class Gate(Protocol):
     def take(self, item: Item) -> Iterable[Item]: ...
     def release(self) -> Iterable[Item]: ...
     def flush(self, seconds: float) -> Iterable[Item]: ...
-    def close(self) -> None: ...
+    def close(self) -> Iterable[Item]: ...
 
 
 class Gates:
@@ -40,20 +40,20 @@ class Gates:
             return
         self._pass_on(gate.take(item))
         if getattr(item, "kind", None) == "run_end":
-            self.by_run.pop(item.run).close()
+            self._pass_on(self.by_run.pop(item.run).close())
 
     def release(self) -> None:
         for gate in self.by_run.values():
             self._pass_on(gate.release())
 
     def flush(self, seconds: float) -> None:
-        """Let everything go, after waiting at most this long for the other ranks."""
+        """Wait at most this long for the other ranks. Only a pass that they are still in holds anything back then."""
         for gate in self.by_run.values():
             self._pass_on(gate.flush(seconds))
 
     def close(self) -> None:
         while self.by_run:
-            self.by_run.popitem()[1].close()
+            self._pass_on(self.by_run.popitem()[1].close())
 
     def _pass_on(self, items: Iterable[Item]) -> None:
         for item in items:

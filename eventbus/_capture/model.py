@@ -29,7 +29,7 @@ def describe_model(model: Any) -> ModelInfo | None:
         names = [
             type(getattr(each, "_orig_mod", each)).__name__ for each in models if _is_torch(each) or _is_keras(each)
         ]
-        return ModelInfo(
+        return _info(
             name=", ".join(names[:5]),
             parameters=sum(part.elements for part in parts),
             trainable_parameters=sum(part.elements for part in parts if part.is_trainable),
@@ -38,6 +38,11 @@ def describe_model(model: Any) -> ModelInfo | None:
     except Exception as error:
         warn(f"the model's size is left out: {error_text(error)}")
         return None
+
+
+def _info(**fields: Any) -> ModelInfo:
+    """pydantic 2.9 keeps the variables of the function that first builds a class, so that must not have the model."""
+    return ModelInfo(**fields)
 
 
 def count_gpus(model: Any) -> int:

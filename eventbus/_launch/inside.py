@@ -17,7 +17,7 @@ _HOOKS = {
     "lightning.pytorch.trainer.trainer": "trainer_hooks.hook_lightning",
     "pytorch_lightning.trainer.trainer": "trainer_hooks.hook_lightning",
     "keras": "trainer_hooks.hook_keras",
-    "accelerate.tracking": "trainer_hooks.hook_accelerate",
+    "accelerate.accelerator": "trainer_hooks.hook_accelerate",
     "torch.utils.tensorboard.writer": "writer_hooks.hook",
     "tensorboardX.writer": "writer_hooks.hook",
     "torch.utils.tensorboard.summary": "writer_hooks.hook_summaries",

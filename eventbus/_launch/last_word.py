@@ -7,11 +7,12 @@ import functools
 import os
 import sys
 import time
-from importlib import import_module
 from typing import Any
 
 from eventbus._launch.job import ERRORS, IN_SCRIPT_VARIABLE, SCRIPTS, STACKS, Job
 from eventbus._support.rank import find_ranks, process_group
+
+_SECONDS_FOR_THE_STORE = 2.0
 
 
 def leave_word_at_exit(job: Job) -> None:
@@ -80,9 +81,23 @@ def _tell_of(error: BaseException, job: Job) -> None:
     fields = {"type": type(error).__name__, "message": str(error)[:2000], "traceback": text[-100_000:]}
     job.leave_note(ERRORS, time=time.time(), rank=ranks.rank if ranks.world_size > 1 else None, **fields)
     if ranks.rank and process_group() is not None and not _has_had_a_run():
-        # Rank 0 may be on another host, and is about to lose its connection. A run of this rank tells it why.
-        options = import_module("eventbus._run.options").RunOptions(sinks=[], system=False)
-        import_module("eventbus._run.session").Session(options).finish(error=error)
+        _tell_rank_zero(ranks.rank, fields)
+
+
+def _tell_rank_zero(rank: int, error: dict[str, str]) -> None:
+    """It may be on another host, and is about to lose its connection."""
+    import socket
+
+    from eventbus._monitor import store
+    from eventbus._monitor.reports import crash_report
+    from eventbus._support.threads import start_thread
+    from eventbus.events import ErrorInfo
+
+    def post() -> None:
+        with contextlib.suppress(RuntimeError):
+            store.post_to_all_runs({"rank": rank, "host": socket.gethostname(), **crash_report(ErrorInfo(**error))})
+
+    start_thread("last-word", post).join(_SECONDS_FOR_THE_STORE)
 
 
 def _have_the_code_written(path: str) -> None:

@@ -52,8 +52,8 @@ def hook_keras(module: Any) -> None:
 
 
 def hook_accelerate(module: Any) -> None:
-    def register(log_with: object, *_: Any, **__: Any) -> None:
+    def register(*_: Any, log_with: object = None, **__: Any) -> None:
         if "eventbus" in (log_with if isinstance(log_with, list | tuple) else [log_with]):
             import_module("eventbus.adapters.accelerate")
 
-    before(module, "filter_trackers", register)
+    before(module.Accelerator, "__init__", register)

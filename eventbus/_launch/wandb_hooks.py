@@ -90,7 +90,11 @@ class WandbRuns:
         if theirs.id in self._open:
             return
         name, id = given.get("name") or os.environ.get("WANDB_NAME"), given.get("id") or os.environ.get("WANDB_RUN_ID")
-        labels: dict[str, Any] = {"name": name, "id": id, "group": theirs.group or None, "tags": theirs.tags or ()}
+        group, tags = (
+            theirs.group or given.get("group"),
+            theirs.tags or given.get("tags"),
+        )  # a disabled run may lack them
+        labels: dict[str, Any] = {"name": name, "id": id, "group": group or None, "tags": tags or ()}
         self._options[theirs.id] = RunOptions(sinks=[], config=_settings_of(theirs), **labels)
         listener.end_closed()
         self._start(

@@ -46,11 +46,21 @@ class Merging:
         self._joined_by: float | None = None
         """A rank that has not been heard of by this time is taken not to track."""
         self._pass_began = 0.0
+        self._last_pass: _Held | None = None
+        """While it is held."""
+        self._own_splits: set[str] = set()
+        self._has_told_of_drift = self._is_ending = False
         self._collector = Collector(run_key, start.world_size)
 
     @property
     def is_holding(self) -> bool:
         return bool(self._held)
+
+    def awaits_a_pass(self) -> bool:
+        """Whether other ranks may still be at work on the last result. Any thread may ask."""
+        if (held := self._last_pass) is None:
+            return False
+        return monotonic() < held.begun + self._transit_seconds or self._is_worked_on(held)
 
     def take(self, item: Item) -> Iterator[Item]:
         now = monotonic()
@@ -62,6 +72,8 @@ class Merging:
         elif isinstance(item, ev.EvalEnd | ev.PredictEnd):
             begun = now if item.seconds is None else self._pass_began
             self._held.append(_Held(item, place_of_result(self._places, item), now, begun))
+            self._last_pass = self._held[-1]
+            self._own_splits.add(item.split)
         elif isinstance(item, ev.RunEnd):
             yield from self._end(item)
         else:
@@ -77,16 +89,19 @@ class Merging:
         self._collector.hurry()
         try:
             yield from self._release(deadline)
-            while self._held:
+            while self._held and (self._is_ending or monotonic() < deadline):
                 sleep(0.01)
                 yield from self._release(deadline)
         finally:
             self._collector.is_hurried = False
 
-    def close(self) -> None:
+    def close(self) -> Iterator[Item]:
+        self._is_ending = True
+        yield from self.flush(0.0)
         self._collector.close()
 
     def _end(self, end: ev.RunEnd) -> Iterator[Item]:
+        self._is_ending = True
         seconds, self._work.ended_at = self._seconds_at_the_end, end.time
         if end.status in ev.WENT_WELL:
             deadline = monotonic() + seconds
@@ -118,6 +133,8 @@ class Merging:
         reached, held = self._hear(), self._held
         rows: list[tuple[_Row, Place]] = []
         while held and self._may_go(held[0], reached, deadline):
+            if held[0] is self._last_pass:
+                self._last_pass = None
             what, place, _, _ = held.popleft()
             if isinstance(what, _Row) and place is not None:
                 rows.append((what, place))
@@ -133,12 +150,20 @@ class Merging:
             return True
         if place.kind != "step" and reached >= 0 and self._has_all_ranks(held.what, place):
             return True
+        if self._is_worked_on(held) and not self._is_ending:
+            return False
         if now >= held.since + PATIENCE_SECONDS:
             self._peers.late |= self._peers.behind(place.reached)
             return True
         if deadline == math.inf:
             return False
         return now >= deadline or (now >= held.begun + self._transit_seconds and not self._is_on_its_way(place))
+
+    def _is_worked_on(self, held: _Held) -> bool:
+        """A rank with a larger shard is not late, for as long as it goes on evaluating."""
+        if held.place is None or held.place.kind not in _RESULTS:
+            return False
+        return self._peers.is_pass_going_on(held.place.reached, monotonic() - PATIENCE_SECONDS)
 
     def _has_all_ranks(self, what: _Row | ev.Event, place: Place) -> bool:
         names: tuple[str, ...] = ()
@@ -156,7 +181,7 @@ class Merging:
         if place.kind not in _RESULTS:
             return False
         pending = self._peers.behind(place.reached + 1) - self._peers.late
-        return bool(pending if place.split in self._peers.shared_splits else pending & self._peers.in_pass)
+        return bool(pending if place.split in self._peers.shared_splits else pending & self._peers.in_pass.keys())
 
     def _merge(self, place: Place, own: Mapping[str, float], *, takes_all: bool) -> dict[str, Any]:
         """The fields `metrics` and `ranks`. The tally stays, so that a late value is not taken for a new one."""
@@ -198,9 +223,24 @@ class Merging:
             if place in tallies and tallies[place].untaken():
                 fields = {**position, "step": place.step, **self._merge(place, {}, takes_all=True)}
                 if place.kind in _RESULTS:
-                    yield _RESULTS[place.kind](split=place.split, **fields)
+                    yield from self._result_of_others(place, fields, position)
                 else:
                     block = block_of([ev.Log(**fields)])
                     block.own = block_of([ev.Log(**position, metrics={})])
                     yield block
             tallies.pop(place, None)
+
+    def _result_of_others(self, place: Place, fields: dict[str, Any], position: dict[str, Any]) -> Iterator[Item]:
+        """If rank 0 has this split at other steps, these may be shards of one evaluation, and must not be its best."""
+        split = place.split
+        if split in self._own_splits:
+            split += "_other_ranks"
+            if not self._has_told_of_drift:
+                self._has_told_of_drift = True
+                text = (
+                    f"other ranks have a result for {place.split!r} at step {place.step}, and rank 0 has it at other "
+                    f"steps, so theirs is kept apart as {split!r}. Ranks that make different numbers of steps, as "
+                    "under DDP's join(), need run.evaluation(reduce=True)"
+                )
+                yield ev.Message(**position, level="warning", text=text)
+        yield _RESULTS[place.kind](split=split, **fields)

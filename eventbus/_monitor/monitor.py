@@ -20,6 +20,7 @@ from eventbus._monitor.system import Figures, SystemSampler
 from eventbus._monitor.timing import Jumps, Stall
 from eventbus._monitor.waits import Waits
 from eventbus._monitor.work import Work
+from eventbus._state.rank_figures import STRAGGLER_SECONDS
 from eventbus._state.rows import Item, place_of
 from eventbus._state.snapshot import RunState
 from eventbus._support.warn import warn
@@ -135,8 +136,17 @@ class Monitor:
         if self._relay is None or self._start.rank:
             return own
         ranks = {0: own.metrics, **self._relay.figures()}
-        fields = {"metrics": {**own.metrics, **spread(ranks)}, "by_rank": rows(ranks, self._start.world_size)}
+        fields = {
+            "metrics": {**own.metrics, **self._job_figures(ranks)},
+            "by_rank": rows(ranks, self._start.world_size),
+        }
         return ev.SystemStats(**{**dict(own), **fields})
+
+    def _job_figures(self, ranks: Mapping[int, Mapping[str, float]]) -> Figures:
+        figures = spread(ranks)
+        if isinstance(rule := self._rules.get("straggler"), Straggler) and rule.lost_seconds:
+            figures[STRAGGLER_SECONDS] = rule.lost_seconds
+        return figures
 
     def check_silence(self, now: float) -> list[ev.Event]:
         """Call it only when every event up to `now` has been observed."""
@@ -188,7 +198,7 @@ class Monitor:
         end = self._relay.close(end, _RANKS_SHARE_OF_THE_END * self._close_seconds - spent)
         if end.system and not self._start.rank:
             ranks = {0: end.system, **self._relay.figures(closing=True)}
-            end = ev.RunEnd(**{**dict(end), "system": {**end.system, **spread(ranks)}})
+            end = ev.RunEnd(**{**dict(end), "system": {**end.system, **self._job_figures(ranks)}})
         return end
 
     def _alerts(self, found: Iterable[tuple[str, Finding]]) -> list[ev.Event]:

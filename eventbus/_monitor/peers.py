@@ -1,6 +1,7 @@
 """What rank 0 knows of the other ranks that have its run: how far they are, their values, and how they ended."""
 
 import math
+from time import monotonic
 from typing import Any
 
 from pydantic_core import from_json
@@ -19,7 +20,8 @@ class Peers:
         self.tallies: dict[Place, Tally] = {}
         self.reached: dict[int, float] = {}
         """The steps that each rank has made. For one that has ended it is infinite, as nothing more will come."""
-        self.in_pass: set[int] = set()
+        self.in_pass: dict[int, float] = {}
+        """When each rank that is evaluating or predicting last said so."""
         self.shared_splits: set[str] = set()
         """Those whose last result other ranks had too, whether or not theirs came in time."""
         self.late: set[int] = set()
@@ -53,9 +55,9 @@ class Peers:
             self.late.discard(rank)
         self.reached[rank], self._work[rank] = post["reached"], post["work"]
         if post["in_pass"]:
-            self.in_pass.add(rank)
+            self.in_pass[rank] = monotonic()
         else:
-            self.in_pass.discard(rank)
+            self.in_pass.pop(rank, None)
         if post["end"] is not None:
             self.reached[rank], self._ends[rank] = math.inf, post["end"]
 
@@ -68,6 +70,10 @@ class Peers:
 
     def behind(self, step: float) -> set[int]:
         return {rank for rank, reached in self.reached.items() if reached < step}
+
+    def is_pass_going_on(self, step: int, since: float) -> bool:
+        """Whether a rank has said after `since` that it is in a pass at this step. Any thread may ask."""
+        return any(heard > since and self.reached[rank] == step for rank, heard in self.in_pass.copy().items())
 
     def work(self) -> list[dict[str, float]]:
         """What each rank has counted so far. Any thread may ask."""

@@ -11,7 +11,7 @@ from eventbus import events as ev
 from eventbus._monitor import store
 from eventbus._monitor.laggards import Position, laggards, names
 from eventbus._monitor.options import BUILTIN
-from eventbus._monitor.reports import Letter, RankReports, lost_a_peer, may_follow_another
+from eventbus._monitor.reports import LONGEST_TEXT, Letter, RankReports, crash_report, lost_a_peer, may_follow_another
 from eventbus._monitor.roster import Roster
 from eventbus._state.rows import Block, Item
 from eventbus._support.text import error_text
@@ -24,7 +24,6 @@ _BEATS_A_SECOND = 250  # of all ranks together, which bounds the work of the sto
 _SHORTEST_BEAT_SECONDS, _LONGEST_BEAT_SECONDS = 1.0, 10.0
 _BEATS_A_RENEWAL = 4
 _CLOSE_SECONDS = 2.0
-_LONGEST_TEXT = 20_000
 _MOST_MESSAGES, _MESSAGE_SECONDS = 10, 10.0
 _DEPUTY = 1
 """This rank watches rank 0, which cannot report its own death. It has no sinks, so it prints."""
@@ -121,10 +120,7 @@ class Relay:
         """
         # Ranks that are aborted only repeat what the stall alert has said.
         if self._start.rank and end.status == "failed" and not self._is_aborting:
-            error = end.error or ev.ErrorInfo(type="Failure")
-            short = {"type": error.type, "message": error.message[:2000], "traceback": error.traceback[-_LONGEST_TEXT:]}
-            text = f"{error.type}: {short['message']}\n{short['traceback']}"
-            self._post(end, rule="crash", level="error", text=text, error=short)
+            self._post(end, **crash_report(end.error or ev.ErrorInfo(type="Failure")))
         self._roll_call_seconds = min(self._seconds_for_answers(end), max(0.0, seconds))
         self._end = end
         self._wake.set()
@@ -145,7 +141,7 @@ class Relay:
 
     def _post(self, event: ev.Event, *, text: str, **fields: Any) -> None:
         place = {"rank": self._start.rank, "host": self._start.host, "step": event.step}
-        self._outgoing.append({**place, "text": text[: 2 * _LONGEST_TEXT], **fields})
+        self._outgoing.append({**place, "text": text[: 2 * LONGEST_TEXT], **fields})
         self._wake.set()
 
     def _run(self) -> None:

@@ -13,6 +13,7 @@ Letter = dict[str, Any]
 """An alert's or message's fields, its `host`, and for a crash its `error`."""
 
 _MOST_REMEMBERED = 1000
+LONGEST_TEXT = 20_000
 _LOST_PEER = re.compile(r"gloo|nccl|connection (closed|reset)|Dist\w*Error", re.IGNORECASE)
 
 
@@ -29,7 +30,9 @@ class RankReports:
     def news(self, letters: Sequence[Letter]) -> list[tuple[type[ev.Event], dict[str, Any]]]:
         told: list[tuple[type[ev.Event], dict[str, Any]]] = []
         topics = Counter(map(_topic, letters))
-        for letter in sorted(letters, key=lambda each: ("error" in each and lost_a_peer(each["error"]), each["step"])):
+        for letter in sorted(
+            letters, key=lambda each: ("error" in each and lost_a_peer(each["error"]), each.get("step", 0))
+        ):
             if self._is_news(letter):
                 fields: dict[str, Any] = {
                     name: letter[name] for name in ("rule", "level", "rank", "step") if name in letter
@@ -81,11 +84,20 @@ class RankReports:
             if end.status == "interrupted" and end.error is not None:  # such as the scheduler's reason
                 return end
             traceback = "" if end.error is None else end.error.traceback
-            return end.model_copy(update={"error": ev.ErrorInfo(type="RankLost", message=lost, traceback=traceback)})
+            cause = ev.ErrorInfo(type="RankLost", message=lost, traceback=traceback)
+            # The launcher's signal only follows from the loss. An end that rank 0 reached stays unknown.
+            return end.model_copy(update={"status": "unknown" if end.status == "unknown" else "failed", "error": cause})
         if crash is None:
             return end
         error = {**crash["error"], "message": f"on rank {crash['rank']} ({crash['host']}): {crash['error']['message']}"}
         return end.model_copy(update={"status": "failed", "error": ev.ErrorInfo(**error)})
+
+
+def crash_report(error: ev.ErrorInfo) -> Letter:
+    """A letter's fields, without the place."""
+    short = {"type": error.type, "message": error.message[:2000], "traceback": error.traceback[-LONGEST_TEXT:]}
+    text = f"{error.type}: {short['message']}\n{short['traceback']}"
+    return {"rule": "crash", "level": "error", "text": text, "error": short}
 
 
 def _topic(letter: Letter) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from time import monotonic
 from typing import Any
 
 from pydantic_core import to_json
@@ -14,6 +15,7 @@ from eventbus._state.rows import Block, Item, Layout, shared_layout
 
 _MOST_ROWS_WAITING = 50_000
 _LONGEST_TRACEBACK = 20_000
+_LONGEST_BATCH_SECONDS = 60.0
 
 
 def round_seconds(world_size: int) -> float:
@@ -56,10 +58,12 @@ class Sharing:
         """Is replaced after the rows have been added, so that a post never claims more than it has."""
         self._counts_from_zero = start.step == 0
         """Whether it counts its steps from 0, so that they come on top of a `start_step` that rank 0 alone has."""
+        self._moved_at = 0.0
         self._poster = Poster(run_key, start.rank, start.world_size, self._next_line)
 
     def take(self, item: Item) -> Iterable[Item]:
         changes: dict[str, Any] = {}
+        self._moved_at = monotonic()
         if isinstance(item, Block):
             for layout, row in zip(item.layouts, item.data, strict=True):
                 is_first = self._places.reached == 0
@@ -88,13 +92,17 @@ class Sharing:
         return [item]
 
     def release(self) -> Iterable[Item]:
+        # Rank 0 waits for a pass for as long as it hears of it. One that hangs must fall silent.
+        if self._state["in_pass"] and monotonic() - self._moved_at < _LONGEST_BATCH_SECONDS:
+            self._poster.wake()
         return ()
 
     def flush(self, seconds: float) -> Iterable[Item]:
         return ()
 
-    def close(self) -> None:
+    def close(self) -> Iterable[Item]:
         self._poster.close()
+        return ()
 
     def _next_line(self, only_results: bool) -> bytes:
         state = self._state

@@ -41,9 +41,19 @@ def begin_generation(store: Any) -> None:
             store.add(_GENERATION, 1)
 
 
+def _job_prefix(store: Any) -> str:
+    return f"eventbus/{max(1, store.add(_GENERATION, 0))}"
+
+
 def run_prefix(store: Any, run_key: str) -> str:
     """What the current keys of this run begin with."""
-    return f"eventbus/{max(1, store.add(_GENERATION, 0))}/{run_key}"
+    return f"{_job_prefix(store)}/{run_key}"
+
+
+def post_to_all_runs(letter: dict[str, Any]) -> None:
+    """For the crash of a rank that has no run. Only the job's first is kept."""
+    if (store := default_store()) is not None:
+        store.compare_set(f"{_job_prefix(store)}/crash", "", json.dumps(letter))
 
 
 def is_overgrown(store: Any) -> bool:
@@ -99,7 +109,10 @@ class Board:
         self._store.set(f"{self._prefix}/letter/{number}", json.dumps(letter))
 
     def collect(self) -> list[dict[str, Any]]:
-        """The letters not yet collected. A letter that has a number but is not yet written is retried a few times."""
+        """The letters not yet collected, and any that is for all runs.
+
+        A letter that has a number but is not yet written is retried a few times.
+        """
         posted, taken = (self._store.add(f"{self._prefix}/{counter}", 0) for counter in ("posted", "taken"))
         if count := max(0, min(posted - taken, _MOST_READ_AT_ONCE)):
             last = self._store.add(f"{self._prefix}/taken", count)
@@ -109,7 +122,7 @@ class Board:
             self._store.delete_key(key)
         waiting = {key: reads + 1 for key, reads in self._awaited.items() if key not in letters}
         self._awaited = {key: reads for key, reads in waiting.items() if reads < _READS_OF_A_GAP}
-        return list(letters.values())
+        return [*letters.values(), *self._read([f"{self._prefix.rpartition('/')[0]}/crash"]).values()]
 
     def show_position(self, rank: int, position: dict[str, Any]) -> None:
         self._store.set(f"{self._prefix}/position/{rank}", json.dumps(position))

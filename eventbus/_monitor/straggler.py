@@ -39,6 +39,7 @@ class _Window(NamedTuple):
     forward: float
     backward: float
     is_shared: bool
+    batches: int
 
 
 @dataclass
@@ -49,6 +50,9 @@ class _Rank:
     """What the last windows have shown, and `streak` in how many of them."""
     streak: int = 0
     told: str | None = None
+    suspected: float = 0.0
+    """The seconds by which it has held rank 0 up in this streak. They move to `lost` once the rank is named."""
+    lost: float = 0.0
 
 
 class Straggler(Rule):
@@ -64,6 +68,8 @@ class Straggler(Rule):
     def __init__(self, options: Options) -> None:
         self._options = options
         self._ranks: dict[int, _Rank] = {}
+        self.lost_seconds = 0.0
+        """What the slowest rank has cost. The delays of several ranks may overlap, so they are not added up."""
 
     def compare(self, positions: Mapping[int, Position]) -> Iterator[Finding]:
         renewed = [rank for rank, each in positions.items() if "phases" in each and self._renew(rank, each["phases"])]
@@ -76,8 +82,13 @@ class Straggler(Rule):
         for rank in renewed:
             state = self._ranks[rank]
             cause = self._cause(windows[rank], usual, quickest, is_open=state.told is not None)
-            state.streak = state.streak + 1 if cause == state.cause else 1
-            state.cause = cause
+            if cause != state.cause:
+                state.cause, state.streak, state.suspected = cause, 0, 0.0
+            state.streak += 1
+            state.suspected += _delay(cause, windows[rank], windows.get(0, usual), usual)
+            if state.streak >= _WINDOWS or cause == state.told:
+                state.lost, state.suspected = state.lost + state.suspected, 0.0
+                self.lost_seconds = max(self.lost_seconds, state.lost)
             if state.streak >= _WINDOWS and cause != state.told:
                 changed.setdefault(cause, []).append(rank)
                 state.told = cause
@@ -93,14 +104,13 @@ class Straggler(Rule):
         totals = Totals._make(numbers)
         state = self._ranks.setdefault(rank, _Rank(totals))
         new = Totals._make(now - before for now, before in zip(totals, state.totals, strict=True))
-        if new.seconds < 0 or new.batches < 0:  # the rank has begun another run, or its clock was set
+        if new.seconds < 0:  # its clock was set
             state.totals = totals
         if new.seconds < self._options.seconds / _WINDOWS or new.batches < _LEAST_BATCHES:
             return False
         timed, state.totals = max(1, new.timed), totals
-        state.window = _Window(
-            new.seconds / new.batches, new.data / new.batches, new.forward / timed, new.backward / timed, new.shared > 0
-        )
+        means = new.seconds / new.batches, new.data / new.batches, new.forward / timed, new.backward / timed
+        state.window = _Window(*means, new.shared > 0, new.batches)
         return True
 
     def _cause(self, own: _Window, usual: _Window, quickest: float, *, is_open: bool) -> str | None:
@@ -118,6 +128,13 @@ class Straggler(Rule):
         if own.forward > factor * usual.forward and is_own_time:
             lost["computing"] = own.forward - usual.forward
         return max((cause for cause in lost if lost[cause] > least), key=lost.__getitem__, default=None)
+
+
+def _delay(cause: str | None, own: _Window, leader: _Window, usual: _Window) -> float:
+    """Rank 0's own wait for data is in the account already."""
+    if cause is None:
+        return 0.0
+    return own.batches * max(0.0, own.data - leader.data if cause == "data" else own.forward - usual.forward)
 
 
 def _duration(seconds: float) -> str:

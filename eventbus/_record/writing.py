@@ -32,7 +32,7 @@ def heartbeat(run: str, time: float, signal: str | None = None) -> bytes:
 
 
 def _line(event: Event) -> bytes:
-    empty = {name for name in _OPTIONAL if event.__dict__.get(name, True) in (None, (), False)}
+    empty = {name for name in _OPTIONAL if event.__dict__.get(name, True) in (None, (), {}, False)}
     if event.__dict__.get("data_wait_seconds", 0) is None:  # a zero is a measurement, and stays
         empty.add("data_wait_seconds")
     if type(event) is Checkpoint and event.seconds is None:

@@ -3,6 +3,8 @@
 import signal
 import sys
 import threading
+from collections.abc import Callable
+from time import sleep
 from typing import Any, NamedTuple
 
 from eventbus import events as ev
@@ -37,6 +39,8 @@ class Ending:
     def __init__(self, sender: Sender, channel: Channel, stop: Stop, *, owns_channel: bool, is_automatic: bool) -> None:
         self.is_automatic = is_automatic
         self.total_is_guessed = self.stopped_early = False
+        self.awaits_a_pass: Callable[[], bool] | None = None
+        """On rank 0, whether other ranks are still evaluating."""
         self._sender, self._channel, self._stop, self._owns_channel = sender, channel, stop, owns_channel
         self._began = sender.step, sender.clock()
         self._is_queued = False
@@ -83,7 +87,15 @@ class Ending:
         fault = self._sender.devices.wait_for_all(self._patience(went_well=status in WENT_WELL))
         if fault is not None:
             status, error = "failed", error or fault
+        if status in WENT_WELL:
+            self._wait_for_other_ranks()
         self._queue_end(status, error, has_waited=True, fault=None if fault is None else str(fault))
+
+    def _wait_for_other_ranks(self) -> None:
+        """The job is not over while they evaluate, and the last result needs their part."""
+        if self.awaits_a_pass is not None:
+            while self._channel.flush(1.0, only=lambda _: False, ranks_seconds=None) and self.awaits_a_pass():
+                sleep(0.05)
 
     def _patience(self, *, went_well: bool) -> float:
         """How long to wait for the device's next value.
@@ -164,6 +176,7 @@ class Ending:
             self._end_on_own_thread(status, error)
         elif self._channel.leave_end_to_parent(self._sender.run):
             self._sender.devices.wait_for_all(self._patience(went_well=True))
+            self._wait_for_other_ranks()
             self._stop.close()
         else:
             self._end_on_own_thread("unknown", None)

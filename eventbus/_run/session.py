@@ -184,7 +184,9 @@ class Session:
         if start.rank:
             channel.add_gate(start.run, Sharing(start, run_key, self._work.own_totals))
         else:
-            channel.add_gate(start.run, Merging(start, run_key, channel.close_seconds, self._work))
+            merging = Merging(start, run_key, channel.close_seconds, self._work)
+            channel.add_gate(start.run, merging)
+            self._ending.awaits_a_pass = merging.awaits_a_pass
 
     def _settle_start(self, first_step: int) -> None:
         with Guard("finding the run that this continues"):

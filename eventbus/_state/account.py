@@ -3,7 +3,18 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-Use = Literal["starting", "steps", "data", "evaluation", "checkpoints", "stalls", "repeated", "between", "unassigned"]
+Use = Literal[
+    "starting",
+    "steps",
+    "data",
+    "stragglers",
+    "evaluation",
+    "checkpoints",
+    "stalls",
+    "repeated",
+    "between",
+    "unassigned",
+]
 USES: tuple[Use, ...] = get_args(Use)
 
 

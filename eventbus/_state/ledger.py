@@ -7,6 +7,7 @@ from operator import sub
 
 from eventbus import events as ev
 from eventbus._state.account import USES, Account, Use
+from eventbus._state.rank_figures import STRAGGLER_SECONDS
 from eventbus._state.rows import Block, Item
 
 # As for the stall alert. Such a pause with no alert may be anything, such as a notebook between two cells.
@@ -25,7 +26,7 @@ class Ledger:
     earlier: Account | None = None
     """Of the attempts before, so that the next one need not look at them."""
     seconds: dict[Use, float] = field(default_factory=lambda: dict.fromkeys(USES, 0.0))
-    """The waits for data are still within the steps."""
+    """The waits for data and for slow ranks are still within the steps."""
     steps: int = 0
     is_starting: bool = True
     has_logged: bool = False
@@ -41,6 +42,7 @@ class Ledger:
     recent_pauses: float = 0.0
     """Both are since then."""
     waited_in_stalls: float = 0.0
+    straggled: float = 0.0
 
     @classmethod
     def unknown(cls, start: ev.RunStart, until: float) -> "Ledger":
@@ -80,7 +82,9 @@ class Ledger:
                 self.is_stalled = True
             case ev.SystemStats() if not self.is_stalled:
                 self._note_waits(item.data_wait_seconds)
+                self.straggled = item.metrics.get(STRAGGLER_SECONDS, self.straggled)
             case ev.RunEnd():
+                self.straggled = item.system.get(STRAGGLER_SECONDS, self.straggled)
                 # If it ended well with no step, it was not on its way to one.
                 self.is_starting &= item.status not in ev.WENT_WELL
                 self._close(self._current_use(), item.time)
@@ -167,6 +171,8 @@ class Ledger:
         unmeasured = seconds["steps"] - self.measured
         seconds["data"] = max(0.0, min(self.waited - self.waited_in_stalls, self.measured))
         seconds["steps"] -= seconds["data"]
+        seconds["stragglers"] = max(0.0, min(self.straggled, seconds["steps"]))
+        seconds["steps"] -= seconds["stragglers"]
         return Account(
             seconds, start.step, start.time, now, unmeasured, self.untimed_checkpoints, self.untimed_evaluations
         )

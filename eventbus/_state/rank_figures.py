@@ -3,6 +3,7 @@
 import math
 
 WORST, WORST_RANK, RANKS_SAMPLED = "worst/", "worst_rank/", "ranks_sampled"
+STRAGGLER_SECONDS = "straggler_seconds"
 LOW_IS_WORSE = ("gpu_load_percent", "gpu_power_watts", "gpu_memory_total_gib", "disk_free_gib")
 MAPPED = (
     "data_wait_percent",

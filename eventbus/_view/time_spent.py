@@ -6,10 +6,16 @@ from eventbus._state.account import USES, Account, Use
 from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
 
-_LABELS: dict[Use, str] = {"data": "waiting for data", "repeated": "repeated steps", "between": "between attempts"}
+_LABELS: dict[Use, str] = {
+    "data": "waiting for data",
+    "stragglers": "a slow rank",
+    "repeated": "repeated steps",
+    "between": "between attempts",
+}
 _AVOIDABLE: dict[Use, str] = {
     "starting": "starting",
     "data": "waiting for data",
+    "stragglers": "waiting for a slow rank",
     "checkpoints": "saving checkpoints",
     "stalls": "being stalled",
     "repeated": "repeating steps after a resume",

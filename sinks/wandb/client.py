@@ -151,8 +151,9 @@ class _Run(RemoteRun):
 
 def _is_for_good(error: Exception) -> bool:
     # wandb also raises an AuthenticationError if it cannot reach the server to check the login.
-    if isinstance(error, wandb.errors.AuthenticationError) and error.__cause__ is not None:
-        return getattr(getattr(error.__cause__, "response", None), "http_status", None) in (401, 403)
+    if isinstance(error, wandb.errors.AuthenticationError) and (cause := error.__cause__ or error.__context__):
+        response = getattr(cause, "response", None)
+        return getattr(response, "http_status", getattr(response, "status_code", None)) in (401, 403)
     is_refused = re.search(r"returned error 40[13]\b", str(error)) is not None  # in a CommError, which has no code
     return is_refused or isinstance(error, wandb.errors.UsageError | wandb.errors.AuthenticationError)
 

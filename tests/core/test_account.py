@@ -262,3 +262,12 @@ def test_a_short_run_gets_at_most_one_line(work, shown, track, recorder, clock):
 
     summary = lines.summary(recorder.state.end, recorder.state, 80, unicode=False)
     assert [line.rpartition("\x1b[0m")[2] for line in summary[3:]] == shown
+
+
+def test_what_a_slow_rank_has_cost_is_taken_out_of_the_steps(track, clock, recorder):
+    with track() as run:
+        train(run, clock, 11)
+        run._session.emit(ev.SystemStats, metrics={"straggler_seconds": 15})
+
+    assert parts(recorder.state._account) == {"starting": 3, "steps": 5, "data": 10, "stragglers": 15}
+    assert "was waiting for a slow rank: 15.0s, or 45%" in remarks(recorder.state._account)[-1]

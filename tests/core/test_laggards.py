@@ -14,9 +14,9 @@ from eventbus._monitor.straggler import Straggler, Totals
 from eventbus._view import phrases
 
 
-def findings(batch, ranks=4, windows=12):
+def findings(batch, ranks=4, windows=12, rule=None):
     """`batch(rank, window)` gives the seconds of data, forward and backward, and whether forward has a collective."""
-    rule, totals, found = Straggler(Straggler.Options()), dict.fromkeys(range(ranks), (0,) * 7), []
+    rule, totals, found = rule or Straggler(Straggler.Options()), dict.fromkeys(range(ranks), (0,) * 7), []
     for window in range(windows):
         positions = {rank: {"host": f"n{rank // 2}", "phases": each} for rank, each in totals.items()}
         found += [(window, each.level, each.text) for each in rule.compare(positions)]
@@ -51,6 +51,17 @@ def test_a_rank_that_waits_in_its_forward_pass_is_not_blamed():
     odd = {0: (0.01, 0.3, 0.1, True), 5: (0.21, 0.1, 0.1, True)}
     found = findings(lambda rank, _: odd.get(rank, (0.01, 0.1, 0.3, True)), ranks=8)
     assert [text.partition(":")[0] for _, _, text in found] == ["slow data on rank 5 on n2"]
+
+
+@pytest.mark.parametrize(
+    ("rank", "slow", "windows", "lost"),
+    [(2, (0.21, 0.1), 6, 12), (0, (0.01, 0.4), 6, 18), (0, (0.21, 0.1), 6, 0), (2, (0.21, 0.1), 3, 0)],
+)
+def test_a_named_ranks_delay_is_counted_from_its_beginning_unless_it_is_rank_zeros_own_data(rank, slow, windows, lost):
+    rule = Straggler(Straggler.Options())
+    findings(lambda each, window: (*slow, 0.1, False) if each == rank and window < windows else USUAL, rule=rule)
+
+    assert rule.lost_seconds == pytest.approx(lost)
 
 
 def test_noise_and_hiccups_are_no_straggler():
@@ -102,6 +113,7 @@ def test_a_lost_rank_explains_a_broken_connection_but_not_the_schedulers_reason(
     assert error_after("failed", "DistBackendError") == "RankLost"
     assert error_after("failed", "ValueError") == "ValueError"
     assert error_after("interrupted", "TimeLimit") == "TimeLimit"
+    assert RankReports().blamed(ev.RunEnd(status="interrupted"), lost="rank 2").status == "failed"
 
 
 def test_figures_have_the_middle_the_worst_and_whose_that_is():

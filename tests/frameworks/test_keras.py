@@ -156,6 +156,8 @@ def test_a_generators_end_makes_no_step(at_once, steps):
 @pytest.mark.parametrize("hook", ["on_train_batch_end", "on_epoch_end"])
 def test_a_callback_that_evaluates_does_not_change_a_steps_values(bus, recorder, hook):
     model = frozen_model()
+    if hook == "on_train_batch_end" and hasattr(model, "_enforce_jax_state_sharding"):
+        pytest.skip("this Keras cannot go on with an epoch after `evaluate`")
     before = set(vars(model))
 
     class Evaluates(keras.callbacks.Callback):

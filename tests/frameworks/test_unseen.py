@@ -47,11 +47,13 @@ LIGHTNING = """
     lightning_trainer().test(Module(), loader(4), ckpt_path="last.ckpt")
 """
 HUGGING_FACE = """
-    import dataclasses, logging
+    import inspect, logging, transformers
     from trainers import hf_trainer
     seen = []
     logging.getLogger("transformers.trainer").addFilter(lambda record: seen.append(record.getMessage()))
     settings = {"save_strategy": "epoch", "restore_callback_states_from_checkpoint": True, "logging_steps": 5}
+    if "logging_dir" in inspect.signature(transformers.TrainingArguments).parameters:  # by default it has the time
+        settings["logging_dir"] = "logs"
     hf_trainer(**settings).train()
     trainer = hf_trainer(num_train_epochs=3, **settings)
     seen += [trainer.train(resume_from_checkpoint=True).training_loss, trainer.evaluate()["eval_loss"]]

@@ -173,7 +173,7 @@ class FakeWandb(Receiver):
         if "run(" in query:
             return {"project": {"run": self._node(asked["name"])}}
         viewer = {"id": "1", "entity": "team", "username": "user", "flags": "{}", "teams": {"edges": []}}
-        return {"viewer": viewer, "serverInfo": {"features": []}}
+        return {"viewer": {**viewer, "email": None}, "serverInfo": {"features": []}}
 
     def _matches(self, run_id, filters):
         fields = {f"config.{name}": each["value"] for name, each in json.loads(self.runs[run_id]["config"]).items()}

@@ -69,13 +69,16 @@ def test_the_last_points_reach_tensorboard(ending):
     assert len(board_scalars("board")["train/loss"]) == 100
 
 
-def test_our_signal_handling_is_removed_at_the_end(bus):
-    before = signal.getsignal(signal.SIGTERM)
-    with eventbus.track(bus=bus):
-        assert signal.getsignal(signal.SIGTERM) != before
+def test_our_signal_handling_is_removed_at_the_end():
+    result = run_script("""
+        import signal, eventbus
+        before = signal.getsignal(signal.SIGTERM)
+        with eventbus.track():
+            assert signal.getsignal(signal.SIGTERM) != before
+        assert (signal.getsignal(signal.SIGTERM), signal.set_wakeup_fd(-1)) == (before, -1)
+    """)
 
-    assert signal.getsignal(signal.SIGTERM) == before
-    assert signal.set_wakeup_fd(-1) == -1
+    assert result.returncode == 0, result.stderr
 
 
 def test_a_stuck_sink_does_not_hold_up_the_exit():

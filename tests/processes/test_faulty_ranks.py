@@ -50,6 +50,7 @@ def test_a_slow_rank_is_named_with_its_cause_and_rank_zeros_saving_is_not(framew
         for cause in ("data", "computing"):
             texts = [alert.text.partition(":")[0] for alert in recorded("alert", f"{framework}/{cause}")]
             assert texts == [f"slow {cause} on rank {faulty} on {HOST}"], framework
+        assert recorded("run_end", f"{framework}/computing")[0].system["straggler_seconds"] > 0
         assert recorded("alert", f"{framework}/saving") == []
         figures = recorded("system_stats", f"{framework}/data")[-1]
         assert figures.metrics["worst_rank/data_wait_percent"] == faulty

@@ -16,7 +16,11 @@ from eventbus._record.catalog import Catalog
 from eventbus._record.table import MetricTable
 
 WRITERS = """
-import multiprocessing, tensorboardX, torch.utils.tensorboard as torch_board
+import multiprocessing, time, tensorboardX, torch.utils.tensorboard as torch_board
+class FileWriter(tensorboardX.FileWriter):
+    def __init__(self, *args, filename_suffix="", **options):  # in 2.6.2, add_scalars writes over its own files
+        super().__init__(*args, filename_suffix=filename_suffix or f"-{time.time_ns()}", **options)
+tensorboardX.writer.FileWriter = FileWriter
 def in_child(work):
     (process := multiprocessing.get_context("fork").Process(target=work)).start()
     process.join()

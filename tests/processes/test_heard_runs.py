@@ -261,9 +261,10 @@ def test_the_exception_of_a_rank_that_logs_nothing_is_the_cause(cleans_up):
         from tensorboardX import SummaryWriter
         dist.init_process_group("gloo")
         writer = SummaryWriter("tb") if dist.get_rank() == 0 else None
+        kept = torch.zeros(1)  # torch 2.7 can hang if gloo's thread frees a tensor as its group is destroyed
         try:
             for step in range(1, 100):
-                dist.all_reduce(torch.ones(1))
+                dist.all_reduce(kept)
                 if writer:
                     writer.add_scalar("loss", 1, step)
                 elif step == 20:

@@ -85,6 +85,23 @@ JOB = """
             run.checkpoint_saved("saved.pt")
             dist.barrier()
 
+    with bus("drifting") as each, eventbus.track(bus=each) as run:
+        for _ in range(2):
+            for _ in range(2 + bool(rank)):
+                run.step(loss=1)
+            with run.evaluation("val") as val:
+                val.add(loss=5 - rank)
+
+    with bus("large shard", seconds=5) as each, eventbus.track(bus=each) as run:
+        run.step(loss=1)
+        with run.evaluation("val") as val:
+            if rank == 2:  # for longer than rank 0's checkpoint and its end would each wait
+                time.sleep(5.5)
+            else:
+                time.sleep(0.5)
+            val.add(loss=rank)
+        run.checkpoint_saved("saved.pt")
+
     with bus("outer") as one, eventbus.track(bus=one) as outer:
         with bus("inner") as other, eventbus.track(bus=other) as inner:
             for number in range(5 * (rank == 1)):
@@ -247,6 +264,20 @@ def test_a_checkpoint_waits_for_a_result_that_came_late_the_last_time(job):
     assert [(each.metrics["loss"], each.ranks) for each in results] == [(0, {"loss": 1}), (1, None)]
 
 
+def test_a_rank_that_is_still_evaluating_is_waited_for(job):
+    result, saved, end = events_of(job / "large shard.jsonl", "eval_end", "checkpoint", "run_end")
+
+    assert (result.metrics, result.ranks, saved.kind, end.status) == ({"loss": 1}, None, "checkpoint", "finished")
+
+
+def test_results_at_steps_that_have_drifted_are_kept_apart(job):
+    found = {(each.split, each.step): each.metrics["loss"] for each in events_of(job / "drifting.jsonl", "eval_end")}
+    (warning,) = events_of(job / "drifting.jsonl", "message")
+
+    assert found == {("val", 2): 5, ("val", 4): 5, ("val_other_ranks", 3): 3.5, ("val_other_ranks", 6): 3.5}
+    assert "reduce=True" in warning.text
+
+
 @pytest.mark.parametrize("name", ["outer", "inner"])
 def test_two_open_runs_keep_their_ranks_reports_apart(job, name):
     texts = [each.text.rpartition(": ")[2] for each in events_of(job / f"{name}.jsonl", "alert")]
@@ -296,7 +327,7 @@ def test_trainers_loss_is_the_mean_of_all_tokens_and_equals_its_own(job):
     trained, log = noted(job, "hf train"), noted(job, "hf log")[0]
     losses = [each.metrics["loss"] for each in steps]
     assert losses == [mean(joined(batches[n : n + 2] for batches in trained)) for n in (0, 2)]
-    assert losses == pytest.approx([each["loss"] for each in log[:2]], rel=1e-5)
+    assert losses == pytest.approx([each["loss"] for each in log[:2]], abs=1e-4)  # transformers 4 rounds its own
     assert [each.metrics["learning_rate"] for each in steps] == [0.05, 0.05]
     assert (result.metrics["loss"], result.ranks) == (log[2]["eval_loss"], None)
 

@@ -351,7 +351,7 @@ def test_an_unchanged_script_is_reported_once_with_its_own_numbers(how):
         theirs = [
             each["loss"] for each in json.loads(Path("out/checkpoint-4/trainer_state.json").read_text())["log_history"]
         ]
-    assert list(column("global_loss" if how == "torchrun" else "loss").values()) == pytest.approx(theirs, rel=1e-4)
+    assert list(column("loss").values()) == pytest.approx(theirs, rel=1e-4)
     assert kinds(events()).count("run_start") == 1
 
 
