@@ -165,6 +165,10 @@ class FakeWandb(Receiver):
             return {"model": {**project, "bucket": self._node(asked["name"]) if asked["name"] in self.runs else None}}
         if "createRunFiles" in query:
             return {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []}}
+        if "ProjectType" in query or "RunType" in query:  # an old client asks which fields there are
+            return {"ProjectType": {"fields": []}, "RunType": {"fields": []}}
+        if "RunStoppedStatus" in query:
+            return {"project": {"run": {"stopped": False}}}
         if "runs(" in query:
             ids = [each for each in reversed(self.runs) if self._matches(each, json.loads(asked["filters"]))]
             runs = {"edges": [{"node": self._node(each), "cursor": each} for each in ids]}
@@ -187,6 +191,7 @@ class FakeWandb(Receiver):
             "projectId": "1",
             "state": "finished",
             "tags": [],
+            "sweepName": None,
             "eventsTail": "[]",
             "config": run["config"],
             "summaryMetrics": run["summary"],

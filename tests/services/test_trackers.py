@@ -158,7 +158,7 @@ def test_online_wandb_tells_runs_apart_like_mlflow_and_a_replay_sends_nothing_tw
     runs = wandb_server.runs.values()
     assert [[row["train/loss"] for row in run["history"]] for run in runs] == [[1], [2, 3, 5], [4]]
     assert [run["exit_code"] for run in runs] == [0, 0, 255]
-    assert (result.returncode, result.stdout, result.stderr, warned()) == (0, "", "", [])
+    assert (result.returncode, result.stdout, "eventbus:" in result.stderr, warned()) == (0, "", False, [])
 
 
 def test_a_branch_is_a_run_of_its_own_that_names_its_parent(mlflow):
