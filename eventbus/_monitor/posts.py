@@ -14,7 +14,7 @@ from typing import Any
 
 from eventbus._monitor import store
 from eventbus._support.rank import process_group
-from eventbus._support.threads import start_thread
+from eventbus._support.threads import start_torch_thread
 
 _RANKS_A_KEY = 32
 _POSTS_A_SECOND = 512
@@ -59,7 +59,7 @@ class Poster:
         self._unconfirmed: deque[bytes] | None = deque(maxlen=100)
         """The posts so far, until it is known that the rank 0 of this generation is there."""
         self._has_news, self._closing = threading.Event(), threading.Event()
-        self._thread = start_thread("values", self._run)
+        self._thread = start_torch_thread("values", self._run)
 
     def wake(self) -> None:
         self._has_news.set()
@@ -107,7 +107,7 @@ class Collector:
         self._run_key, self._world_size = run_key, world_size
         self._is_connected = self._has_failed = False
         self._wake, self._closing = threading.Event(), threading.Event()
-        self._thread = start_thread("values", self._run)
+        start_torch_thread("values", self._run)
 
     @property
     def has_store(self) -> bool:
@@ -120,7 +120,6 @@ class Collector:
     def close(self) -> None:
         self._closing.set()
         self._wake.set()
-        self._thread.join(_LOOK_SECONDS)  # a thread that is inside torch as Python exits aborts the process
 
     def _run(self) -> None:
         try:

@@ -15,7 +15,7 @@ from eventbus._monitor.reports import LONGEST_TEXT, Letter, RankReports, crash_r
 from eventbus._monitor.roster import Roster
 from eventbus._state.rows import Block, Item
 from eventbus._support.text import error_text
-from eventbus._support.threads import start_thread
+from eventbus._support.threads import start_torch_thread
 from eventbus._support.warn import warn
 from eventbus.events import WENT_WELL
 
@@ -63,7 +63,7 @@ class Relay:
         self._lost: list[int] = []
         self._is_aborting = self._has_failed = False
         self._wake = threading.Event()
-        self._thread = start_thread("relay", self._run)
+        self._thread = start_torch_thread("relay", self._run)
 
     def send(self, events: Sequence[Item]) -> None:
         if events and type(events[0]) is Block:

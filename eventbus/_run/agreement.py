@@ -11,7 +11,7 @@ from typing import Protocol
 
 from eventbus._run.ballot import Ballot, Promise, Result, seconds_between_looks, seconds_to_answer
 from eventbus._support.text import error_text
-from eventbus._support.threads import start_thread
+from eventbus._support.threads import start_torch_thread
 
 _READS_COMPARED = 8
 _SPARE_SECONDS = 3.0
@@ -59,7 +59,7 @@ class Agreement:
         # Both are reentrant, as a signal's handler may ask for a stop.
         self._lock = threading.RLock()
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._thread = start_thread("stop", self._run)
+        self._thread = start_torch_thread("stop", self._run)
 
     def request(self) -> None:
         """Ask for a round, which is put off for a while after a refusal."""
@@ -107,7 +107,7 @@ class Agreement:
     def close(self) -> None:
         self._is_closing = True
         self._wakes.put(None)
-        self._thread.join(_CLOSE_SECONDS)  # a thread that comes back from torch during the exit aborts the process
+        self._thread.join(_CLOSE_SECONDS)  # so that it can tell the other ranks
 
     def _bind(self, current: Round, limit: int) -> int:
         with self._lock:

@@ -1,12 +1,19 @@
 """Our background threads, and a way to wait for them that a signal cannot break."""
 
+import atexit
 import math
 import threading
 from collections.abc import Callable
 from time import monotonic
 
+_SECONDS_AT_EXIT = 5.0
+
 
 class _OwnThread(threading.Thread):
+    pass
+
+
+class _TorchThread(_OwnThread):
     pass
 
 
@@ -15,6 +22,21 @@ def start_thread(name: str, target: Callable[[], None]) -> threading.Thread:
     thread = _OwnThread(target=target, name=f"eventbus-{name}", daemon=True)
     thread.start()
     return thread
+
+
+def start_torch_thread(name: str, target: Callable[[], None]) -> threading.Thread:
+    """The exit waits a little for this one, since a thread that comes back from torch during it aborts the process."""
+    thread = _TorchThread(target=target, name=f"eventbus-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+@atexit.register  # before the handlers that end these threads are registered, so it runs after them
+def _await_torch_threads() -> None:
+    deadline = monotonic() + _SECONDS_AT_EXIT
+    for thread in threading.enumerate():
+        if isinstance(thread, _TorchThread):
+            thread.join(max(0.0, deadline - monotonic()))
 
 
 def on_own_thread() -> bool:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from simulated_ranks import Ranks
-from support import of_kind, torchrun, wait_until
+from support import of_kind, run_script, torchrun, wait_until
 
 import eventbus
 from eventbus._run import agreement, ballot
@@ -157,3 +157,21 @@ def test_the_command_and_an_alert_stop_real_ranks_or_say_why_not():
     ]
     ends = of_kind(eventbus.read_events("run.jsonl"), "run_end")
     assert [end.status for end in ends] == ["stopped", "finished", "stopped"]
+
+
+def test_the_exit_waits_for_a_thread_that_is_still_connecting_to_the_store():
+    result = run_script("""
+        import os, time, eventbus
+        from eventbus._monitor import posts
+
+        def connect_slowly(closing):
+            closing.wait()
+            time.sleep(1)
+            os.write(1, b"back from torch")
+
+        posts._connect = connect_slowly
+        os.environ.update(RANK="0", WORLD_SIZE="2")
+        eventbus.track(sinks=[]).finish()
+    """)
+
+    assert (result.returncode, result.stdout) == (0, "back from torch")
