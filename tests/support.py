@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import pty
+import random
 import shutil
 import socket
 import struct
@@ -147,15 +148,19 @@ def outline(events):
 
 
 def torchrun(source, *arguments, env=None):
+    # gloo's own thread aborts a process that exits while it still frees the last collective's tensors.
+    source = textwrap.dedent(source) + "\nimport time; time.sleep(0.3)\n"
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     command = [*launcher, f"--master-port={free_port()}", script(source)[1], *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=200, env={**os.environ, **(env or {})})
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range of outgoing connections, one of which could take it before its server has started."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", random.SystemRandom().randrange(15_000, 29_000)))
+            return probe.getsockname()[1]
 
 
 def answers(url):
