@@ -129,7 +129,7 @@ def main() -> bool:
     store.default_store = posts.process_group = lambda: None
     for has_weight in (False, True):
         variants = {str(size): partial(stepping, size, has_weight=has_weight) for size in (1, RANKS)}
-        alone, among = side_by_side(variants, 9).values()
+        alone, among = side_by_side(variants, 41).values()
         label, ratio = "a step with a weight" if has_weight else "a step", among.thread / alone.thread
         met.append(verdict(f"{label}, against one process", f"{ratio:.2f}x", ratio < 1.1, "1x, within 10%"))
     return all(met)

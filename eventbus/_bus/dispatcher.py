@@ -57,7 +57,7 @@ class Dispatcher:
         self.first_error: BaseException | None = None
         self._inbox, self._publisher, self._outlets = inbox, publisher, outlets
         self._clock, self._close_seconds = clock, close_seconds
-        self.gates = Gates(publisher.add)
+        self.gates = Gates(publisher.add, publisher.publish)
         self._arrivals, self._results = Arrivals(), Results(self.gates.add)
         self._waiting: deque[Any] = deque()
         self._waiting_bytes = 0

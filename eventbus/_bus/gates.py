@@ -21,9 +21,10 @@ class Gate(Protocol):
 
 
 class Gates:
-    def __init__(self, publish: Callable[[Item], None]) -> None:
+    def __init__(self, publish: Callable[[Item], None], deliver: Callable[[], None]) -> None:
+        """`deliver` hands what has been published to the sinks, without waiting for the round's end."""
         self.by_run: dict[str, Gate] = {}
-        self._publish = publish
+        self._publish, self._deliver = publish, deliver
 
     @property
     def round_seconds(self) -> float:
@@ -37,10 +38,13 @@ class Gates:
         gate = self.by_run.get(item.run)
         if gate is None or item.__traits__.is_remark:
             self._publish(item)
-            return
-        self._pass_on(gate.take(item))
-        if getattr(item, "kind", None) == "run_end":
+        elif getattr(item, "kind", None) == "run_end":
+            for each in gate.take(item):  # this can take seconds
+                self._publish(each)
+                self._deliver()
             self._pass_on(self.by_run.pop(item.run).close())
+        else:
+            self._pass_on(gate.take(item))
 
     def release(self) -> None:
         for gate in self.by_run.values():

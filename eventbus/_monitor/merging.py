@@ -107,7 +107,8 @@ class Merging:
             deadline = monotonic() + seconds
             self._collector.hurry()
             while self._hear() < math.inf and monotonic() < deadline:
-                sleep(0.01)
+                yield from self.release()
+                sleep(0.02)
             yield from self.flush(0.0)
         else:
             yield from self.flush(min(seconds, _SECONDS_AFTER_A_FAILURE))
