@@ -18,6 +18,7 @@ PATIENCE_SECONDS = 4.0
 _SECONDS_TO_JOIN = 2.0
 _SECONDS_AFTER_A_FAILURE = 1.0
 _RESULTS: dict[str, Any] = {"eval_end": ev.EvalEnd, "predict_end": ev.PredictEnd}
+_RESULTS |= {f"{kind} of a pass": event for kind, event in _RESULTS.items()}
 
 
 class _Row(NamedTuple):

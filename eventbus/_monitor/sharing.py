@@ -30,8 +30,9 @@ def place_of_row(places: Places, layout: Layout, row: bytes) -> Place:
 
 def place_of_result(places: Places, result: ev.EvalEnd | ev.PredictEnd) -> Place:
     """A pass is merged as a whole, and a result that was reported with no pass goes name by name."""
-    names = metrics_among(tuple(result.metrics)) if result.seconds is None else [CUT_SHORT]
-    return places.of(result.kind, result.split, result.step, names)
+    if result.seconds is None:
+        return places.of(result.kind, result.split, result.step, metrics_among(tuple(result.metrics)))
+    return places.of(f"{result.kind} of a pass", result.split, result.step, [CUT_SHORT])
 
 
 def without_weights(block: Block) -> Block:

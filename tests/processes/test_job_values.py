@@ -49,6 +49,7 @@ JOB = """
         if rank == 1:
             run.log(elsewhere=6)
         run.record({"loss": rank, "val/f1": rank}, step=5)
+        time.sleep(0.5 * bool(rank))  # so that their pass is not posted together with their f1
         with run.evaluation("val") as val:
             for value, weight in [[(1, 4), (2, 4)], [(10, 2)], [(4, 10)]][rank]:
                 val.add(loss=value, weight=weight)
