@@ -134,7 +134,7 @@ def test_under_spawn_training_goes_on_when_the_store_is_gone():
                 wait_until(lambda: warnings)
                 dist.all_reduce(torch.ones(1))
                 run.step(loss=1)
-            print(len(warnings), warnings[0].getMessage()[:50], flush=True)
+            print(str(len(warnings)) + " " + warnings[0].getMessage()[:50], flush=True)  # one write, as ranks share it
 
         PORT = {free_port()}
         if __name__ == "__main__":
