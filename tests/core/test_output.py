@@ -186,7 +186,8 @@ def test_a_hung_disk_holds_up_no_print_and_what_it_costs_is_counted(monkeypatch)
     ],
 )
 def test_the_last_lines_are_kept_when_the_process_ends_with_its_run_open(ending, code, last):
-    result = run_script(f"import eventbus, os, time\neventbus.track(sinks=[])\nprint('printed')\n{ending}")
+    source = f"import eventbus, os, time\neventbus.track(sinks=[])\nprint('printed')\n{ending}"
+    result = run_script(source, env={"PYTHONWARNINGS": "ignore"})  # from 3.12, Python warns of a fork beside threads
 
     assert (result.returncode, kept()[0], kept()[-1]) == (code, "printed", last)
 
