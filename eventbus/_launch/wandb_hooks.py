@@ -90,11 +90,10 @@ class WandbRuns:
         if theirs.id in self._open:
             return
         name, id = given.get("name") or os.environ.get("WANDB_NAME"), given.get("id") or os.environ.get("WANDB_RUN_ID")
-        group, tags = (
-            theirs.group or given.get("group"),
-            theirs.tags or given.get("tags"),
-        )  # a disabled run may lack them
-        labels: dict[str, Any] = {"name": name, "id": id, "group": group or None, "tags": tags or ()}
+        # A disabled run may lack the group and tags that it was given.
+        group = theirs.group or given.get("group") or None
+        tags = theirs.tags or given.get("tags") or ()
+        labels: dict[str, Any] = {"name": name, "id": id, "group": group, "tags": tags}
         self._options[theirs.id] = RunOptions(sinks=[], config=_settings_of(theirs), **labels)
         listener.end_closed()
         self._start(

@@ -93,9 +93,14 @@ class RankReports:
         return end.model_copy(update={"status": "failed", "error": ev.ErrorInfo(**error)})
 
 
+def short_error(error: ev.ErrorInfo) -> dict[str, str]:
+    """As much of it as goes through the store."""
+    return {"type": error.type, "message": error.message[:2000], "traceback": error.traceback[-LONGEST_TEXT:]}
+
+
 def crash_report(error: ev.ErrorInfo) -> Letter:
     """A letter's fields, without the place."""
-    short = {"type": error.type, "message": error.message[:2000], "traceback": error.traceback[-LONGEST_TEXT:]}
+    short = short_error(error)
     text = f"{error.type}: {short['message']}\n{short['traceback']}"
     return {"rule": "crash", "level": "error", "text": text, "error": short}
 

@@ -10,11 +10,11 @@ from pydantic_core import to_json
 
 from eventbus import events as ev
 from eventbus._monitor.posts import Poster, gap_seconds
+from eventbus._monitor.reports import short_error
 from eventbus._monitor.tally import CUT_SHORT, Names, Place, Places, is_shared, metrics_among
 from eventbus._state.rows import Block, Item, Layout, shared_layout
 
 _MOST_ROWS_WAITING = 50_000
-_LONGEST_TRACEBACK = 20_000
 _LONGEST_BATCH_SECONDS = 60.0
 
 
@@ -81,11 +81,7 @@ class Sharing:
         elif item.__traits__.marks_a_pass:
             changes = {"in_pass": True}
         elif isinstance(item, ev.RunEnd):
-            error = item.error and {
-                "type": item.error.type,
-                "message": item.error.message[:2000],
-                "traceback": item.error.traceback[-_LONGEST_TRACEBACK:],
-            }
+            error = item.error and short_error(item.error)
             changes = {"end": {"status": item.status, "host": self._start.host, "error": error}}
         if changes:
             self._state = self._state | changes
