@@ -320,6 +320,7 @@ def test_a_command_that_crashes_reaches_all_three_through_the_launcher(mlflow):
     with Receiver() as receiver:
         sinks = [f"mlflow:{mlflow.uri}", "wandb", f"apprise:json://{receiver.address}"]
         result = subprocess.run([sys.executable, "-m", "eventbus", "run", "--sinks", *sinks, "--", "launched.py"])
+        wait_until(lambda: not companions(), 180)  # on a busy machine, importing the three outlasts the launcher
 
     assert result.returncode == 1
     assert [(run["status"], run["metrics"]["train/loss"]) for run in mlflow.runs("launched")] == [("FAILED", 1)]
