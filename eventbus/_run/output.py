@@ -7,6 +7,7 @@ is covered too, and a debugger finds the real terminal.
 import contextlib
 import io
 import os
+import queue
 import sys
 import threading
 from collections import Counter, deque
@@ -23,7 +24,7 @@ from eventbus._support.prints import Replacement
 from eventbus._support.threads import Latch, start_thread
 from eventbus._support.warn import Guard, warn
 
-_SECONDS_BETWEEN_SAVES, _SECONDS_TO_CLOSE = 0.25, 5.0
+_SECONDS_BETWEEN_SAVES, _LONGEST_IDLE_SECONDS, _SECONDS_TO_CLOSE = 0.25, 2.0, 5.0
 _MOST_WAITING_BYTES, _BYTES_AROUND_A_PIECE = 2**25, 150
 
 
@@ -34,6 +35,8 @@ class KeptOutput:
         self._waiting_bytes = 0
         self._lost_lines: Counter[int] = Counter()
         self._closing, self._closed = Latch(), Latch()
+        self._is_idle = False
+        self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         start_thread("output", self._keep)
 
     def add(self, stream: int, text: str) -> None:
@@ -41,6 +44,9 @@ class KeptOutput:
         size = len(text) + _BYTES_AROUND_A_PIECE
         self._waiting.append((stream, time(), text))
         self._waiting_bytes += size
+        if self._is_idle:
+            self._is_idle = False
+            self._wakes.put(None)
         while self._waiting_bytes > _MOST_WAITING_BYTES and len(self._waiting) > 1:
             for old_stream, _, old_text in self._take(1):
                 self._lost_lines[old_stream] += old_text.count("\n")
@@ -58,6 +64,7 @@ class KeptOutput:
         printed, file, guard = Printed(), OutputFile(), Guard("keeping the output")
         is_last = False
         while not is_last:
+            self._wait_for_text()
             is_last = self._closing.wait(monotonic() + _SECONDS_BETWEEN_SAVES)
             if not is_last and not self._is_open():  # its bus was closed, and nobody will end it
                 _taps.remove(self)
@@ -68,6 +75,13 @@ class KeptOutput:
                 file.save(self._event_file.path)
         file.close()
         self._closed.open()
+
+    def _wait_for_text(self) -> None:
+        self._is_idle = True
+        if not self._waiting:
+            with contextlib.suppress(queue.Empty):
+                self._wakes.get(timeout=_LONGEST_IDLE_SECONDS)
+        self._is_idle = False
 
     def _hand_over(self, printed: Printed) -> None:
         lost_lines, self._lost_lines = self._lost_lines, Counter()
@@ -82,6 +96,7 @@ class KeptOutput:
         _taps.remove(self)
         if self._pid == os.getpid() and not self._closing.is_open:
             self._closing.open()
+            self._wakes.put(None)
             if not self._closed.wait(monotonic() + _SECONDS_TO_CLOSE):
                 warn(f"the last of the output has not been written after {_SECONDS_TO_CLOSE:g} s")
 
