@@ -117,7 +117,9 @@ class FrameworkCallback:
         self._end("unknown")
         options = dataclasses.replace(self._options, name=name or self._options.name, rank=rank)
         if options.monitor is None and best is not None and task == "train":
-            options = dataclasses.replace(options, monitor=best[0], mode=options.mode or best[1])
+            options = dataclasses.replace(options, monitor=best[0])
+        if best is not None and best[1] is not None:
+            start["modes"] = {best[0]: best[1]}
         preview = self._preview if task == "train" or trained_by is None else None
         session = self._session = Session(options, task=task, follows=filter(None, (preview, trained_by)), **start)
         self._preview = session.lineage if task != "train" and trained_by is None and not session.step else None

@@ -160,6 +160,7 @@ class RunStart(Event):
     `parent` is the id of the run that this one branches from, and `parent_attempt` the attempt that made its steps.
     With `awaits_step`, the start is provisional: at the first step another follows, with the same `run` and `time`.
     With `is_starting`, the job has not begun to log. Once it does, its own start takes the place of this one.
+    With `lacks_mode`, nothing said which way `monitor` is better, so `mode` means nothing and there is no best.
     `defaults` has the dotted names of the settings, or groups of them, that are the framework's own choice.
     """
 
@@ -190,6 +191,7 @@ class RunStart(Event):
     parent_attempt: Text | None = None
     awaits_step: bool = False
     is_starting: bool = False
+    lacks_mode: bool = False
 
 
 class ConfigUpdate(Event):

@@ -61,6 +61,12 @@ def copy_of_released(name):
     return name
 
 
+def saved(path):
+    """A checkpoint counts only while its file is there."""
+    Path(path).touch()
+    return path
+
+
 def kinds(events):
     return [event.kind for event in events]
 

@@ -1,44 +1,30 @@
 """One run as a listing has it."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from eventbus import events as ev
+from eventbus._browse.checkpoints import BestCheckpoint, Fate, Save, fate_of, saves_of
+from eventbus._browse.judging import Choice, Grade, Score, best_of, last_of, logged_as, stand_in
 from eventbus._record.catalog import file_of
 from eventbus._record.folds import Folds
 from eventbus._record.liveness import CAUSE_OF_SILENCE, is_alive
 from eventbus._record.timing import SILENCE_SECONDS
 from eventbus._state.account import Account
 from eventbus._state.attempts import Attempt, RunRecord
-from eventbus._state.figures import MOST_NAMES, Extremes, Figures, Share
+from eventbus._state.direction import Mode, is_reward, mode_by_name
+from eventbus._state.figures import MOST_NAMES, Extremes, Figures, SavedAt
 from eventbus._state.fold import RunFold
-from eventbus._state.names import is_reward
+from eventbus._state.names import bare_name
 from eventbus._view import ranking
 from eventbus._view.format import flatten
-from eventbus._view.series import result_name, series_of
+from eventbus._view.series import series_of
 
 GOING = ("starting", "running", "stalled")
 STATUSES = (*GOING, "dead", "finished", "stopped", "interrupted", "failed", "unknown")
 _STALL_SECONDS, _STALL_STEPS = 900.0, 20
-
-
-class Score(NamedTuple):
-    """The value by which a run is judged."""
-
-    metric: str
-    value: float
-    step: int
-    sign: float
-    """-1 when higher is better."""
-    is_best: bool
-    """Otherwise it is only the last value."""
-    share: Share | None = None
-
-    @property
-    def criterion(self) -> tuple[str, float, bool]:
-        """Two scores can be compared if this is the same."""
-        return self.metric, self.sign, self.is_best
 
 
 def status_of(attempt: Attempt, fold: RunFold, now: float) -> str:
@@ -57,11 +43,15 @@ def status_of(attempt: Attempt, fold: RunFold, now: float) -> str:
 
 def version_of(run: RunRecord) -> object:
     """It changes when anything that the run's files say does."""
-    return run.unique_id, *((each.lineage, *((part, part.end) for _, part in each.parts)) for each in run.attempts)
+    attempts = ((each.lineage, *((part, part.end) for _, part in each.parts)) for each in run.attempts)
+    return run.unique_id, run.labels, *attempts
 
 
 class Entry:
-    def __init__(self, run: RunRecord, folds: Folds, now: float) -> None:
+    def __init__(self, run: RunRecord, folds: Folds, now: float, choice: Choice | None = None) -> None:
+        self.name, self._choice = run.shown_name, choice or Choice()
+        self.saved_last: Mapping[str, float] = {}
+        """When each checkpoint's place was last saved to, by any run of the listing."""
         self.run, self.main, self.version = run, run.main, version_of(run)
         self._account_of = folds.account_of
         # The last attempt on the curves has the figures of those before it. One with no steps has only its own.
@@ -77,6 +67,11 @@ class Entry:
         self.eta = own.eta(own.progress.progress_time) if self.status == "running" else None
         # A requeue that died before it could say what its settings are has not changed them.
         self.settings: dict[str, Any] = flatten((self._trained if self.start.is_starting else own).config)
+
+    def learn_of_saves(self, saved_last: Mapping[str, float]) -> None:
+        self.saved_last = saved_last
+        if self.saves:
+            vars(self).pop("row", None)  # its best checkpoint may have gone
 
     def is_still_true(self, now: float) -> bool:
         return self.status == status_of(self.main, self._folds[self.main], now)
@@ -113,27 +108,60 @@ class Entry:
         return set(self._trained.scores.figures.training)
 
     @cached_property
-    def best(self) -> Score | None:
-        if (best := self._trained.scores.best) is None:
-            return None
-        name = best.name if best.name in self._trained.scores.figures.training else result_name(best.name)
-        found = self._trained.scores.figures.of(best.name)
-        return found and _best_score(name, found, 1.0 if self._trained.start.mode == "min" else -1.0)
+    def monitored(self) -> str | None:
+        """The name of the metric that it is judged by, if that was logged."""
+        wanted = self._choice.monitor or self._trained.start.monitor
+        if self._choice.monitor in self.metrics:  # which may be a prediction's, or a later evaluation's
+            return self._choice.monitor
+        return logged_as(wanted, self._trained.scores.figures)
 
-    def best_of(self, metric: str, sign: float) -> Score | None:
-        if (found := self.metrics.get(metric)) is None or not found.is_finite:
+    @property
+    def _monitors_its_own(self) -> bool:
+        return self.monitored == logged_as(self._trained.start.monitor, self._trained.scores.figures)
+
+    @cached_property
+    def mode(self) -> Mode | None:
+        start = self._trained.start
+        if self._choice.mode is not None or self.monitored is None:
+            return self._choice.mode
+        if self._choice.monitor is None or self._monitors_its_own:
+            return None if start.lacks_mode else start.mode
+        return mode_by_name(self.monitored)
+
+    @cached_property
+    def best(self) -> Score | None:
+        if self.monitored is None or self.mode is None:
             return None
-        return _best_score(metric, found, sign)
+        return best_of(self.monitored, self.metrics[self.monitored], self.mode)
+
+    @cached_property
+    def score(self) -> Score | None:
+        """Its best, or else the last value that says most."""
+        if self.monitored is not None:
+            return self.best or last_of(self.monitored, self.metrics[self.monitored], self.mode, Grade.LAST_RESULT)
+        if self._choice.monitor is not None:
+            return None
+        return stand_in(self.ranked_metrics, self.metrics, self._trained.scores.figures.training)
+
+    @property
+    def is_cut_short(self) -> bool:
+        """A best stays a best if the run then dies, but the last value of such a run is no result."""
+        return self.score is not None and self.best is None and self.status not in (*ev.WENT_WELL, *GOING)
+
+    @property
+    def has_diverged(self) -> bool:
+        """Whether its loss ended as NaN or infinity. An accuracy stays finite through that."""
+        odd = (name for name, each in self.metrics.items() if not math.isfinite(each.last))
+        return any(bare_name(name).lower() == "loss" for name in odd)
 
     @property
     def preference(self) -> ranking.Preference:
-        wanted = self.best.metric if self.best else self.start.monitor
-        return ranking.Preference(self.start.show, wanted or self._reward)
+        return ranking.Preference(self.start.show, self.monitored or self.start.monitor or self._reward)
 
     @property
     def _reward(self) -> str | None:
-        """An agent's loss says nothing about how good it is. An evaluation's reward comes before the training's."""
-        rewards = list(filter(is_reward, self.metrics))
+        """An evaluation's reward comes before the training's."""
+        rewards = [name for name in self.metrics if is_reward(name)]
         return min(rewards, key=self.step_metrics.__contains__, default=None)
 
     @cached_property
@@ -141,17 +169,31 @@ class Entry:
         return list(ranking.ranks(self.metrics, self.preference))
 
     @cached_property
-    def best_checkpoint(self) -> str | None:
-        """The one with the best value at its own step. That is not the run's best if nothing was saved there."""
+    def saves(self) -> list[Save]:
+        return saves_of(self.run, self._trained.scores.figures.checkpoints)
+
+    @property
+    def best_checkpoint(self) -> BestCheckpoint:
+        """Of all that it saved, the one with the best value at its own step. A worse one never stands in for it."""
         if self.best is None:
-            return None
-        scores, monitor = self._trained.scores, self._trained.scores.monitor
-        values = {
-            path: each.value * self.best.sign
-            for path, each in scores.figures.checkpoints.items()
-            if each.metric == monitor and each.value is not None and math.isfinite(each.value)
-        }
-        return min(values, key=values.__getitem__, default=None)
+            return BestCheckpoint()
+        badness = {each: self._badness_at(each.at, self.best) for each in self.saves}
+        replaced = [self._badness_at(each, self.best) for each in self._trained.scores.figures.overwritten]
+        if (least := min([*badness.values(), *replaced], default=math.inf)) == math.inf:
+            return BestCheckpoint()
+        fate: Fate | None = "overwritten"
+        for save in (each for each in self.saves if badness[each] == least):
+            if (fate := fate_of(save, self.run, self.saved_last)) is None:
+                return BestCheckpoint(save.path)
+        return BestCheckpoint(fate=fate)
+
+    def _badness_at(self, saved: SavedAt, best: Score) -> float:
+        """A save has the value of the run's own metric. Of another, only the best step's is known."""
+        if self._choice.monitor is not None and not self._monitors_its_own:
+            return best.badness if saved.step == best.step else math.inf
+        if saved.value is None or saved.metric != self._trained.scores.monitor:
+            return math.inf
+        return best._replace(value=saved.value).badness
 
     @property
     def file(self) -> str:
@@ -164,7 +206,7 @@ class Entry:
         parent = self.run.first_start.parent if self.run.parent is None else self.run.parent.run.unique_id
         row = {
             "id": self.run.unique_id,
-            "name": self.run.name,
+            "name": self.name,
             "status": self.status,
             "step": self.step,
             "total_steps": self.total_steps,
@@ -172,10 +214,11 @@ class Entry:
             "eta": self.eta,
             "best": best and best.value,
             "best_step": best and best.step,
-            "best_metric": best and best.metric,
-            "best_checkpoint": self.best_checkpoint,
+            "best_metric": best and best.criterion.metric,
+            "best_checkpoint": self.best_checkpoint.path,
             "group": self.start.group,
-            "tags": ",".join(self.start.tags),
+            "tags": ",".join(self.run.tags),
+            "note": self.run.labels.note,
             "started": self.run.attempts[0].start.time,
             "attempts": len(self.run.attempts),
             "error": error and f"{error.type}: {error.message}",
@@ -192,12 +235,6 @@ class Entry:
         if best is not None and best.share is not None:
             row["best_ranks"] = best.share[0]
         return row
-
-
-def _best_score(metric: str, found: Extremes, sign: float) -> Score:
-    if sign > 0:
-        return Score(metric, found.low, found.low_step, sign, True, found.ranks.low)
-    return Score(metric, found.high, found.high_step, sign, True, found.ranks.high)
 
 
 def _by_name(figures: Figures) -> dict[str, Extremes]:

@@ -1,17 +1,17 @@
-"""Groups runs that repeat one experiment, and gives their mean and spread."""
+"""Groups runs that repeat one experiment, and gives their mean and spread. The page's ranking.js does the same."""
 
 import math
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from eventbus._browse.comparing import ABSENT, Comparison
-from eventbus._browse.entry import Entry, Score
+from eventbus._browse import settings
+from eventbus._browse.comparing import Comparison
+from eventbus._browse.entry import Entry
+from eventbus._browse.judging import Criterion, Score
 from eventbus._browse.queries import value_of
-from eventbus._state.settings import is_bookkeeping
-
-_SEED = re.compile(r"(^|[._])(seed|random_state|seed_everything)$", re.IGNORECASE)
+from eventbus._browse.settings import ABSENT, sameness_of
+from eventbus.events import WENT_WELL
 
 
 class Spread(NamedTuple):
@@ -22,7 +22,6 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Spread | None":
-        """One run that went to NaN makes the mean NaN, since leaving it out would flatter the rest."""
         if not values:
             return None
         mean = sum(value / len(values) for value in values)
@@ -35,6 +34,10 @@ class Family(NamedTuple):
     shared: dict[str, Any]
     """What tells it from the other families."""
     runs: list[Entry]
+    counted: list[Entry]
+    """The runs that ended well with a finite result, and of each seed only one."""
+    left_out: Counter[str]
+    """How many of the others there are, by the reason."""
     score: Score | None
     """With the mean as its value."""
     spread: Spread | None
@@ -46,58 +49,90 @@ class Family(NamedTuple):
 
     def value_of(self, key: str) -> Any:
         """The mean of its runs' values, if they are numbers, and otherwise the best run's."""
-        values = [value for each in self.runs if (value := value_of(each, key)) is not None]
+        values = [value for each in self.counted or self.runs if (value := value_of(each, key)) is not None]
         spread = Spread.of(values) if all(type(value) in (int, float) for value in values) else None
         return spread.mean if spread else next(iter(values), None)
 
     def statuses(self) -> str:
-        return ", ".join(f"{count} {status}" for status, count in Counter(each.status for each in self.runs).items())
+        counts = Counter(each.status for each in self.counted) + self.left_out
+        return ", ".join(f"{count} {word}" for word, count in counts.items())
 
     def last(self, metric: str) -> Spread | None:
-        return Spread.of([each.metrics[metric].last for each in self.runs if metric in each.metrics])
+        return Spread.of([each.metrics[metric].last for each in self.counted if metric in each.metrics])
 
 
 def families_of(comparison: Comparison, keys: Sequence[str] = ()) -> list[Family]:
     """By the given keys, or else runs that differ only in their seed. The best mean comes first."""
-    settings = [name for name in comparison.differing if not (_SEED.search(name) or is_bookkeeping(name))]
-    members: dict[str, tuple[str, dict[str, Any], list[Entry]]] = {}
+    members: dict[Hashable, list[Entry]] = {}
     for entry in comparison.runs:
-        shared = {
-            key: value_of(entry, key, ABSENT) if keys else _shared_setting(entry, key) for key in keys or settings
-        }
-        name = "" if keys else entry.start.group or _without_seed(entry.run.name, entry)
-        members.setdefault(repr((name, shared)), (name, shared, []))[2].append(entry)
-    found = [_family(*each, comparison.scores) for each in members.values()]
+        key = sameness_of([value_of(entry, each, ABSENT) for each in keys]) if keys else experiment_of(entry)
+        members.setdefault(key, []).append(entry)
+    experiments = [settings.experiment_in(runs[0].settings) for runs in members.values()]
+    names = settings.differing(experiments)
+    found = []
+    for runs, experiment in zip(members.values(), experiments, strict=True):
+        if keys:
+            name = _common_name(each.name for each in runs)
+            shared = {key: value_of(runs[0], key, ABSENT) for key in keys}
+        else:
+            name, shared = experiment_name(runs[0]), {each: experiment.get(each, ABSENT) for each in names}
+        found.append(_family(name, shared, runs))
     return sorted(found, key=lambda family: comparison.rank_of(family.score))
 
 
-def _family(name: str, shared: dict[str, Any], runs: list[Entry], scores: dict[Entry, Score | None]) -> Family:
-    first = scores[runs[0]]
-    spread = first and Spread.of([value for run in runs if (value := _value_like(first, run, scores[run])) is not None])
-    score = first._replace(value=spread.mean) if first and spread else None
-    return Family(name or _common_name(each.run.name for each in runs), shared, runs, score, spread)
+def experiment_name(entry: Entry) -> str:
+    return entry.start.group or settings.without_seed(entry.name, entry.settings) or "seeds"
 
 
-def _value_like(first: Score, run: Entry, own: Score | None) -> float | None:
-    """A run that logged the metric and never had a finite value counts as NaN."""
-    if own is not None and (own.metric, own.is_best) == (first.metric, first.is_best):
-        return own.value
-    return math.nan if first.metric in run.metrics else None
+def experiment_of(entry: Entry) -> Hashable:
+    """The same for runs that differ only in their seed."""
+    shared = settings.experiment_in(entry.settings)
+    return experiment_name(entry), *((name, sameness_of(shared[name])) for name in sorted(shared))
 
 
-def _shared_setting(entry: Entry, name: str) -> Any:
-    """A path such as `out/seed3` differs from seed to seed, and is no other experiment."""
-    value = entry.settings.get(name, ABSENT)
-    return _without_seed(value, entry) if isinstance(value, str) and ("/" in value or "seed" in value) else value
+def trial_of(entry: Entry) -> Hashable:
+    """The same for runs of one seed of one experiment. Runs that do not say their seed are each a trial."""
+    seeds = sorted((name, sameness_of(each)) for name, each in entry.settings.items() if _fixes_a_seed(name, each))
+    has_it_in_the_name = settings.without_seed(entry.name, entry.settings) != entry.name.strip("-_ ")
+    if not seeds and not has_it_in_the_name:
+        return entry.run.attempts[0].key
+    return experiment_of(entry), entry.name if has_it_in_the_name else None, *seeds
 
 
-def _without_seed(text: str, entry: Entry) -> str:
-    """`small-seed3`, `small_s3` and `small-3` are all `small`, if 3 is the run's seed."""
-    seeds = [re.escape(str(value)) for name, value in entry.settings.items() if _SEED.search(name)]
-    name = re.sub(r"[-_ ,/]*seed[-_= ]?\d+", "", text, flags=re.IGNORECASE)
-    if seeds and name == text:
-        name = re.sub(rf"[-_ /]s?({'|'.join(seeds)})$", "", name)
-    return name.strip("-_ ")
+def _fixes_a_seed(name: str, value: object) -> bool:
+    """None and -1 usually ask for a random one."""
+    number = settings.number_in(value)
+    return settings.is_seed(name) and number is not None and number >= 0
+
+
+def _family(name: str, shared: dict[str, Any], runs: list[Entry]) -> Family:
+    """The runs come from the best, so the first that ended well has the leading criterion."""
+    criterion = next((each.score.criterion for each in runs if each.score and each.status in WENT_WELL), None)
+    left_out: Counter[str] = Counter()
+    by_trial: dict[Hashable, Entry] = {}
+    # Of a seed that was run again the newest counts, but not a branch in place of its trunk.
+    for entry in sorted(runs, key=lambda each: (each.row["parent"] is not None, -each.row["started"])):
+        if reason := _why_not_counted(entry, criterion):
+            left_out[reason] += 1
+        elif by_trial.setdefault(trial_of(entry), entry) is not entry:
+            left_out["repeated"] += 1
+    counted = list(filter(set(by_trial.values()).__contains__, runs))
+    scores = [each.score for each in counted if each.score]
+    spread = Spread.of([each.value for each in scores])
+    score = spread and scores[0]._replace(value=spread.mean)
+    return Family(name, shared, runs, counted, Counter(dict(sorted(left_out.items()))), score, spread)
+
+
+def _why_not_counted(entry: Entry, criterion: Criterion | None) -> str | None:
+    if entry.status not in WENT_WELL:
+        return entry.status
+    found = criterion and entry.metrics.get(criterion.metric)
+    # A best from before that is not where the setting leads.
+    if entry.has_diverged or (found and not math.isfinite(found.last)):
+        return "diverged"
+    if entry.score is None or entry.score.criterion != criterion:
+        return "with no result"
+    return None
 
 
 def _common_name(names: Iterable[str]) -> str:

@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from eventbus._browse.checkpoints import last_saves
 from eventbus._browse.comparing import Comparison
 from eventbus._browse.entry import Entry, version_of
+from eventbus._browse.judging import Choice
 from eventbus._record.catalog import Catalog, file_of
 from eventbus._record.folds import Folds
 from eventbus._state.attempts import RunRecord
@@ -35,8 +37,12 @@ class Listing:
         paths: Sequence[str | os.PathLike[str]],
         on_progress: Callable[[int], object] = lambda count: None,
         clock: Callable[[], float] = time.time,
+        *,
+        choice: Choice | None = None,
+        may_be_absent: bool = False,
     ) -> None:
-        self.catalog = Catalog(paths or [default_folder()], on_progress, clock)
+        self.catalog = Catalog(paths or [default_folder()], on_progress, clock, may_be_absent=may_be_absent)
+        self._choice = choice
         self._folds, self._warn = Folds(), WarnOnce()
         self._entries: list[Entry] = []
 
@@ -62,10 +68,13 @@ class Listing:
                 self._entries.append(entry)
             except (OSError, ValueError) as error:
                 self.catalog.finder.skip(file_of(run.main), error)
+        saved_last = last_saves(save for entry in self._entries for save in entry.saves)
+        for entry in self._entries:
+            entry.learn_of_saves(saved_last)
         self._folds.keep_in_cache()
 
     def _entry_of(self, run: RunRecord, now: float) -> Entry:
-        entry = Entry(run, self._folds, now)
+        entry = Entry(run, self._folds, now, self._choice)
         if entry.may_lack_metrics:
             text = f"the list keeps at most {MOST_NAMES:,} metrics of {run.name}; `eventbus export` has them all"
             self._warn(run.name, text)

@@ -1,11 +1,13 @@
 """Measures a model without reading its weights."""
 
+import contextlib
 import math
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from eventbus._capture.sharding import is_flattened, is_zero_3
+from eventbus._state.direction import Mode
 from eventbus._support.text import error_text
 from eventbus._support.warn import warn
 from eventbus.events import ModelInfo
@@ -43,6 +45,21 @@ def describe_model(model: Any) -> ModelInfo | None:
 def _info(**fields: Any) -> ModelInfo:
     """pydantic 2.9 keeps the variables of the function that first builds a class, so that must not have the model."""
     return ModelInfo(**fields)
+
+
+def modes_in(model: Any) -> dict[str, Mode]:
+    """What a model's metric objects, of torchmetrics or Keras, say of themselves, by the names that they log under."""
+    modes: dict[str, Mode] = {}
+    with contextlib.suppress(Exception):
+        if _is_keras(model):
+            for metric in (each for group in model.metrics for each in getattr(group, "metrics", None) or [group]):
+                if (direction := getattr(metric, "_direction", None)) is not None:
+                    modes[metric.name] = "max" if direction == "up" else "min"
+        elif _is_torch(model):
+            for path, module in model.named_modules():
+                if isinstance(is_higher_better := getattr(module, "higher_is_better", None), bool):
+                    modes[path.rpartition(".")[2]] = "max" if is_higher_better else "min"
+    return modes
 
 
 def count_gpus(model: Any) -> int:

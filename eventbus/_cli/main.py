@@ -17,6 +17,8 @@ from eventbus._support.secrets import redact
 from eventbus._view.format import one_line
 from eventbus._view.paths import FOLDER_VARIABLE, default_folder
 
+_RUN = "its name, its id or the start of that, or its file or folder"
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
@@ -41,6 +43,10 @@ def _parser() -> argparse.ArgumentParser:
         ("run", "start a command, and watch it with no change to its code", _run_flags),
         ("import", "record the runs in TensorBoard folders", _import_flags),
         ("runs", "list runs, best first", _runs_flags),
+        ("show", "tell one run's story, or what it recorded at a step", _show_flags),
+        ("diff", "say what differs between two runs", _diff_flags),
+        ("label", "rename, tag or annotate a run", _label_flags),
+        ("rm", "delete runs", _rm_flags),
         ("serve", "show runs on a live page", _serve_flags),
         ("report", "save that page as one file", _report_flags),
         ("export", "write the metrics, one row a step", _export_flags),
@@ -88,17 +94,50 @@ def _runs_flags(parser: argparse.ArgumentParser) -> None:
         ("--name", "PATTERN", "only runs with this name or id, or a name like 'bert-*'"),
         ("--tag", "TAG", "only runs with this tag"),
         ("--status", "STATUS", "only runs with this status, or one of several such as running,stalled"),
-        ("--where", "CONDITION", "only runs with, for example, lr=0.001 or 'val/loss<0.3'"),
+        ("--where", "CONDITION", "only runs with, for example, lr=3e-4, lr=0.1,0.01 or 'val/loss<0.3'"),
         ("--group-by", "KEY", "one row for each value of a setting or column, with the mean and spread"),
         ("--show", "METRIC", "show this metric's last value; it may be a pattern"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar=placeholder, help=purpose)
+    parser.add_argument("--monitor", metavar="METRIC", help="rank by this metric, and not by each run's own")
+    parser.add_argument("--mode", choices=("min", "max"), help="whether its lowest or its highest value is best")
+    parser.add_argument("--at-best", action="store_true", help="show metrics at each run's best step, not its last")
     parser.add_argument("--seeds", action="store_true", help="one row for runs that differ only in their seed")
     parser.add_argument("--sort", metavar="KEY", help="a setting, metric or column, from the lowest (default: best)")
     parser.add_argument("--reverse", action="store_true")
     parser.add_argument("--format", choices=("table", "json", "csv"), default="table")
     parser.add_argument("--watch", action="store_true", help="keep the table up to date until Ctrl-C")
     parser.set_defaults(command=_runs)
+
+
+def _show_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=_RUN)
+    parser.add_argument(
+        "--step", type=_count, metavar="N", help="the values, alerts and printed lines around this step"
+    )
+    parser.add_argument("--output", action="store_true", help="all that it printed")
+    parser.add_argument("--format", choices=("text", "json"), default="text")
+    parser.set_defaults(command=lambda o: _command("show.show")(o.run, o.step, o.format, output=o.output))
+
+
+def _diff_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs=2, metavar="RUN", help=_RUN)
+    parser.set_defaults(command=lambda o: _command("diff.diff")(*o.runs))
+
+
+def _label_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=_RUN)
+    parser.add_argument("--name", help="the name that views show; an empty one brings the recorded name back")
+    parser.add_argument("--tag", action="extend", nargs="+", default=[], help="add tags")
+    parser.add_argument("--untag", action="extend", nargs="+", default=[], metavar="TAG", help="take tags away")
+    parser.add_argument("--note", help="replace its note")
+    parser.set_defaults(command=lambda o: _command("tidy.label")(o.run, o.name, o.tag, o.untag, o.note))
+
+
+def _rm_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help=_RUN)
+    parser.add_argument("--yes", action="store_true", help="do not ask first")
+    parser.set_defaults(command=lambda o: _command("tidy.remove")(o.runs, is_sure=o.yes))
 
 
 def _serve_flags(parser: argparse.ArgumentParser) -> None:
@@ -110,20 +149,26 @@ def _serve_flags(parser: argparse.ArgumentParser) -> None:
 def _report_flags(parser: argparse.ArgumentParser) -> None:
     _add_paths(parser, "files")
     parser.add_argument("-o", "--output", type=Path, default=Path("report.html"), help="default: %(default)s")
-    parser.set_defaults(command=lambda o: _command("page.report")(o.files, o.output))
+    parser.add_argument("--with-output", action="store_true", help="include what the runs printed")
+    parser.add_argument("--with-code", action="store_true", help="include their scripts and uncommitted changes")
+    parser.set_defaults(
+        command=lambda o: _command("page.report")(o.files, o.output, with_output=o.with_output, with_code=o.with_code)
+    )
 
 
 def _export_flags(parser: argparse.ArgumentParser) -> None:
     _add_paths(parser, "file")
-    output = "a .csv, .json, .jsonl, .yaml or .xlsx file (default: standard output)"
+    output = "a .csv, .json, .jsonl, .yaml, .xlsx or .parquet file (default: standard output)"
     parser.add_argument("-o", "--output", type=lambda text: None if text == "-" else Path(text), help=output)
-    formats = ("csv", "json", "jsonl", "yaml", "xlsx")
+    formats = ("csv", "json", "jsonl", "yaml", "xlsx", "parquet")
     parser.add_argument("--format", choices=formats, help="default: the output's extension, or csv")
     parser.add_argument("--config", action="store_true", help="add each run's id, status and settings to its rows")
     parser.add_argument("--superseded", action="store_true", help="include the steps that a resume has repeated")
+    metrics = "only these names or patterns, such as 'val/*'"
+    parser.add_argument("--metrics", action="extend", nargs="+", metavar="METRIC", help=metrics)
     parser.set_defaults(
         command=lambda o: _command("export.export")(
-            o.file, o.output, o.format, with_config=o.config, superseded=o.superseded
+            o.file, o.output, o.format, with_config=o.config, superseded=o.superseded, metrics=o.metrics
         )
     )
 
@@ -185,6 +230,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
 def _port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise argparse.ArgumentTypeError(f"expected a port from 0 to 65535, not {text!r}")
@@ -233,6 +284,7 @@ def _import(options: argparse.Namespace) -> int:
 
 
 def _runs(options: argparse.Namespace) -> int:
+    from eventbus._browse.judging import Choice
     from eventbus._cli.runs import Query, list_runs
 
     query = Query(
@@ -245,6 +297,8 @@ def _runs(options: argparse.Namespace) -> int:
         seeds=options.seeds,
         group_by=[each for listed in options.group_by for each in listed.split(",")],
         show=options.show,
+        at_best=options.at_best,
+        choice=Choice(options.monitor, options.mode),
     )
     return list_runs(options.paths, query, options.format, is_live=options.watch)
 

@@ -2,33 +2,39 @@
 
 import contextlib
 import socket
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from eventbus._browse.listing import Listing
 from eventbus._cli.files import no_events, progress, replacing
 from eventbus._support.optional import require
+from eventbus._view.format import one_line
 
 _USUAL_PORT = 8765
 
 
-def report(paths: Sequence[Path], output: Path) -> int:
-    require("the report", "export", "bokeh", "jinja2")
+def report(paths: Sequence[Path], output: Path, *, with_output: bool = False, with_code: bool = False) -> int:
+    require("the report", "export", "bokeh", "jinja2", "numpy")
     from eventbus._page.saved import saved_page
 
     listing = _read(paths)
     if not listing.refresh():
         raise no_events(paths)
     with replacing(output, listing.catalog.files()) as draft:
-        draft.write_text(saved_page(listing, _title(paths)), encoding="utf-8", newline="")
+        page = saved_page(listing, _title(paths), with_output=with_output, with_code=with_code)
+        draft.write_text(page, encoding="utf-8", newline="")
     return 0
 
 
 def serve(paths: Sequence[Path], port: int | None) -> int:
-    require("serving the page", "serve", "bokeh", "jinja2", "starlette", "uvicorn")
+    require("serving the page", "serve", "bokeh", "jinja2", "numpy", "starlette", "uvicorn")
     from eventbus._page.server import Site, serve_forever
 
-    site = Site(_read(paths), _title(paths))
+    listing = _read(paths, may_be_absent=True)
+    site = Site(listing, _title(paths))
+    if listing.catalog.is_waiting:
+        print(f"eventbus: waiting for {one_line(_title(paths))}, which is not there yet", file=sys.stderr)
     with _listener(port) as listener:
         port = listener.getsockname()[1]
         print(f"http://127.0.0.1:{port}/?token={site.token}")
@@ -37,9 +43,9 @@ def serve(paths: Sequence[Path], port: int | None) -> int:
     return 0
 
 
-def _read(paths: Sequence[Path]) -> Listing:
+def _read(paths: Sequence[Path], *, may_be_absent: bool = False) -> Listing:
     with progress("reading", paths) as on_progress:
-        listing = Listing(paths, on_progress)
+        listing = Listing(paths, on_progress, may_be_absent=may_be_absent)
         listing.refresh()
     return listing
 

@@ -3,18 +3,24 @@
 from collections.abc import Sequence
 
 from eventbus._browse.cells import Column
+from eventbus._cli.sheet import STATUS_COLOURS
 from eventbus._view import format as fmt
 from eventbus._view.ansi import cell_len, cropped, painted, unpainted
 from eventbus._view.shortening import shortened
 
-_STATUS_COLOURS = {"starting": "blue", "running": "blue", "finished": "green", "failed": "red", "dead": "red"}
 _LONGEST_HEADING, _GAP, _MARGIN = 32, 2, 2
 
 
 def table_lines(
-    columns: Sequence[Column], is_winner: Sequence[bool], width: int | None, height: int | None, *, is_coloured: bool
+    columns: Sequence[Column],
+    is_winner: Sequence[bool],
+    errors: Sequence[str | None],
+    width: int | None,
+    height: int | None,
+    *,
+    is_coloured: bool,
 ) -> list[str]:
-    """The winner has a star. A note under the table says what there was no room for."""
+    """A winner has a star, and an error stands under its row. A last note says what there was no room for."""
     headings = shortened((fmt.one_line(each.heading) for each in columns), _LONGEST_HEADING)
     columns = [each._replace(heading=headings[fmt.one_line(each.heading)]) for each in columns]
     sized = [(each, max(map(cell_len, {each.heading, *each.texts}))) for each in columns]
@@ -28,14 +34,17 @@ def table_lines(
             left_out.append(column.heading)
 
     count = len(columns[0].texts)
-    rows = count if height is None or count + 2 <= height else max(1, height - 3)
+    lines_a_row = 2 if errors else 1
+    rows = count if height is None or count * lines_a_row + 2 <= height else max(1, (height - 3) // lines_a_row)
     lines = [painted(" " * _MARGIN + _joined([_padded(each.heading, each, size) for each, size in shown]), "bold")]
     for row in range(rows):
         texts = [_padded(each.texts[row], each, size) for each, size in shown]
         for at, (column, _) in enumerate(shown):
             if column.heading == "status" and column.is_needed:
-                texts[at] = painted(texts[at], _STATUS_COLOURS.get(column.texts[row], "yellow"))
+                texts[at] = painted(texts[at], STATUS_COLOURS.get(column.texts[row], "yellow"))
         lines.append((painted("* ", "bold green") if is_winner and is_winner[row] else " " * _MARGIN) + _joined(texts))
+        if errors and (error := errors[row]):
+            lines.append(painted(" " * 2 * _MARGIN + fmt.short(error, (width or 200) - 1 - 2 * _MARGIN), "dim"))
     notes = []
     if rows < count:
         notes.append(f"{count - rows:,} more rows are left out.")

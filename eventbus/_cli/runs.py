@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,11 +12,14 @@ from eventbus._browse import cells
 from eventbus._browse.comparing import Comparison
 from eventbus._browse.entry import STATUSES, Entry
 from eventbus._browse.families import Family, Spread, families_of
+from eventbus._browse.judging import Choice
 from eventbus._browse.listing import Listing
 from eventbus._browse.queries import Condition, check_keys, order_of, value_of
+from eventbus._browse.story import at_best
 from eventbus._cli import formats
 from eventbus._cli.files import progress
 from eventbus._cli.run_table import table_lines
+from eventbus._record.folds import Folds
 from eventbus._record.naming import runs_named
 from eventbus._state.attempts import RunRecord
 from eventbus._support.screen import Screen
@@ -24,7 +27,9 @@ from eventbus._support.text import suggest
 from eventbus._support.warn import WarnOnce
 from eventbus._view.ranking import matches
 
-_LAST_VALUES = 2
+_LAST, _AT_BEST = 2, 4
+"""How many metrics get a column unasked."""
+_WENT_WRONG = ("failed", "dead", "interrupted", "unknown")
 _REFRESH_SECONDS = 1.0
 _Row = TypeVar("_Row", Entry, Family)
 _warn_once = WarnOnce()
@@ -43,6 +48,8 @@ class Query:
     seeds: bool = False
     group_by: Sequence[str] = ()
     show: Sequence[str] = ()
+    at_best: bool = False
+    choice: Choice = field(default_factory=Choice)
 
 
 def list_runs(paths: Sequence[Path], query: Query, form: str, *, is_live: bool) -> int:
@@ -51,8 +58,10 @@ def list_runs(paths: Sequence[Path], query: Query, form: str, *, is_live: bool) 
             raise ValueError(f"unknown status {status!r}.{suggest(status, STATUSES)} Statuses: {', '.join(STATUSES)}.")
     if is_live and form != "table":
         raise ValueError("--watch redraws a table, so it cannot be used with JSON or CSV")
+    if query.at_best and (query.seeds or query.group_by):
+        raise ValueError("--at-best is for single runs, so it cannot go with --seeds or --group-by")
     with progress("reading", paths) as on_progress:
-        listing = Listing(paths, on_progress)
+        listing = Listing(paths, on_progress, choice=query.choice)
         table = _Table(listing.refresh(), query)
     if is_live:
         _keep_showing(lambda: _Table(listing.refresh(), query))
@@ -72,6 +81,7 @@ class _Table:
         runs = [each.run for each in entries]
         named = {run for text in query.names for run in runs_named(text, runs)}
         chosen = [each for each in entries if _is_wanted(each, query, conditions, named)]
+        _check_choice(chosen, query.choice)
         self._comparison = comparison = Comparison(chosen)
         self._is_filtered = len(chosen) < len(entries)
         self._runs = _sorted(comparison.runs, value_of, query)
@@ -82,26 +92,50 @@ class _Table:
         shown = [name for pattern in query.show for name in logged if matches(name, pattern)]
         for pattern in (each for each in query.show if chosen and not any(matches(name, each) for name in shown)):
             _warn_once(pattern, f"no run has logged a metric named {pattern!r}.{suggest(pattern, logged)}")
-        self._metrics = list(dict.fromkeys(shown)) or comparison.leading_metrics(_LAST_VALUES)
+        self._metrics = list(dict.fromkeys(shown)) or comparison.leading_metrics(_AT_BEST if query.at_best else _LAST)
         self._is_asked_for = bool(shown)
+        self._shows_errors = not set(query.statuses).isdisjoint(_WENT_WRONG)
+        folds = Folds()
+        self._at_best = [at_best(each, folds) for each in self._runs] if query.at_best else None
+
+    def _value_columns(self) -> list[cells.Column]:
+        if self._at_best is None:
+            return [cells.last_values(name, self._runs) for name in self._metrics]
+        own = self._comparison.criterion and self._comparison.criterion.metric
+        return [cells.values_at_best(name, self._at_best) for name in self._metrics if name != own]
 
     def lines(self, height: int | None = None) -> list[str]:
         if not self._runs:
             return ["No run matches." if self._is_filtered else "There are no runs here yet."]
-        comparison = self._comparison
+        comparison, values, errors = self._comparison, self._value_columns(), []
         if self._families is None:
-            columns = cells.run_columns(comparison, self._runs, self._metrics)
-            is_winner = [each is comparison.winner for each in self._runs]
+            columns = cells.run_columns(comparison, self._runs, values)
+            is_winner = [each in comparison.winners for each in self._runs]
+            errors = [each.row["error"] for each in self._runs] if self._shows_errors else []
         else:
             columns, is_winner = cells.family_columns(comparison, self._families, self._metrics), []
-        asked_for = {f"last {name}" for name in self._metrics if self._is_asked_for}
+        asked_for = {each.heading for each in values if self._is_asked_for}
         columns = [each._replace(is_needed=True) if each.heading in asked_for else each for each in columns]
         screen = Screen(sys.stdout)
-        lines = table_lines(columns, is_winner, screen.width, height, is_coloured=screen.is_coloured)
+        lines = table_lines(columns, is_winner, errors, screen.width, height, is_coloured=screen.is_coloured)
         return lines if screen.is_unicode else [_in_ascii(line, screen.encoding) for line in lines]
 
     def rows(self) -> list[dict[str, Any]]:
-        return [each.row for each in self._runs] if self._families is None else list(map(_row, self._families))
+        if self._families is not None:
+            return list(map(_row, self._families))
+        if self._at_best is None:
+            return [each.row for each in self._runs]
+        pairs = zip(self._runs, self._at_best, strict=True)
+        return [each.row | {f"at_best/{name}": value for name, value in then.items()} for each, then in pairs]
+
+
+def _check_choice(entries: Sequence[Entry], choice: Choice) -> None:
+    judged = [each for each in entries if each.monitored is not None]
+    if choice.monitor is not None and entries and not judged:
+        logged = dict.fromkeys(name for each in entries for name in each.metrics)
+        raise ValueError(f"no run has logged a metric named {choice.monitor!r}.{suggest(choice.monitor, logged)}")
+    if undecided := next((each.monitored for each in judged if each.mode is None), None):
+        _warn_once(undecided, f"there is no best until --mode min or --mode max says which {undecided} is better")
 
 
 def _sorted(best_first: list[_Row], value: Callable[[_Row, str], Any], query: Query) -> list[_Row]:
@@ -116,8 +150,8 @@ def _in_ascii(line: str, encoding: str) -> str:
 
 def _is_wanted(entry: Entry, query: Query, conditions: Sequence[Condition], named: set[RunRecord]) -> bool:
     return (
-        (not query.names or entry.run in named or any(matches(entry.run.name, each) for each in query.names))
-        and all(tag in entry.start.tags for tag in query.tags)
+        (not query.names or entry.run in named or any(matches(entry.name, each) for each in query.names))
+        and all(tag in entry.run.tags for tag in query.tags)
         and (not query.statuses or entry.status in query.statuses)
         and all(condition.holds_for(entry) for condition in conditions)
     )
@@ -127,10 +161,10 @@ def _row(family: Family) -> dict[str, Any]:
     def figures(name: str, spread: Spread | None) -> dict[str, Any]:
         return {f"mean/{name}": spread and spread.mean, f"sd/{name}": spread and spread.deviation}
 
-    row = {"name": family.name, "runs": len(family.runs), "status": family.statuses()}
+    row = {"name": family.name, "runs": len(family.runs), "counted": len(family.counted), "status": family.statuses()}
     row |= {
         "ids": ",".join(each.run.unique_id for each in family.runs),
-        "best_metric": family.score and family.score.metric,
+        "best_metric": family.score and family.score.criterion.metric,
     }
     row |= figures("best", family.spread)
     for key in family.shared:

@@ -1,4 +1,4 @@
-"""Warns early if the metric that `monitor` names is not being logged, since the run would then have no best."""
+"""Warns early if a run will have no best: its `monitor` is not being logged, or its direction is unknown."""
 
 import difflib
 from collections.abc import Callable, Sequence
@@ -8,25 +8,32 @@ from eventbus._state.criterion import Criterion
 from eventbus._state.names import SPLITS
 from eventbus._state.rows import Block, Item
 from eventbus._state.snapshot import RunState
-from eventbus._support.warn import warn
+from eventbus._support.warn import WarnOnce, warn
 
 _STEPS_OF_PATIENCE = 100
+_warn_once = WarnOnce()
 
 
 class MissingMetric:
     def __init__(self, start: ev.RunStart) -> None:
         self._criterion, self._first_step = Criterion(start.monitor), start.step
         self._is_settled = start.monitor is None or start.task != "train" or start.rank > 0
-        self._has_result = False
+        self._has_result, self._lacks_mode = False, start.lacks_mode
 
     def observe(self, items: Sequence[Item], state: Callable[[], RunState]) -> None:
-        for item in () if self._is_settled else items:
+        if self._is_settled:
+            return
+        for item in items:
             if type(item) is ev.EvalEnd and item.metrics:
                 self._criterion.meet_result(item.split, item.metrics)
                 self._has_result |= item.step > self._first_step
             elif type(item) is Block:
                 self._criterion.meet_training({name for layout in item.distinct for name in layout.names})
-            self._is_settled |= self._criterion.is_found
+            if self._criterion.is_found:
+                self._is_settled, wanted = True, self._criterion.wanted
+                if self._lacks_mode:
+                    _warn_once(wanted, f'there is no best until mode="min" or "max" says which {wanted} is better')
+                return
             if not self._is_settled and type(item) is Block and self._has_had_its_chance(item):
                 self._warn(list(state().latest))
 

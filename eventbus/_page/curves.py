@@ -1,80 +1,60 @@
 """One run's curves, as the page's scripts take them."""
 
 import math
-from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 from eventbus._browse.entry import Entry
-from eventbus._page.digest import FINE_BUCKETS
-from eventbus._page.digests import RunDigests
-from eventbus._page.heat_maps import heat_maps
 from eventbus._page.packing import packed
-from eventbus._state.history import Bucket, regroup
+from eventbus._page.thinning import MOST_POINTS, curve
+from eventbus._page.values import ALL_STEPS, Points, RunValues, Steps
+from eventbus._state.direction import mode_by_name
 from eventbus._state.names import bulk_among
-from eventbus._view import format as fmt
 from eventbus._view import ranking
 
-BYTES_A_POINT = 27
 _MOST_FAVOURED = 4
 
 
-def curve(buckets: Sequence[Bucket], most: int = FINE_BUCKETS) -> dict[str, Any]:
-    if len(buckets) > most:  # by a whole factor, so that all points stand for as many steps
-        buckets = regroup(buckets, math.ceil(len(buckets) / math.ceil(len(buckets) / most)))
-    nonfinite = [[each.step, fmt.number(each.nonfinite)] for each in buckets if each.nonfinite is not None]
-    steps, sizes, means, lows, highs, _ = zip(*buckets, strict=True)
-    found = {"steps": packed(steps, is_exact=True), "size": max(sizes), "nonfinite": nonfinite}
-    if max(sizes) <= 1:  # the values themselves, which keep every digit
-        return found | {"mean": packed(means, is_exact=True)}
-    return found | {"mean": packed(means), "low": packed(lows), "high": packed(highs)}
+def plain_metrics(entry: Entry, names: tuple[str, ...]) -> list[str]:
+    """From the most important, without those that come by the hundred, unless the run favours them."""
+    bulk, ranks = bulk_among(names), ranking.ranks(entry.metrics, entry.preference)
+    known, favoured = set(names), [name for name in ranks if ranks[name].is_featured][:_MOST_FAVOURED]
+    return [
+        name for name in dict.fromkeys([*ranks, *names]) if name in known and (name not in bulk or name in favoured)
+    ]
 
 
-class RunCurves:
-    def __init__(self, entry: Entry, digests: RunDigests) -> None:
-        self._entry = entry
-        # A later evaluation stays off the curves, since it may be of other weights.
-        self._digests = {attempt: digest for attempt, digest in digests.own.items() if not attempt.only_looked}
-        self._drawn = [*digests.inherited, *self._digests.values()]
-        self._names = tuple(dict.fromkeys(name for digest in self._drawn for name in digest.curves))
-        self._bulk = bulk_among(self._names)
-
-    def _buckets(self, name: str) -> Sequence[Bucket]:
-        parts = [digest.curves[name].frozen() for digest in self._drawn if name in digest.curves]
-        return parts[0] if len(parts) == 1 else sorted(chain(*parts), key=lambda bucket: bucket.step)
-
-    def curves(self, most_points: int = FINE_BUCKETS, most_curves: int | None = None) -> dict[str, Any]:
-        """From the most important. Metrics that come by the hundred are in `layers`, unless the run favours them."""
-        ranked = dict.fromkeys([*self._entry.ranked_metrics, *self._names])
-        of_steps = self._entry.step_metrics
-        ranks = ranking.ranks(self._entry.metrics, self._entry.preference)
-        known, favoured = set(self._names), [name for name in ranks if ranks[name].is_featured][:_MOST_FAVOURED]
-        names = [name for name in ranked if name in known and (name not in self._bulk or name in favoured)]
-        return {
-            "curves": [
-                {"name": name, "isOfSteps": name in of_steps, **curve(self._buckets(name), most_points)}
-                for name in names[:most_curves]
-            ],
-            "leftOut": len(names[most_curves:]) if most_curves else 0,
-            "seconds": _axis(self._seconds(most_points)),
-            "epochs": _axis(sorted({s: e for each in self._drawn for s, e in each.epochs.items()}.items())),
-        }
-
-    def _seconds(self, most_points: int) -> list[tuple[int, float]]:
-        """Of training, without the waits between attempts."""
-        points: list[tuple[int, float]] = []
-        for attempt, digest in self._digests.items():
-            before, buckets = attempt.seconds_before, digest.seconds.frozen()
-            thinned = [*buckets[: -1 : 1 + 2 * len(buckets) // most_points], *buckets[-1:]]
-            points += [] if points else [(attempt.start.step, before)]
-            points += ((each.step, before + each.high - attempt.start.time) for each in thinned)
-        return sorted(points)
-
-    def layers(self) -> list[dict[str, Any]]:
-        return heat_maps({name: self._buckets(name) for name in self._names if name in self._bulk})
+def outline(entry: Entry, values: RunValues) -> dict[str, Any]:
+    """Which curves it has. A search also finds those in `bulk`."""
+    plain = plain_metrics(entry, tuple(values.names))
+    listed = set(plain)
+    return {
+        "metrics": [
+            {
+                "name": name,
+                "isOfSteps": values.names[name],
+                "mode": entry.mode if name == entry.monitored else mode_by_name(name),
+            }
+            for name in plain
+        ],
+        "bulk": [name for name in values.names if name not in listed],
+        "hasSuperseded": bool(values.superseded),
+        "epochs": _knots(values.epochs()),
+    }
 
 
-def _axis(points: Sequence[tuple[int, float]]) -> dict[str, str] | None:
-    if not points:
+def _knots(points: Points) -> dict[str, str] | None:
+    if not (count := len(points.steps)):
         return None
-    return {"steps": packed((step for step, _ in points), is_exact=True), "mean": packed(value for _, value in points)}
+    kept = [*range(0, count - 1, math.ceil(count / MOST_POINTS)), count - 1]
+    return {"steps": packed(points.steps[kept], is_exact=True), "mean": packed(points.values[kept])}
+
+
+def superseded_curves(
+    values: RunValues, name: str, steps: Steps = ALL_STEPS, most: int = MOST_POINTS
+) -> list[dict[str, Any]]:
+    """One for each attempt whose steps a later one repeated."""
+    found = []
+    for piece in values.superseded:
+        if len((points := values.points(name, steps, [piece])).steps):
+            found.append({"attempt": values.run.attempts.index(piece.attempt) + 1, **curve(points, steps, most)})
+    return found

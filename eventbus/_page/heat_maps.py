@@ -1,43 +1,77 @@
 """Metrics that come by the hundred, as heat maps over layers and steps."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from eventbus._page.packing import packed
-from eventbus._state.history import Bucket
-from eventbus._state.names import LAYERS, pattern_of
+from eventbus._page.values import ALL_STEPS, Array, RunValues, Steps, cells, matrix
+from eventbus._record.columns import METRICS, STEP, Columns, Shape, Table
+from eventbus._state.names import LAYERS, bulk_among, pattern_of
 from eventbus._view import format as fmt
 
-_MOST_COLUMNS = 128
+MOST_COLUMNS = 128
 
 
-def heat_maps(curves: Mapping[str, Sequence[Bucket]]) -> list[dict[str, Any]]:
+def heat_maps(values: RunValues, steps: Steps = ALL_STEPS) -> list[dict[str, Any]]:
     """One for each set of names that are alike. A cell has the value of its stretch that is furthest from 0."""
-    alike: dict[str, dict[str, Sequence[Bucket]]] = {}
-    for name, buckets in curves.items():
+    bulk = bulk_among(tuple(values.names))
+    alike: dict[str, list[str]] = {}
+    for name in filter(bulk.__contains__, values.names):
         pattern = next((f"{prefix}*" for prefix in LAYERS if name.startswith(prefix)), pattern_of(name))
-        alike.setdefault(pattern, {})[name] = buckets
-    return [{"name": pattern, "names": list(rows), **_cells(list(rows.values()))} for pattern, rows in alike.items()]
+        alike.setdefault(pattern, []).append(name)
+    return [{"name": pattern, "names": names, **_Map(values, names, steps).drawn()} for pattern, names in alike.items()]
 
 
-def _cells(rows: Sequence[Sequence[Bucket]]) -> dict[str, Any]:
-    steps = sorted({bucket.step for row in rows for bucket in row})
-    width = math.ceil(len(steps) / _MOST_COLUMNS)
-    columns = {step: at // width for at, step in enumerate(steps)}
-    count = columns[steps[-1]] + 1
-    cells, nonfinite = [math.nan] * (len(rows) * count), []
-    for number, row in enumerate(rows):
-        for bucket in row:
-            at, value = number * count + columns[bucket.step], max(bucket.high, bucket.low, key=abs)
-            if bucket.size and not abs(cells[at]) > abs(value):
-                cells[at] = value
-            if bucket.nonfinite is not None:
-                nonfinite.append([number, bucket.step, fmt.number(bucket.nonfinite)])
-    last_steps = {column: step for step, column in columns.items()}
-    return {
-        "steps": packed(last_steps.values(), is_exact=True),
-        "size": width * max(bucket.size for row in rows for bucket in row),
-        "cells": packed(cells),
-        "nonfinite": nonfinite,
-    }
+class _Map:
+    def __init__(self, values: RunValues, names: list[str], steps: Steps) -> None:
+        self._values, self._rows, self._range = values, {name: row for row, name in enumerate(names)}, steps
+        self._places: dict[Shape, tuple[list[int], list[int]]] = {}
+
+    def _tables(self) -> Iterator[tuple[Columns, Shape, Table, Array, Array]]:
+        """Each with the places of its rows that are in the range, and their steps."""
+        for piece in self._values.drawn:
+            wanted = piece._replace(first=self._range[0], last=min(piece.last, self._range[1]))
+            for columns, shape, table in self._values.tables(wanted, *METRICS):
+                if shape not in self._places:
+                    found = [at for at, name in enumerate(shape.names) if name in self._rows]
+                    self._places[shape] = found, [self._rows[shape.names[at]] for at in found]
+                if self._places[shape][0]:
+                    steps = cells(columns, table, STEP)
+                    kept = np.flatnonzero((steps >= wanted.first) & (steps <= wanted.last))
+                    kept = kept[np.argsort(steps[kept], kind="stable")]
+                    if len(kept):
+                        yield columns, shape, table, kept, steps[kept]
+
+    def drawn(self) -> dict[str, Any]:
+        steps = np.unique(np.concatenate([np.empty(0, np.int64), *(each[-1] for each in self._tables())]))
+        size = max(1, math.ceil(len(steps) / MOST_COLUMNS))
+        firsts = steps[::size]
+        low = np.full((len(self._rows), len(firsts)), np.nan)
+        high, first_odd = low.copy(), dict[tuple[int, int], tuple[int, float]]()
+        for columns, shape, table, kept, at in self._tables():
+            own_rows, rows = self._places[shape]
+            values = matrix(columns, shape, table)[own_rows][:, kept]
+            in_column = np.searchsorted(firsts, at, "right") - 1
+            touched, starts = np.unique(in_column, return_index=True)
+            is_odd, place = ~np.isfinite(values), np.ix_(np.array(rows), touched)
+            finite = np.where(is_odd, np.nan, values)
+            low[place] = np.fmin(low[place], np.fmin.reduceat(finite, starts, axis=1))
+            high[place] = np.fmax(high[place], np.fmax.reduceat(finite, starts, axis=1))
+            for row, stretch in np.argwhere(np.logical_or.reduceat(is_odd, starts, axis=1)):
+                first = starts[stretch] + np.argmax(is_odd[row, starts[stretch] :])
+                first_odd.setdefault((rows[row], touched[stretch]), (at[first].item(), values[row, first]))
+        return {
+            "firsts": packed(firsts, is_exact=True),
+            "steps": packed(steps[np.minimum(np.arange(1, len(firsts) + 1) * size, len(steps)) - 1], is_exact=True),
+            "size": size,
+            "cells": packed(np.where(np.abs(low) > np.abs(high), low, high)),
+            # A row that stays NaN is blank, so only the step at which that began gets a cross.
+            "nonfinite": [
+                [int(row), step, fmt.number(value)]
+                for (row, column), (step, value) in first_odd.items()
+                if (row, column - 1) not in first_odd or not np.isnan(high[row, column])
+            ],
+        }

@@ -3,7 +3,7 @@
 import secrets
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import uvicorn
@@ -14,15 +14,18 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from eventbus._browse.comparing import Comparison
 from eventbus._browse.entry import Entry
 from eventbus._browse.listing import Listing
-from eventbus._page.curves import RunCurves
-from eventbus._page.details import details
-from eventbus._page.digests import Digests
-from eventbus._page.overview import key_of, overview
+from eventbus._page import details, galleries
+from eventbus._page.curves import outline, superseded_curves
+from eventbus._page.heat_maps import heat_maps
+from eventbus._page.overview import Overview, key_of
 from eventbus._page.templating import render_page
+from eventbus._page.thinning import curve
+from eventbus._page.values import ALL_STEPS, RunValues
+from eventbus._record.column_cache import ColumnCache
 
+_ATTEMPTS_OPEN = 100
 _HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",  # the address has the token in it
@@ -37,11 +40,11 @@ class Site:
     def __init__(self, listing: Listing, title: str) -> None:
         self.token = secrets.token_urlsafe(24)
         self._listing, self._title = listing, title
-        self._digests = Digests()
+        self._cache = ColumnCache(_ATTEMPTS_OPEN)
         self._lock = threading.Lock()
         self._entries: list[Entry] | None = None
         self._by_key: dict[str, Entry] = {}
-        self._overview: dict[str, Any] = {}
+        self._overview = Overview()
 
     def app(self) -> Starlette:
         routes = {"/": self._page, "/overview": self._changes, "/{part}/{key}": self._part}
@@ -64,29 +67,58 @@ class Site:
 
         return guarded
 
-    def _refresh(self) -> dict[str, Any]:
+    def _refresh(self) -> None:
         if (entries := self._listing.refresh()) is not self._entries:
-            self._entries, self._by_key = entries, {key_of(each): each for each in entries}
-            self._overview = overview(Comparison(entries)) | {"version": secrets.token_hex(8)}
-        return self._overview
+            self._entries, self._by_key = entries, {key_of(each.run): each for each in entries}
+            self._overview.update(entries)
+
+    def _since(self, serial: int) -> dict[str, Any]:
+        return self._overview.since(serial) | {"serial": self._overview.serial}
 
     def _page(self, request: Request) -> Response:
-        return HTMLResponse(render_page(self._title, None, {"overview": self._refresh()}), headers=_HEADERS)
+        self._refresh()
+        return HTMLResponse(render_page(self._title, None, {"overview": self._since(0)}), headers=_HEADERS)
 
     def _changes(self, request: Request) -> Response:
-        if self._refresh()["version"] == request.query_params.get("since"):
+        self._refresh()
+        if (serial := int(request.query_params.get("since", 0))) == self._overview.serial:
             return Response(status_code=204, headers=_HEADERS)
-        return JSONResponse(self._overview, headers=_HEADERS)
+        return JSONResponse(self._since(serial), headers=_HEADERS)
 
     def _part(self, request: Request) -> Response:
-        part, entry = request.path_params["part"], self._by_key.get(request.path_params["key"])
-        if entry is None or part not in ("curves", "layers", "details"):
-            return PlainTextResponse("There is no such run.", 404, _HEADERS)
-        digests = self._digests.of(entry.run)
-        if part == "details":
-            return JSONResponse(details(entry, digests.own), headers=_HEADERS)
-        curves = RunCurves(entry, digests)
-        return JSONResponse(curves.curves() if part == "curves" else curves.layers(), headers=_HEADERS)
+        entry = self._by_key.get(request.path_params["key"])
+        found = entry and _part_of(
+            entry, RunValues(entry.run, self._cache), request.path_params["part"], request.query_params
+        )
+        if found is None:
+            return PlainTextResponse("There is no such run, or it has no such part.", 404, _HEADERS)
+        return JSONResponse(found, headers=_HEADERS)
+
+
+def _part_of(entry: Entry, values: RunValues, part: str, query: Mapping[str, str]) -> object:
+    name = query.get("name", "")
+    steps = float(query.get("first", ALL_STEPS[0])), float(query.get("last", ALL_STEPS[1]))
+    match part:
+        case "curves":
+            return outline(entry, values)
+        case "curve":
+            return curve(values.points(name, steps), steps)
+        case "superseded":
+            return superseded_curves(values, name, steps)
+        case "seconds":
+            return curve(values.seconds(steps), steps)
+        case "layers":
+            return heat_maps(values, steps)
+        case "details":
+            return details.details(entry, values, max(1, int(query.get("most", details.LISTED_AT_FIRST))))
+        case "slide" if (kind := query.get("kind", "")) in galleries.KINDS:
+            kept = galleries.galleries(values, (kind,)).get((kind, name), {}).get(int(query.get("step", 0)))
+            return kept and galleries.slide(values, kept)
+        case "output":
+            return details.output(entry)
+        case "code":
+            return details.code(entry)
+    return None
 
 
 def serve_forever(site: Site, listener: socket.socket) -> None:

@@ -17,18 +17,21 @@ from eventbus._view import format as fmt
 from eventbus._view import phrases, series
 
 _SCRIPTS = (
-    "data",
-    "theme",
-    "table",
-    "fitting",
-    "axes",
-    "drawing",
-    "chart",
-    "series",
-    "curves",
-    "heat_map",
-    "details",
-    "main",
+    *(
+        "data",
+        "view",
+        "theme",
+        "format",
+        "filter",
+        "ranking",
+        "columns",
+        "table",
+        "fitting",
+        "axes",
+        "drawing",
+        "chart",
+    ),
+    *("stretches", "series", "curves", "scatter", "heat_map", "galleries", "details", "main"),
 )
 
 
@@ -50,7 +53,7 @@ def _environment() -> jinja2.Environment:
         number=fmt.number,
         duration=fmt.duration,
         line=lambda text, length=1000: fmt.short(str(text), length),
-        block=lambda text: "\n".join(fmt.lines(text[-20_000:])),
+        whole=lambda text: "\n".join(fmt.lines(text)),
         date=lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(seconds)),
         shell=shlex.join,
     )

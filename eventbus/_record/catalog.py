@@ -9,6 +9,7 @@ from pathlib import Path
 
 from eventbus._record.finding import Finder, may_name_a_run
 from eventbus._record.folders import folders_with_ids
+from eventbus._record.labels import refresh_labels
 from eventbus._record.naming import runs_named
 from eventbus._record.source import Source
 from eventbus._record.summaries import Part
@@ -79,8 +80,11 @@ class Catalog:
             self._sources = {path: self._sources.get(path) or self._new_source(path) for path in self.finder.files()}
             for source in list(self._sources.values()):
                 self._read(source, now)
+        known = self.known
         if has_changed:
             self._join_parts()
+        if fully or self.known is not known:
+            has_changed |= refresh_labels(self.known.all, self._warn)
         if self._names:
             self._choose()
         return has_changed

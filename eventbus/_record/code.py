@@ -18,12 +18,13 @@ from time import monotonic
 
 from eventbus._record.code_texts import DIFF_BYTES, SCRIPT_BYTES, diff_text, packages_text, script_text
 from eventbus._record.files import replace_file
+from eventbus._record.folders import beside_attempt
 from eventbus._support.git import Diff, checkout_of
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.threads import Latch, start_thread
 from eventbus._support.warn import Guard
 
-_SCRIPT, _PACKAGES, _DIFF = ".script.txt", ".packages.txt", ".diff"
+SCRIPT, PACKAGES, DIFF = KEPT_SUFFIXES = ".script.txt", ".packages.txt", ".diff"
 _GIT_SECONDS, _GIT_BYTES = 60.0, 16 * DIFF_BYTES
 _SECONDS_REUSED, _SECONDS_AWAITED = 5.0, 2.0
 _guard = Guard("keeping the code")
@@ -46,6 +47,13 @@ def wait_for_code() -> None:
 def move_code(old_attempt_file: Path, new_attempt_file: Path) -> None:
     """Follow an event file that has moved."""
     _keeper.move(old_attempt_file.absolute(), new_attempt_file.absolute())
+
+
+def kept_text(attempt_file: Path, suffix: str) -> str | None:
+    try:
+        return beside_attempt(attempt_file, suffix).read_text("utf-8", "replace")
+    except FileNotFoundError:
+        return None
 
 
 def main_script() -> str | None:
@@ -89,11 +97,11 @@ class _Look:
             yield from self._texts.items()
             return
         try:
-            self._texts = {_SCRIPT: script_text(self._source), _PACKAGES: packages_text(self._folders)}
+            self._texts = {SCRIPT: script_text(self._source), PACKAGES: packages_text(self._folders)}
             yield from self._texts.items()
             if self.diff is not None:
-                self._texts[_DIFF] = diff_text(self.diff.read(_GIT_SECONDS, _GIT_BYTES))
-                yield _DIFF, self._texts[_DIFF]
+                self._texts[DIFF] = diff_text(self.diff.read(_GIT_SECONDS, _GIT_BYTES))
+                yield DIFF, self._texts[DIFF]
         finally:
             self.ended = monotonic()
 
@@ -152,7 +160,7 @@ class _Keeper:
             for order in tuple(self._orders):
                 if order.attempt_file == old:
                     order.attempt_file = new
-            for suffix in (_SCRIPT, _PACKAGES, _DIFF):
+            for suffix in KEPT_SUFFIXES:
                 with contextlib.suppress(OSError):
                     shutil.move(old.with_suffix(suffix), new.with_suffix(suffix))
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from eventbus._support.warn import WarnOnce
 
@@ -93,11 +94,17 @@ def _bytes_before(descriptor: int, end: int, count: int) -> bytes:
 
 
 def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:
+    with replacing_file(path, mode) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def replacing_file(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
     """A reader sees the old content or the new, and never a part."""
     draft = path.with_name(f".draft-{os.urandom(4).hex()}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
+            yield file
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -20,6 +20,11 @@ def attempt_path(folder: Path, number: int) -> Path:
     return folder / f"attempt-{number}.jsonl"
 
 
+def beside_attempt(event_file: Path, suffix: str) -> Path:
+    """Where the attempt's other files are, also once its events have been gzipped."""
+    return event_file.with_name(event_file.name.removesuffix(".gz")).with_suffix(suffix)
+
+
 def folder_of_run(root: Path, name: str, id: str, first_attempt: str) -> Path:
     """Find or make it. Making a folder is atomic on every file system, so two runs never get the same."""
     owner = f"{_OWNER}{hashlib.sha256(first_attempt.encode()).hexdigest()[:16]}"
@@ -32,6 +37,10 @@ def folder_of_run(root: Path, name: str, id: str, first_attempt: str) -> Path:
         if (root / stem / owner).exists():
             return root / stem
     raise AssertionError
+
+
+def is_folder_of_a_run(folder: Path) -> bool:
+    return any(folder.glob(f"{_OWNER}*"))
 
 
 def remove_if_unused(folder: Path) -> None:

@@ -144,7 +144,9 @@ class Folds:
     def _keep_cut(self, attempt: Attempt, step: int, figures: Figures, whole: Saved) -> _Cut:
         # A checkpoint's file that was written again after the step no longer holds what it held before.
         checkpoints = {path: each for path, each in whole.figures.checkpoints.items() if each.step <= step}
-        cut = _Cut(replace(figures, checkpoints=checkpoints), (whole.recent or Recent()).until(step))
+        overwritten = tuple(each for each in whole.figures.overwritten if each.step <= step)
+        figures = replace(figures, checkpoints=checkpoints, overwritten=overwritten)
+        cut = _Cut(figures, (whole.recent or Recent()).until(step))
         self._cuts[_cut_key(attempt, step)] = cut
         if len(self._cuts) > _MOST_CUTS:
             del self._cuts[next(iter(self._cuts))]

@@ -4,20 +4,35 @@ import contextlib
 import re
 import time
 from collections.abc import Iterable
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
 from eventbus._record.files import replace_file
-from eventbus._record.folders import remove_if_unused
+from eventbus._record.folders import beside_attempt, remove_if_unused
 from eventbus._record.printed import GAP, Line
 from eventbus._support.warn import warn
 
 MOST_BYTES = 5 * 2**20
+_STAMPED = re.compile(r"^([\d-]{10}T[\d:.]{12})Z ?(.*)$", re.MULTILINE)
 _GAPS = re.compile(re.escape(GAP).replace(r"\{\}", r"(\d{1,18})").encode())
 
 
 def output_beside(event_file: Path) -> Path:
-    return event_file.with_suffix(".log")
+    return beside_attempt(event_file, ".log")
+
+
+def read_output(event_file: Path) -> list[Line] | None:
+    """None if none was kept. A file that is not ours has no stamps, and gives no lines."""
+    try:
+        content = output_beside(event_file).read_text("utf-8-sig", "replace")
+    except FileNotFoundError:
+        return None
+    lines = []
+    for stamp, text in _STAMPED.findall(content):
+        with contextlib.suppress(ValueError):
+            lines.append(Line(datetime.fromisoformat(f"{stamp}+00:00").timestamp(), text))
+    return lines
 
 
 class OutputFile:

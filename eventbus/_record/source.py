@@ -11,6 +11,7 @@ from typing import IO
 
 from eventbus import events as ev
 from eventbus._record import summaries
+from eventbus._record.cache import cache_folder
 from eventbus._record.decoding import Decoder, Heartbeat, Record, is_compressed, open_event_file
 from eventbus._record.lines import Chunk, Place, read_chunks
 from eventbus._record.row_lines import without_middles
@@ -82,6 +83,14 @@ class Source:
             return False
         return summary.covers.offset <= stamp[0] and summary.ends == ends_of(file, summary.covers.offset)
 
+    def proof(self) -> Summary:
+        """Of the bytes that have been read, for `still_has`."""
+        return Summary(covers=self._summary.covers, ends=self._summary.ends, stamp=self._stamp)
+
+    def still_has(self, proof: Summary) -> bool:
+        with open_event_file(self.path) as file:
+            return self._stamp is not None and self._fits(proof, file, self._stamp)
+
     def _read_on(self, file: IO[bytes], now: float, *, is_growth: bool) -> None:
         summary, decoder = self._summary, self._decoder()
         covered = summary.covers
@@ -146,5 +155,5 @@ class Source:
     def keep_in_cache(self) -> None:
         self._summary.stamp = self._stamp
         with contextlib.suppress(OSError):
-            summaries.cache_folder()
+            cache_folder()
             summaries.save(summaries.in_cache(self.path), self._summary)

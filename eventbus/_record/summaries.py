@@ -8,7 +8,6 @@ import base64
 import contextlib
 import hashlib
 import os
-import time
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,7 +30,6 @@ from eventbus._support.fields import ALREADY_SAFE
 
 _ENDS_BYTES = 256
 _MOST_BUCKETS = 4000
-_SECONDS_IN_THE_CACHE = 30 * 86_400
 _CHECKSUM, _RECENT = b'{"checksum":"%08x",', b'"recent":'
 
 
@@ -172,18 +170,3 @@ def _stored(recent: Recent) -> tuple[Recent, dict[str, str]]:
 
 def _curve_in(text: str) -> tuple[Bucket, ...]:
     return unpacked_buckets(zlib.decompress(base64.b64decode(text)))
-
-
-def cache_folder() -> Path:
-    folder = Path(user_cache_dir("eventbus"))
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _prune(folder)
-    return folder
-
-
-@cache
-def _prune(folder: Path) -> None:
-    with contextlib.suppress(OSError):
-        for entry in os.scandir(folder):
-            if time.time() - max(entry.stat().st_atime, entry.stat().st_mtime) > _SECONDS_IN_THE_CACHE:
-                os.unlink(entry)

@@ -49,6 +49,7 @@ class Ending:
         self._earlier_error = exits.uncaught_error()
         self._cell_error: tuple[BaseException, int] | None = None
         self._cell_mark: tuple[int, float, ev.Totals] | None = None
+        self._first_cell: str | None = None
         self._shell: Any = None
 
     def watch(self) -> None:
@@ -59,6 +60,7 @@ class Ending:
         )
         if self._shell is not None:
             self._shell.events.register("post_run_cell", self._after_cell)
+            self._shell.events.register("pre_run_cell", self._before_cell)
 
     def finish(self, status: ev.Status | None, error: BaseException | None) -> None:
         if self._channel.is_forked:
@@ -122,6 +124,7 @@ class Ending:
         shell, self._shell = self._shell, None
         if shell is not None:
             shell.events.unregister("post_run_cell", self._after_cell)
+            shell.events.unregister("pre_run_cell", self._before_cell)
         exits.forget(self)
 
     def _unreported_error(self) -> BaseException | None:
@@ -184,10 +187,16 @@ class Ending:
     def abandon(self) -> None:
         self._sender.close()
 
+    def _before_cell(self, cell: Any) -> None:
+        """The cell that started a broken-off run is about to start another. Any other cell may go on with it."""
+        if _identity_of(cell) == self._first_cell and self._unreported_error() is not None:
+            self.finish(None, None)
+
     def _after_cell(self, result: Any) -> None:
         """Note how a notebook cell ended. The run stays open, since the next cell may go on with it."""
         sender, error = self._sender, getattr(result, "error_in_exec", None)
         mark, self._cell_mark = self._cell_mark, (sender.step, sender.last_time, sender.totals)
+        self._first_cell = self._first_cell or _identity_of(getattr(result, "info", None))
         if not sender.is_open:
             return
         if error is not None:
@@ -198,3 +207,8 @@ class Ending:
             what = "was interrupted" if isinstance(error, KeyboardInterrupt) else f"failed with {error_text(error)}"
             sender.emit(ev.Alert, rule="cell", level="error", text=f"the cell {what}; the run is still open")
         self._channel.rest(sender.run)
+
+
+def _identity_of(cell: Any) -> str:
+    """Not every front end gives cells an id."""
+    return str(getattr(cell, "cell_id", None) or getattr(cell, "raw_cell", None))

@@ -4,15 +4,17 @@ import dataclasses
 import math
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from eventbus._bus.bus import Bus, channels
 from eventbus._bus.files import JsonlSink
 from eventbus._bus.registry import Sinks, make_sinks
+from eventbus._capture.model import modes_in
 from eventbus._monitor.options import Alerts, rule_options
-from eventbus._state.names import is_higher_better
+from eventbus._state.direction import Mode, mode_by_name
+from eventbus._state.names import bare_name
 from eventbus._support.config import plain_config
 from eventbus._support.inherited import id_from_environment, inherited
 from eventbus._support.warn import Guard
@@ -120,9 +122,12 @@ def layer_steps(options: RunOptions) -> int:
     return _LAYER_STEPS if options.layers is True else options.layers
 
 
-def mode_of(options: RunOptions) -> Literal["min", "max"]:
-    """The `mode` option or, if that is not given, a guess from the name of the monitored metric."""
-    return options.mode or ("max" if is_higher_better(options.monitor or "") else "min")
+def mode_of(options: RunOptions, trainers_modes: Mapping[str, Mode], model: object) -> Mode | None:
+    """From the `mode` option, else the trainer, else the model's metric object, else the metric's name."""
+    if options.mode is not None or options.monitor is None:
+        return options.mode or "min"
+    known = {bare_name(name): mode for name, mode in (modes_in(model) | dict(trainers_modes)).items()}
+    return known.get(bare_name(options.monitor)) or mode_by_name(options.monitor)
 
 
 def with_inherited(options: RunOptions) -> RunOptions:

@@ -1,5 +1,6 @@
 """One attempt at a run, as an adapter drives it."""
 
+import contextlib
 import math
 import os
 import socket
@@ -79,6 +80,7 @@ class Session:
     one goes on from, such as the one that saved its checkpoint. The last gives the run's id.
     Pass `can_stop=False` if nothing will read `should_stop`, so that whoever asks for a stop is told so.
     `gpus` is how many devices share this process's work, if `model` does not show it.
+    `modes` says which way is better, for the metrics that the trainer judges by.
     """
 
     def __init__(
@@ -94,6 +96,7 @@ class Session:
         follows: Iterable[Mapping[str, str]] = (),
         can_stop: bool = True,
         gpus: int | None = None,
+        modes: Mapping[str, Literal["min", "max"]] | None = None,
     ) -> None:
         keep_environment_secret()
         options = with_inherited(RunOptions() if options is None else options)
@@ -101,7 +104,8 @@ class Session:
         sinks = make_sinks(options.sinks) if options.bus is None else None
         place = {"task": task, "step": start_step, "total_steps": total_steps}
         follows = list(follows)
-        start = _start_of(options, follows, plain_config(config), defaults, model, **place)
+        mode = mode_of(options, modes or {}, model)
+        start = _start_of(options, follows, plain_config(config), defaults, model, mode, **place)
         layers = Layers(model, layer_steps(options), start.rank) if options.layers and task == "train" else None
         # A trainer that `eventbus run` has attached keeps quiet inside the script's own run.
         self._is_shown = start.rank == 0 and not (options.is_automatic and exits.has_users_run())
@@ -352,9 +356,17 @@ class Session:
         """
         self._waits.end(counts=False)
         self._sender.devices.ripen()
-        self._sender.emit(ev.Checkpoint, path=os.fspath(path), **self._timings.end_checkpoint(self.step))
+        self._sender.emit(ev.Checkpoint, path=self._findable(path), **self._timings.end_checkpoint(self.step))
         if self._is_shown and not on_own_thread():
             self._channel.flush_files(_CHECKPOINT_SECONDS, PATIENCE_SECONDS)
+
+    def _findable(self, path: str | os.PathLike[str]) -> str:
+        """Readers look for a relative path in the folder that the attempt began in."""
+        text, origin = os.fspath(path), self.start.origin
+        with contextlib.suppress(OSError):
+            if "://" not in text and origin is not None and origin.folder != os.getcwd():
+                return os.path.abspath(text)
+        return text
 
     def request_stop(self) -> None:
         self._stop.request()
@@ -393,6 +405,7 @@ def _start_of(
     config: dict[str, Any],
     defaults: Iterable[str],
     model: object,
+    mode: Literal["min", "max"] | None,
     **fields: Any,
 ) -> ev.RunStart:
     attempt, ranks, given = uuid.uuid4().hex[:12], find_ranks(options.rank), given_id(options)
@@ -409,7 +422,8 @@ def _start_of(
         defaults=tuple(name for name in defaults if name.partition(".")[0] not in own_config),
         model=None if model is None else describe_model(model),
         monitor=options.monitor,
-        mode=mode_of(options),
+        mode=mode or "min",
+        lacks_mode=mode is None,
         host=socket.gethostname(),
         pid=os.getpid(),
         rank=ranks.rank,

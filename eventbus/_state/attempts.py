@@ -136,6 +136,16 @@ def is_a_look(start: ev.RunStart, status: ev.Status | None, *, has_steps: bool, 
     return not has_steps and status == "finished" and start.step < max(goal, start.total_steps or 0)
 
 
+@dataclass(frozen=True)
+class Labels:
+    """What `eventbus label` has given a run. Views show them, and they have no part in its identity."""
+
+    name: str | None = None
+    tags: tuple[str, ...] = ()
+    removed_tags: tuple[str, ...] = ()
+    note: str | None = None
+
+
 @dataclass(eq=False)
 class RunRecord:
     """One job as its user thinks of it."""
@@ -154,6 +164,16 @@ class RunRecord:
     """The attempts whose steps make up the run's curves."""
     seconds: float = 0.0
     """The time of its attempts at training, without the waits between them."""
+    labels: Labels = field(default=Labels(), repr=False)
+
+    @property
+    def shown_name(self) -> str:
+        return self.labels.name or self.name
+
+    @property
+    def tags(self) -> list[str]:
+        given = dict.fromkeys((*self.main.start.tags, *self.labels.tags))
+        return [tag for tag in given if tag not in self.labels.removed_tags]
 
     def add(self, attempt: Attempt) -> None:
         before = self.main if self.attempts else None

@@ -1,7 +1,7 @@
 """The exact figures of a run's metrics: little enough to load for a thousand runs at once."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -80,6 +80,7 @@ class SavedAt(NamedTuple):
     step: int
     metric: str | None = None
     value: float | None = None
+    time: float = 0.0
 
 
 @dataclass
@@ -90,16 +91,20 @@ class Figures:
     predictions: dict[str, dict[str, Extremes]] = field(default_factory=dict)
     checkpoints: dict[str, SavedAt] = field(default_factory=dict)
     """By path. A file that is written again holds only its newest step."""
+    overwritten: tuple[SavedAt, ...] = ()
+    """Of the saves that a later one has replaced, those with the lowest and the highest value."""
 
     def copy(self) -> "Figures":
         return Figures().followed_by(self)
 
     def followed_by(self, later: "Figures") -> "Figures":
+        replaced = [self.checkpoints[path] for path in self.checkpoints.keys() & later.checkpoints.keys()]
         return Figures(
             _joined(self.training, later.training),
             _joined_by_split(self.results, later.results),
             _joined_by_split(self.predictions, later.predictions),
             {**self.checkpoints, **later.checkpoints},
+            _outermost([*self.overwritten, *later.overwritten, *replaced]),
         )
 
     def of(self, name: str) -> Extremes | None:
@@ -110,11 +115,13 @@ class Figures:
                 found = result if found is None else found.followed_by(result)
         return found
 
-    def note_checkpoint(self, path: str, step: int) -> None:
-        self.checkpoints.pop(path, None)
-        self.checkpoints[path] = SavedAt(step)
+    def note_checkpoint(self, path: str, saved: SavedAt) -> None:
+        if path in self.checkpoints:
+            self.overwritten = _outermost([*self.overwritten, self.checkpoints.pop(path)])
+        self.checkpoints[path] = saved
         if len(self.checkpoints) > _MOST_CHECKPOINTS:  # the oldest is the likeliest to have been deleted
-            del self.checkpoints[next(iter(self.checkpoints))]
+            may_be_best = _outermost(self.checkpoints.values())
+            del self.checkpoints[next(old for old, each in self.checkpoints.items() if each not in may_be_best)]
 
     def judge_checkpoints(self, metric: str) -> None:
         """Give the newest checkpoints the metric's value at their step. Trainers save before or after they evaluate."""
@@ -123,7 +130,13 @@ class Figures:
                 if saved.step < found.last_step:
                     break
                 if saved.step == found.last_step and saved.metric != metric:  # a later look may be at other weights
-                    self.checkpoints[path] = SavedAt(saved.step, metric, found.last)
+                    self.checkpoints[path] = saved._replace(metric=metric, value=found.last)
+
+
+def _outermost(saves: Iterable[SavedAt]) -> tuple[SavedAt, ...]:
+    values = {each: each.value for each in saves if each.value is not None and math.isfinite(each.value)}
+    ordered = sorted(values, key=values.__getitem__)
+    return (*ordered[:1], *ordered[1:][-1:])
 
 
 def note(metrics: dict[str, Extremes], name: str, found: Extremes, *, is_monitored: bool) -> None:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 from eventbus import events as ev
 from eventbus._state.account import Account
@@ -16,7 +16,9 @@ from eventbus._state.saved import Past, Progress, Recent, Saved
 from eventbus._state.scores import Scores
 from eventbus._state.snapshot import Activity, RunState
 
-_MOST_ALERTS, _MOST_EPOCHS = 20, 10
+MOST_ALERTS, _MOST_NOTES, _MOST_EPOCHS = 20, 5, 10
+_LONGEST_SAVED_TEXT = 4000  # more than any live view shows
+_Event = TypeVar("_Event", bound=ev.Event)
 
 
 def stand_in_start(first: Item) -> ev.RunStart:
@@ -36,7 +38,6 @@ class RunFold:
         self.signal: str | None = None
         self.scores = Scores(start)
         self._activity: Activity | None = None
-        self._sample: ev.Sample | None = None
         if saved is None:
             pace, totals = Pace.starting_at(start.step, start.time), ev.Totals(steps=start.total_steps)
             ledger = Ledger(start.time, past.reached, past.account)
@@ -48,6 +49,7 @@ class RunFold:
             )
         recent = saved.recent or Recent()
         self.progress, self._alerts = _copy_of(saved.progress), recent.alerts
+        self._notes, self._sample, self._saved_sample = recent.notes, recent.sample, recent.sample
         self.config: Mapping[str, Any] = MappingProxyType({**start.config, **self.progress.updated_config})
         self.scores.prepend(saved.figures, recent)
 
@@ -115,6 +117,9 @@ class RunFold:
                 self._activity = None
                 progress.pace.paused(event.time, recurs=False)
                 self.scores.add_prediction(event)
+                self._notes = (*self._notes, event)[-_MOST_NOTES:]
+            case ev.Message() if event.level != "debug":
+                self._notes = (*self._notes, _clipped(event, "text"))[-_MOST_NOTES:]
             case ev.EpochStart():
                 self._start_epoch(event)
             case ev.EpochEnd():
@@ -122,10 +127,10 @@ class RunFold:
             case ev.RunEnd():
                 progress.end, progress.step, self._activity = event, max(progress.step, event.step), None
             case ev.Alert():
-                self._alerts = (*self._alerts, event)[-_MOST_ALERTS:]
+                self._alerts = (*self._alerts, event)[-MOST_ALERTS:]
                 progress.is_stalled |= event.rule == "stall" and event.level != "info" and not event.rank
             case ev.Sample():
-                self._sample = event
+                self._sample, self._saved_sample = event, _clipped(event, "input", "output", "expected")
             case ev.Checkpoint():
                 self.scores.add_checkpoint(event)
             case ev.ConfigUpdate():
@@ -158,7 +163,8 @@ class RunFold:
         )
 
     def save(self) -> Saved:
-        figures, recent = self.scores.figures.copy(), self.scores.recent(self._alerts)
+        figures, recent = self.scores.figures.copy(), self.scores.recent()
+        recent.alerts, recent.notes, recent.sample = self._alerts, self._notes, self._saved_sample
         return Saved(self.past.lineage, _copy_of(self.progress), figures, recent)
 
     def eta(self, now: float) -> float | None:
@@ -216,6 +222,12 @@ class RunFold:
     def _account(self, now: float, *, only_looks: bool) -> Account:
         """A test of a checkpoint next week is no part of the training's time, so it has an account of its own."""
         return self.ledger.account(self.start, now) if only_looks else self.ledger.life(self.start, now)
+
+
+def _clipped(event: _Event, *fields: str) -> _Event:
+    """A summary is written often, and has to stay small."""
+    long = {name: text for name in fields if len(text := getattr(event, name) or "") > _LONGEST_SAVED_TEXT}
+    return event.model_copy(update={name: text[:_LONGEST_SAVED_TEXT] for name, text in long.items()}) if long else event
 
 
 def _no_past(start: ev.RunStart) -> Past:

@@ -4,8 +4,7 @@ import math
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 MOST_BUCKETS = 400
 _PACKING = struct.Struct("<qqdddd")
@@ -68,8 +67,8 @@ def regroup(buckets: Sequence[Bucket], most: int) -> list[Bucket]:
 class Curve:
     """Buckets of equal width in steps. The width doubles whenever there are too many."""
 
-    def __init__(self, buckets: Iterable[Bucket] = (), *, most: int = MOST_BUCKETS) -> None:
-        self._width, self._most = 1, most
+    def __init__(self, buckets: Iterable[Bucket] = ()) -> None:
+        self._width = 1
         self._buckets = list(buckets)
         self._frozen: tuple[Bucket, ...] | None = None
 
@@ -80,14 +79,14 @@ class Curve:
                 self.extend([step], [value])
             return
         # Widen first, so that a long stretch is not cut into buckets only to have them merged again.
-        while len(steps) > self._most and (steps[-1] - steps[0]) // self._width > self._most:
+        while len(steps) > MOST_BUCKETS and (steps[-1] - steps[0]) // self._width > MOST_BUCKETS:
             self._widen()
         start = 0
         while start < len(steps):
             end = bisect_left(steps, (steps[start] // self._width + 1) * self._width, start)
             self._append(_bucket(steps[end - 1], values[start:end]))
             start = end
-            while len(self._buckets) > self._most:
+            while len(self._buckets) > MOST_BUCKETS:
                 self._widen()
 
     def _append(self, bucket: Bucket) -> None:
@@ -115,11 +114,3 @@ class Curve:
         if self._frozen is None:
             self._frozen = tuple(self._buckets)
         return self._frozen
-
-    def __getstate__(self) -> tuple[int, int, list[tuple[Any, ...]]]:
-        """Pickle the buckets as columns, which is many times faster than as named tuples."""
-        return self._width, self._most, list(zip(*self._buckets, strict=True))
-
-    def __setstate__(self, state: tuple[int, int, list[tuple[Any, ...]]]) -> None:
-        self._width, self._most, columns = state
-        self._buckets, self._frozen = list(map(partial(tuple.__new__, Bucket), zip(*columns, strict=True))), None

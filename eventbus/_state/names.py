@@ -19,15 +19,6 @@ _SPLIT_LAST = re.compile(f"(?P<metric>.+)/{_SPLIT}", re.IGNORECASE | re.DOTALL)
 TRAINING_LOSSES = ("loss", "train/loss", "train_loss", "Loss")
 """The spellings of a step's main loss, from the most usual."""
 
-_HIGHER_IS_BETTER = {
-    *("acc", "accuracy", "accuracies", "precision", "recall", "f1", "auc", "auroc", "ap", "map", "mcc", "r2"),
-    *("reward", "rewards", "rew", "return", "score", "success", "win", "match", "em", "top1", "top5", "ndcg", "mrr"),
-    *("bleu", "sacrebleu", "chrf", "meteor", "rouge1", "rouge2", "rougel", "rougelsum", "rouge"),
-    *("iou", "miou", "dice", "psnr", "ssim", "pearson", "spearman", "spearmanr", "correlation"),
-}
-_REWARDS = {"reward", "rewards", "rew", "return"}
-_LOWER_IS_BETTER = {"loss", "error", "err", "std", "fid", "brier"}
-
 _MOST_WITH_ONE_PATTERN = 16
 _LEARNING_RATE = re.compile(r"(?<![a-z])(lr|learning.?rate)(?![a-z])", re.IGNORECASE)
 _NUMBERS = re.compile(r"\d+")
@@ -43,6 +34,11 @@ def split_of(name: str) -> tuple[str | None, str]:
     if rest and first.lower() in SPLITS:  # in `eval/test`, the second is the metric
         return first.lower(), rest
     return match["split"].lower(), match["metric"]
+
+
+def bare_name(name: str) -> str:
+    """The quantity, whichever split it was measured on: `val_acc`, `test/acc` and `acc_epoch` give `acc`."""
+    return split_of(name)[1].rpartition("/")[2].removesuffix("_epoch")
 
 
 @lru_cache(maxsize=32)
@@ -77,16 +73,6 @@ def is_loss(name: str) -> bool:
     """
     words = re.split(r"[^a-z]+", name.lower())
     return "loss" in name.lower() and {"best", "min", "lowest", "scale", "weight"}.isdisjoint(words)
-
-
-def is_higher_better(name: str) -> bool:
-    """A guess from the words in the name. `accuracy_std` has one of each kind, and then lower is better."""
-    words = {*re.findall("[a-z0-9]+", name.lower()), *re.findall("[a-z]+", name.lower())}
-    return not words.isdisjoint(_HIGHER_IS_BETTER) and words.isdisjoint(_LOWER_IS_BETTER)
-
-
-def is_reward(name: str) -> bool:
-    return is_higher_better(name) and not _REWARDS.isdisjoint(re.findall("[a-z]+", name.lower()))
 
 
 def is_learning_rate(name: str) -> bool:

@@ -93,13 +93,14 @@ class Runs:
 def labels_of(runs: list[RunRecord]) -> dict[RunRecord, str]:
     """Each run's name, with a number if an earlier run has that label."""
     labels: dict[RunRecord, str] = {}
-    names = {run.name for run in runs}
+    names = {run.shown_name for run in runs}
     uses: Counter[str] = Counter()
     for run in runs:
-        uses[run.name] += 1
-        while uses[run.name] > 1 and f"{run.name} ({uses[run.name]})" in names:
-            uses[run.name] += 1
-        labels[run] = run.name if uses[run.name] == 1 else f"{run.name} ({uses[run.name]})"
+        name = run.shown_name
+        uses[name] += 1
+        while uses[name] > 1 and f"{name} ({uses[name]})" in names:
+            uses[name] += 1
+        labels[run] = name if uses[name] == 1 else f"{name} ({uses[name]})"
     return labels
 
 

@@ -57,6 +57,8 @@ class Recent:
     results: tuple[Result, ...] = ()
     loss_since_result: tuple[float, int] = (0.0, 0)
     alerts: tuple[ev.Alert, ...] = ()
+    notes: tuple[ev.Message | ev.PredictEnd, ...] = ()
+    sample: ev.Sample | None = None
 
     def until(self, step: int) -> "Recent":
         """What an attempt that resumes from this step takes over."""

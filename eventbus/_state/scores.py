@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 from eventbus import events as ev
 from eventbus._state.criterion import Criterion
-from eventbus._state.figures import MOST_NAMES, Extremes, Figures, Share, note
+from eventbus._state.figures import MOST_NAMES, Extremes, Figures, SavedAt, Share, note
 from eventbus._state.history import Bucket, Curve
 from eventbus._state.names import TRAINING_LOSSES, bulk_among
 from eventbus._state.rows import Block
@@ -91,7 +91,7 @@ class Scores:
 
     @property
     def best(self) -> Best | None:
-        name = self.monitor if self._criterion.is_found else None
+        name = self.monitor if self._criterion.is_found and not self._start.lacks_mode else None
         if name is None or (found := self.figures.of(name)) is None or not found.is_finite:
             return None
         if self._start.mode == "min":
@@ -162,7 +162,7 @@ class Scores:
                 note(metrics, name, found, is_monitored=f"{event.split}/{name}" == self.monitor)
 
     def add_checkpoint(self, event: ev.Checkpoint) -> None:
-        self.figures.note_checkpoint(event.path, event.step)
+        self.figures.note_checkpoint(event.path, SavedAt(event.step, time=event.time))
         self._judge_checkpoints()
 
     def _judge_checkpoints(self) -> None:
@@ -201,6 +201,6 @@ class Scores:
         self.results[:0] = recent.results
         self._loss_since_result = recent.loss_since_result
 
-    def recent(self, alerts: tuple[ev.Alert, ...]) -> Recent:
+    def recent(self) -> Recent:
         curves = self.training.frozen_curves(), self.evaluated.frozen_curves()
-        return Recent(*curves, tuple(self.results), self._loss_since_result, alerts)
+        return Recent(*curves, tuple(self.results), self._loss_since_result)

@@ -7,18 +7,12 @@ import re
 from eventbus import events as ev
 from eventbus._support.text import flatten
 
-_BOOKKEEPING = re.compile(r"(^|[._])(run_name|run_id|(output|logging|log|save|work)_dir|local_rank)$")
 _NAMES_THE_CHECKPOINT = re.compile(
     r"(^|[._-])(resume\w*|restore\w*|(?<!model_)(ckpt|checkpoint)([._-](path|dir|file|name))?$"
     r"|(init|load)[_-](from|path|dir)$|load$|(start|initial)[_-](step|epoch|iter\w*)$)",
     re.IGNORECASE,
 )
 _NO_WEIGHTS = ("scratch", "none", "None", "never", "no", "auto", "allow")
-
-
-def is_bookkeeping(setting: str) -> bool:
-    """Whether it differs between any two runs, and says nothing about either."""
-    return _BOOKKEEPING.search(setting) is not None
 
 
 def fingerprint(start: ev.RunStart) -> str:

@@ -1,29 +1,30 @@
 """Lays out a run as the output of a notebook's cell."""
 
-from collections.abc import Sequence
-
 from eventbus import events as ev
+from eventbus._state.saved import Recent
 from eventbus._state.snapshot import RunState
 from eventbus._view import format as fmt
 from eventbus._view import html, phrases, ranking
 
 CHART_INCHES = (6.6, 2.4)
-_WIDTH = 640
+WIDTH = 640
 _FRESH_SECONDS = 3.0
 _LIVE_ROWS, _FINAL_ROWS = 15, 200
 
-Note = ev.Message | ev.PredictEnd
-
 
 def render(
-    state: RunState, chart: bytes | None, notes: Sequence[Note], charted: RunState | None = None
+    state: RunState, chart: bytes | None, charted: RunState | None = None, *, started: float | None = None
 ) -> dict[str, str]:
-    """The output by MIME type. `charted` is the state that the chart shows, if that is an earlier one."""
+    """The output by MIME type. `charted` is the state that the chart shows, if that is an earlier one.
+
+    `started` is when the run's first attempt did, if that is known.
+    """
+    notes = (state._saved.recent or Recent()).notes  # noqa: SLF001
     progress = _progress(state)
     parts = [html.block(html.heading(state))]
     if state.trains:
         parts.append(_bar(state.fraction, html.STATUS_COLOURS.get(state.status, html.AMBER)))
-    parts.append(html.block(" · ".join(progress)))
+    parts.append(html.block(f"{' · '.join(progress)}<br>{html.faint(_times(state, started))}"))
     if (activity := state.activity) is not None:
         fraction = activity.batches / activity.total_batches if activity.total_batches else None
         label = f"{phrases.activity(activity)} {fmt.out_of(activity.batches, activity.total_batches)}"
@@ -33,7 +34,7 @@ def render(
     if state.end is not None and state.end.error is not None:
         parts.append(html.error(state.end.error))
     parts += map(html.notice, state.alerts[-5:])
-    parts.append(html.block(html.image(chart, "curves of the run", _WIDTH)) if chart else "")
+    parts.append(html.block(html.image(chart, "curves of the run", WIDTH)) if chart else "")
     if chart and charted is not None and (age := state.time - charted.time) > _FRESH_SECONDS:
         parts.append(html.block(html.faint(f"The curves are from step {charted.step}, {fmt.duration(age)} ago.")))
     parts.append(html.results(state, _LIVE_ROWS if state.end is None else _FINAL_ROWS))
@@ -50,8 +51,15 @@ def _progress(state: RunState) -> list[str]:
     return [*(phrases.progress(state) if state.trains else []), f"{fmt.duration(state.total_elapsed)} elapsed"]
 
 
+def _times(state: RunState, started: float | None) -> str:
+    """A cell whose kernel has died looks like one that is busy, except for this."""
+    verb = "resumed" if started is None and state.trains and state.start.step else "started"
+    updated = f" · updated {fmt.date(state.time)}" if state.end is None else ""
+    return f"{verb} {fmt.date(state.start.time if started is None else started)}{updated}"
+
+
 def _bar(fraction: float | None, colour: str) -> str:
     if fraction is None:
         return ""
     filled = f'<div style="width:{fraction * 100:.1f}%;height:8px;border-radius:4px;background-color:{colour}"></div>'
-    return html.block(filled, f"max-width:{_WIDTH}px;border-radius:4px;background-color:rgba(128,128,128,0.25)")
+    return html.block(filled, f"max-width:{WIDTH}px;border-radius:4px;background-color:rgba(128,128,128,0.25)")

@@ -1,6 +1,7 @@
 """How numbers, times and users' text are written, in every view."""
 
 import math
+import time
 
 # Sinks and adapters may not import `_support`, so they get these here.
 from eventbus._support.text import clip as clip
@@ -20,6 +21,16 @@ def number(value: float) -> str:
         return f"{value:#.4g}"
     digits, exponent = f"{value:.3e}".split("e")
     return f"{digits.rstrip('0').rstrip('.')}e{int(exponent)}"
+
+
+def exact(value: float) -> str:
+    """With every digit."""
+    return repr(value).removesuffix(".0") if math.isfinite(value) else number(value)
+
+
+def date(seconds: float) -> str:
+    """In this machine's time zone, which it names."""
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
 
 
 def duration(seconds: float) -> str:

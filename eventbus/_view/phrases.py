@@ -8,7 +8,7 @@ from eventbus._state.snapshot import Activity as Activity
 from eventbus._state.snapshot import Best, RunState
 from eventbus._view import format as fmt
 from eventbus._view import ranking
-from eventbus.events import Event, ModelInfo, Status
+from eventbus.events import Event, ModelInfo, RunStart, Status
 
 ENDINGS: dict[Status, str] = {
     "finished": "finished",
@@ -114,13 +114,17 @@ def identity(state: RunState) -> list[str]:
 
 
 def chosen_settings(state: RunState) -> dict[str, object]:
+    return chosen_among(fmt.flatten(state.config), state.start)
+
+
+def chosen_among(settings: Mapping[str, object], start: RunStart) -> dict[str, object]:
     """Those that are not simply the framework's defaults, by dotted name."""
-    at_start = fmt.flatten(state.start.config)
-    defaults = set(state.start.defaults)
+    at_start = fmt.flatten(start.config)
+    defaults = set(start.defaults)
     prefixes = tuple(f"{name}." for name in defaults)
     return {
         name: value
-        for name, value in fmt.flatten(state.config).items()
+        for name, value in settings.items()
         if not (name in defaults or name.startswith(prefixes)) or at_start.get(name, value) != value
     }
 

@@ -1,7 +1,6 @@
 """Keeps each run's output up to date."""
 
 import math
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from importlib import import_module
@@ -55,19 +54,13 @@ class NotebookSink(Sink):
         if state.run not in self._outputs:
             self.prepare_run(state.run)
         output = self._outputs[state.run] if state.end is None else self._outputs.pop(state.run)
-        output.notes.extend(each for each in events if isinstance(each, cell.Note) and _is_shown(each))
         output.update(state)
         self.min_interval = max(self.refresh_seconds, min(state.elapsed / 8, _LONGEST_REFRESH_SECONDS))
-
-
-def _is_shown(note: cell.Note) -> bool:
-    return not isinstance(note, ev.Message) or note.level != "debug"
 
 
 class _Output:
     def __init__(self, charts: Any, controls: Any) -> None:
         display = import_module("IPython.display").display
-        self.notes: deque[cell.Note] = deque(maxlen=5)
         self._chart = charts and charts.LiveChart(cell.CHART_INCHES)
         self._controls = controls
         self._handle = display({"text/html": "starting", "text/plain": "starting"}, raw=True, display_id=True)
@@ -87,7 +80,7 @@ class _Output:
             self._controls_handle.update(controls.box)
 
     def _show(self, state: RunState, chart: bytes | None, charted: RunState | None = None) -> None:
-        content = cell.render(state, chart, self.notes, charted)
+        content = cell.render(state, chart, charted)
         if content != self._shown:
             self._shown, self._shown_at = content, monotonic()
             self._handle.update(content, raw=True)

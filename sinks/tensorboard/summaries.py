@@ -10,7 +10,7 @@ from eventbus.events import Histogram, RunEnd
 
 _COMPONENT = r"(loss/|(.*_)?supp_data_).+"
 _CHARTS = {
-    "training and evaluation": r"^(.+/)?loss$",
+    "training and evaluation": r"^(.+/)?((train|val|valid|validation|eval|test)_)?loss$",
     "training components": rf"^(train/)?{_COMPONENT}",
     "evaluation components": rf"^(?!train/)[^/]+/{_COMPONENT}",
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from recorded import Job
-from support import Clock
+from support import Clock, saved
 
 import eventbus
 from eventbus import events as ev
@@ -40,7 +40,7 @@ def original(tmp_path_factory):
                     run.evaluated("val", loss=base + abs(step - 25))
                 clock.advance(0.25)
                 if step % 10 == 0:
-                    run.checkpoint_saved(f"{step}.pt")
+                    run.checkpoint_saved(saved(f"{step}.pt"))
                     bus.flush()
             run.finish(status)
             bus.flush()

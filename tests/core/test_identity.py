@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from attempts import in_file, train
-from support import of_kind, run_script, wait_until
+from support import of_kind, run_script, saved, wait_until
 
 import eventbus
 from eventbus import events as ev
@@ -165,7 +165,7 @@ def test_a_name_gives_the_same_folder_in_any_locale():
 
 def saved_at_each_step(session, *losses):
     for loss in losses:
-        evaluate(go_on(session, loss, session.step + 1, None), loss=loss).checkpoint_saved(f"at-{session.step}")
+        evaluate(go_on(session, loss, session.step + 1, None), loss=loss).checkpoint_saved(saved(f"at-{session.step}"))
     return go_on(session, 0, 0)
 
 
@@ -713,7 +713,7 @@ def test_a_checkpoint_is_judged_by_the_result_that_it_was_saved_with():
             for step, loss in results.items():
                 run.record({"val/loss": loss}, step=step)
                 if step > start:
-                    run.checkpoint_saved(f"{step}.pt")
+                    run.checkpoint_saved(saved(f"{step}.pt"))
 
     assert [(run["best"], run["best_checkpoint"]) for run in eventbus.read_runs()] == [(0.5, "2.pt")]
 

@@ -3,7 +3,6 @@
 Every view has to agree with run_model.py. Set SIMULATED_HISTORIES to a number for a longer search.
 """
 
-import base64
 import contextlib
 import csv
 import gzip
@@ -14,7 +13,6 @@ import shutil
 import sys
 import tempfile
 import time
-from array import array
 from collections import Counter
 from pathlib import Path
 
@@ -32,10 +30,9 @@ from eventbus._cli.main import main
 from eventbus._companion.commands import replay
 from eventbus._companion.playback import Playback
 from eventbus._companion.watching import Watching
-from eventbus._page.curves import RunCurves
-from eventbus._page.digests import Digests
 from eventbus._record import liveness, opening
 from eventbus._record.catalog import Catalog
+from eventbus._record.column_cache import ColumnCache
 from eventbus._support.warn import WarnOnce
 
 METRICS = "loss", "late", "val/loss", "test/score", "early/score"
@@ -166,6 +163,7 @@ class Histories(RuleBasedStateMachine):
             return job.tell("evaluated", split, {name: value})
         path = "last" if action == "save over" else f"saved-{value:.0f}"
         attempt.saved[path] = attempt.step, attempt.values_until(attempt.step)
+        Path(path).touch()
         return job.tell("checkpoint_saved", path)
 
     def past_step(self, choice):
@@ -288,7 +286,7 @@ class Histories(RuleBasedStateMachine):
         if clears_cache:
             shutil.rmtree("cache", ignore_errors=True)
         self.check_listing(eventbus.read_runs("runs"))
-        self.served = self.served or (Listing(["runs"], clock=self.clock), Digests())
+        self.served = self.served or (Listing(["runs"], clock=self.clock), ColumnCache(100))
         self.ahead += 5  # for a full look at the folder
         self.check_page(*self.served)
         while self.watching.poll():
@@ -308,7 +306,8 @@ class Histories(RuleBasedStateMachine):
             best, best_step = best_of(judged) or (None, None)
             expected = {"status": run.main.status, "step": run.step, "attempts": len(run.attempts)}
             expected |= {"best": best, "best_step": best_step}
-            assert row["best_checkpoint"] in run.best_checkpoints()
+            may_be_gone = row["best_checkpoint"] is None and Path("last").exists()  # any run may have saved over it
+            assert may_be_gone or row["best_checkpoint"] in run.best_checkpoints()
             expected["parent"] = run.parent and self.world.listed_id(run.parent.run)
             expected["parent_step"] = run.parent and run.parent_step
             for name in METRICS:
@@ -319,17 +318,13 @@ class Histories(RuleBasedStateMachine):
                 expected |= {f"min/{name}": min(numbers, default=None), f"max/{name}": max(numbers, default=None)}
             assert {column: row.get(column) for column in expected} == expected
 
-    def check_page(self, listing, digests):
+    def check_page(self, listing, cache):
         entries = listing.refresh()
         self.check_listing([each.row for each in entries])
         for entry in entries:
             run = next(run for run in self.world.runs if run.first.id == entry.run.first_attempt)
-            drawn = {}
-            for curve in RunCurves(entry, digests.of(entry.run)).curves()["curves"]:
-                steps, lows, highs = (_unpacked(curve.get(key, curve["mean"])) for key in ("steps", "low", "high"))
-                assert steps == sorted(steps)
-                drawn |= _ranges(Value(s, curve["name"], v) for s, v in zip(steps * 2, lows + highs, strict=True))
-            assert drawn == _ranges(run.drawn())
+            if "numpy" in sys.modules:  # the page needs it, and the quick tests must not import it
+                assert sorted(_drawn(entry.run, cache)) == sorted(run.drawn())
 
     def check_tables(self):
         kept = sorted(sorted(run.kept()) for run in self.world.runs if run.kept())
@@ -362,7 +357,7 @@ class Histories(RuleBasedStateMachine):
         self.playback.close()
         self.check_heard(self.watched, knew_all=False)
         self.check_tables()
-        self.check_page(Listing(["runs"]), Digests())
+        self.check_page(Listing(["runs"]), ColumnCache(100))
         (catalog := Catalog(["runs"])).refresh()
         replay(catalog, [replayed := Heard()])
         self.check_heard(replayed, knew_all=True)
@@ -393,14 +388,11 @@ def _by_run(rows):
     return sorted(map(sorted, found.values()))
 
 
-def _unpacked(text):
-    return array(text[0], base64.b64decode(text[1:])).tolist()
+def _drawn(run, cache):
+    from eventbus._page.values import RunValues
 
-
-def _ranges(values):
-    """A curve has one point for all the values of a step."""
-    found = {}
-    for step, name, value in values:
-        low, high = found.get((name, step), (value, value))
-        found[name, step] = min(low, value), max(high, value)
-    return found
+    values = RunValues(run, cache)
+    for name in values.names:
+        steps, numbers = (each.tolist() for each in values.points(name))
+        assert steps == sorted(steps)
+        yield from (Value(step, name, number) for step, number in zip(steps, numbers, strict=True))

@@ -6,8 +6,7 @@ import signal
 from pathlib import Path
 
 import eventbus
-from eventbus._page import digests
-from eventbus._record import attempt_file, event_file, folds, lines
+from eventbus._record import attempt_file, column_cache, columns, event_file, folds, lines
 from eventbus.extending import RunOptions
 from eventbus.testing import Recorder
 
@@ -18,7 +17,8 @@ SMALL_LIMITS = [
     (attempt_file, "_EVENT_BYTES_A_BYTE_OF_SUMMARY", 0.2),
     (attempt_file, "_EVENT_BYTES_A_BYTE_OF_MARKS", 1),
     (folds, "_BYTES_WORTH_CACHING", 0),
-    (digests, "_BYTES_WORTH_CACHING", 0),
+    (column_cache, "_BYTES_WORTH_CACHING", 0),
+    (columns, "_BATCH_BYTES", 200),
     (lines, "_CHUNK_BYTES", 700),
     (event_file, "HEARTBEAT_SECONDS", 3600),  # so that a file changes only when its job is told something
 ]

@@ -59,7 +59,7 @@ def test_the_commands_that_compare_runs_work():
     Path("runs").mkdir()
     shutil.copy(FORMAT_1, "runs/job.jsonl")
 
-    assert [main(words) for words in command_lines(ROOT / "docs/comparing.md")] == [0] * 6
+    assert [main(words) for words in command_lines(ROOT / "docs/comparing.md")] == [0] * 7
 
 
 def test_every_command_line_is_understood():

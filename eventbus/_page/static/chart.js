@@ -1,4 +1,5 @@
-// A chart on the page. It is drawn when it comes into view, keeps its zoom, and tells the values under the pointer.
+// A chart on the page. It is drawn when it comes into view, and tells the values under the pointer.
+// All charts with one subject, which is what their x-axis measures, share their range on it.
 
 const HOVER_PIXELS = 40;
 const KEY_MOVES = { "+": [0.2, -0.2], "=": [0.2, -0.2], "-": [-1 / 3, 1 / 3], ArrowLeft: [-0.2, -0.2], ArrowRight: [0.2, 0.2] };
@@ -21,22 +22,28 @@ const watcher = new IntersectionObserver((entries) => {
 }, { rootMargin: "200px" });
 
 class Chart {
-  zoom = {};
   /** While the user drags, new points wait, since drawing them would undo the drag. */
   isHeld = false;
+  /** How often it has been given something to show, and which of those it has drawn. */
+  wanted = 0;
+  drawn = 0;
 
   update = oneAtATime(async () => {
-    if (!this.figure.isConnected) this.erase();
-    else if (this.isInView && this.isStale) await nextTurn().then(() => this.isHeld || this.draw());
+    if (!this.figure.isConnected) return this.erase();
+    if (!this.isInView || this.drawn === this.wanted || this.isHeld) return;
+    const { wanted, zoom } = this, chart = await this.describe(zoom);
+    await nextTurn();
+    if (this.figure.isConnected && !this.isHeld && JSON.stringify(zoom) === JSON.stringify(this.zoom)) await this.draw(chart, zoom, wanted);
   });
 
-  constructor(title) {
+  constructor(title, { hidesTitle }) {
+    this.title = title;
     this.note = element("span", { class: "faint" });
     this.tip = element("div", { class: "tip", hidden: "" });
     this.dot = element("div", { class: "dot", hidden: "" });
     const described = { tabindex: 0, role: "img", "aria-label": `Chart of ${title}`, "aria-busy": true };
     this.plot = element("div", { class: "plot", ...described }, this.dot, this.tip);
-    this.figure = element("figure", { class: "chart" }, element("figcaption", {}, title, " ", this.note), this.plot);
+    this.figure = element("figure", { class: "chart" }, element("figcaption", {}, hidesTitle ? "" : `${title} `, this.note), this.plot);
     this.plot.chart = this;
     this.plot.onkeydown = (event) => this.zoomByKey(event);
     this.plot.onpointermove = this.plot.onclick = (event) => this.pointAt(event.buttons ? null : event);
@@ -48,22 +55,20 @@ class Chart {
     this.plot.onmouseleave = () => this.pointAt(null);
   }
 
-  get isZoomed() {
-    return Object.keys(this.zoom).length > 0;
+  get zoom() {
+    return { x: view.range(`zoom.${this.subject}`), y: view.range(`height.${this.title}`) };
   }
 
-  /** `describe` is given the zoom, and gives the chart as `fitted` takes it. */
-  show(describe) {
-    [this.describe, this.isStale, this.plot.ariaBusy] = [describe, true, true];
+  /** `describe` is given the zoom, and gives the chart as `fitted` takes it, or a promise of that. */
+  show({ subject, describe } = this) {
+    [this.subject, this.describe, this.plot.ariaBusy] = [subject, describe, true];
+    this.wanted++;
     watcher.observe(this.plot);
     this.update();
   }
 
-  async draw() {
-    let chart = this.describe(this.zoom);
-    if (chart.subject !== this.shown?.subject && this.isZoomed) chart = this.describe((this.zoom = {}));
-    if (chart.isLog !== this.shown?.isLog) delete this.zoom.y;
-    this.isStale = false;
+  async draw(chart, zoom, wanted) {
+    this.drawn = wanted;
     this.note.textContent = chart.note ?? "";
     if (chart.height) this.plot.style.height = `${chart.height}px`;
     if (this.drawing?.key !== Drawing.keyOf(chart)) {
@@ -72,7 +77,7 @@ class Chart {
         holder: this.plot, onZoom: (ranges) => this.zoomTo(ranges), onPaint: () => this.notePaint(),
       });
     }
-    await this.drawing.show((this.shown = fitted(chart, this.zoom)));
+    await this.drawing.show((this.shown = fitted(chart, zoom)));
   }
 
   hold(isHeld) {
@@ -81,14 +86,21 @@ class Chart {
   }
 
   notePaint() {
-    this.plot.ariaBusy = this.isStale;
+    this.plot.ariaBusy = this.drawn !== this.wanted;
     this.pointAt(this.pointer);
   }
 
   zoomTo(ranges) {
     const isWideEnough = ([start, end]) => Math.abs(end - start) > Math.abs(start) * 1e-10 && Math.abs(end - start) < LARGEST;
-    if (Object.values(ranges ?? {}).every(isWideEnough)) this.zoom = ranges ? { ...this.zoom, ...ranges } : {};
-    this.show(this.describe);
+    const alike = [...document.querySelectorAll(".plot")].map((plot) => plot.chart).filter((chart) => chart.subject === this.subject);
+    if (!ranges) {
+      view.set(`zoom.${this.subject}`, "");
+      for (const { title } of alike) view.set(`height.${title}`, "");
+    } else if (Object.values(ranges).every(isWideEnough)) {
+      if (ranges.x) view.set(`zoom.${this.subject}`, ranges.x.join());
+      if (ranges.y) view.set(`height.${this.title}`, ranges.y.join());
+    }
+    for (const chart of alike) chart.show();
   }
 
   zoomByKey(event) {
@@ -145,14 +157,17 @@ class Chart {
   }
 }
 
-/** Shows one chart for each title in a container. A zoomed chart that leaves the page is kept, for when it returns. */
-function showCharts(container, describers) {
+/** Shows one chart for each title in a container. Each comes with its `subject` and `describe`. */
+function showCharts(container, wanted) {
   const charts = (container.charts ??= new Map());
-  for (const title of describers.keys()) if (!charts.has(title)) charts.set(title, new Chart(title));
-  arrange(container, [...describers.keys()].map((title) => charts.get(title).figure));
+  for (const [title, each] of wanted) if (!charts.has(title)) charts.set(title, new Chart(title, each));
+  arrange(container, [...wanted.keys()].map((title) => charts.get(title).figure));
   for (const [title, chart] of charts) {
-    if (describers.has(title)) chart.show(describers.get(title));
-    else chart.remove();
-    if (!describers.has(title) && !chart.isZoomed) charts.delete(title);
+    if (wanted.has(title)) {
+      chart.show(wanted.get(title));
+    } else {
+      chart.remove();
+      charts.delete(title);
+    }
   }
 }

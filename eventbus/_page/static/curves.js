@@ -1,104 +1,114 @@
 // The charts of the chosen runs' metrics.
 
 const CHARTS_AT_A_TIME = 12;
-const MOST_LINES_WITH_BANDS = 4;
-const MOST_RUNS_TO_SEARCH_LAYERS = 20;
+/** As shares of the steps in view: what is fetched beyond them, and how far the most smoothing reaches. */
+const MARGIN = 0.12, LONGEST_REACH = 0.1;
+const FEWEST_STRETCHES = 100, SAMPLES_OF_AN_AXIS = 1000;
 
-/** A heat map's rows as curves, so that a search finds any layer. */
-function curvesIn({ names, steps, size, cells, nonfinite }, isWanted) {
-  return names.flatMap((name, row) => (isWanted(name) ? [{
-    name, steps, size, isOfSteps: true, isOfExtremes: true,
-    mean: cells.slice(row * steps.length, (row + 1) * steps.length),
-    nonfinite: nonfinite.filter(([at]) => at === row).map(([, ...rest]) => rest),
-  }] : []));
+/** The chosen x-axis. `curveOf` gives a run's curve from steps to places on it, and is absent for the step itself. */
+function xAxis(runs) {
+  const choice = view.get("x"), name = choice.slice(1);
+  if (!choice) return { title: "step", subject: "step" };
+  if (choice === "epoch") return { title: choice, subject: choice, isExact: true, curveOf: async (run) => (await store.load("curves", run.key))?.epochs };
+  if (choice !== "time") return { title: name, subject: choice, curveOf: (run, steps) => store.curve(run.key, name, steps) };
+  const longest = Math.max(0, ...runs.map((run) => run.columns.seconds));
+  const [title, unit] = longest > 7200 ? ["hours", 3600] : longest > 300 ? ["minutes", 60] : ["seconds", 1];
+  const inUnit = (curve) => curve && { ...curve, mean: curve.mean.map((seconds) => seconds / unit) };
+  return { title, subject: title, curveOf: async (run, steps) => inUnit(await store.seconds(run.key, steps)) };
 }
 
-/** One metric's chart. Each row is a line of the table, and those of its runs that have the metric. */
-function metricChart(rows, settings) {
-  const all = rows.flatMap(([, members]) => members.map(({ curve }) => curve)), isLog = byId("log-scale").checked;
-  const size = Math.max(...all.map((curve) => curve.size));
-  // A few evaluations are the results themselves, and smoothing would only make them lag.
-  const smoothing = all.some((curve) => curve.isOfSteps || curve.steps.length > 100) ? settings.smoothing : 0;
+/** The range of steps that a zoom shows of a run. On another axis it is narrowed down twice, each time with a finer curve. */
+async function stepsInView(run, axis, [left, right], whole) {
+  if (!axis.curveOf) return [left, right];
+  let steps = whole;
+  for (const asked of [undefined, true]) {
+    const curve = asAxis((await axis.curveOf(run, asked && steps)) ?? NO_CURVE), gap = (steps[1] - steps[0]) / SAMPLES_OF_AN_AXIS;
+    const samples = Array.from({ length: SAMPLES_OF_AN_AXIS + 1 }, (_, at) => steps[0] + at * gap), places = samples.map((step) => valueAt(curve, step));
+    const seen = samples.filter((_, at) => Math.max(places[at], places[at + 1] ?? places[at]) >= left && Math.min(places[at], places[at + 1] ?? places[at]) <= right);
+    const slack = gap + (curve.width ?? 0);
+    if (seen.length) steps = [seen[0] - slack, seen.at(-1) + gap + slack];
+  }
+  return steps;
+}
+
+/** Null if the run lacks the metric. */
+async function memberOf(run, name, axis, zoom) {
+  const whole = await store.curve(run.key, name), wantsSuperseded = view.get("superseded") && !axis.curveOf;
+  if (!whole) return null;
+  const ends = [whole.steps[0] - whole.width, whole.steps.at(-1) + whole.width];
+  const inView = zoom.x && (await stepsInView(run, axis, zoom.x, ends)), margin = inView && (inView[1] - inView[0]) * MARGIN;
+  const steps = inView?.every(Number.isFinite) ? [Math.floor(inView[0] - margin), Math.ceil(inView[1] + margin)] : undefined;
+  const [curve, superseded, placing, wholePlacing] = await Promise.all([
+    store.curve(run.key, name, steps), wantsSuperseded ? store.superseded(run.key, name, steps) : [], axis.curveOf?.(run, steps), axis.curveOf?.(run),
+  ]);
+  if (!whole.steps.length && !superseded.length) return null;
+  const placer = (found) => (axis.curveOf ? (step) => valueAt(found, step) : (step) => step), own = asAxis(placing ?? NO_CURVE);
+  return {
+    run, place: placer(own), inView: inView || ends, wholeX: whole.steps.map(placer(asAxis(wholePlacing ?? NO_CURVE))),
+    curve: { ...(curve ?? whole), firstStep: whole.steps[0] }, superseded: superseded.map((each) => ({ ...each, firstStep: each.steps[0] })),
+    isXEstimated: Boolean(axis.curveOf) && !axis.isExact && (own.width > 0 || (curve ?? whole).steps.some((step) => own.steps[lastAtMost(own.steps, step)] !== step)),
+  };
+}
+
+async function metricChart(name, lines, axis, outlines, zoom) {
+  const membersOf = async ({ row }) => (await Promise.all(row.drawn.map((run) => memberOf(run, name, axis, zoom)))).filter(Boolean);
+  const rows = (await Promise.all(lines.map(async (line) => ({ line, members: await membersOf(line) })))).filter((row) => row.members.length);
+  const members = rows.flatMap((row) => row.members), isLog = Boolean(view.get("log"));
+  const [first, last] = extentOf(members.flatMap((each) => each.inView)) ?? [0, 0];
+  // A saved page cannot fetch finer stretches of a long run, and a short one must not lose its own for that.
+  const widest = zoom.x && !isLive ? 2 ** Math.floor(Math.log2((last - first) / FEWEST_STRETCHES)) : Infinity;
+  const width = Math.max(0, ...members.map(({ curve }) => curve.width)), common = widest < 1 ? 0 : Math.min(width, widest);
+  for (const each of members) each.curve = coarsened(each.curve, common);
+  const about = ({ run }) => outlines.get(run.key).metrics.find((each) => each.name === name);
+  // A few evaluations are the results themselves.
+  const maySmooth = members.some((each) => about(each)?.isOfSteps !== false || each.wholeX.length > 100);
+  const reach = maySmooth ? Number(view.get("smoothing")) ** 2 * LONGEST_REACH * (last - first) : 0;
+  const settings = {
+    reach: reach > 1 ? reach : 0, xTitle: axis.title, isXEstimated: members.some((each) => each.isXEstimated),
+    bandOpacity: clamp(0.5 / rows.length, 0.04, 0.18),
+  };
   // The best run is drawn last, and so lies on top.
-  const drawn = rows.toReversed().map(([line, members]) => seriesOf(line, members, { ...settings, smoothing }));
-  const series = (isLog ? drawn : withDivergedMarked(drawn)).flat(), lines = series.filter((each) => each.kind === "line");
+  const drawn = rows.toReversed().map(({ line, members }) => ({ series: seriesOf(line, members, settings), mode: about(members[0])?.mode, isWinner: line.row.isWinner }));
+  const series = isLog ? drawn.flatMap((row) => row.series) : withDivergedMarked(drawn), all = series.filter((each) => each.kind === "line");
+  const named = (found) => found.slice(0, 2).map((line) => line.name).join(", ") + (found.length > 2 ? ` and ${found.length - 2} more` : "");
+  const offScale = all.filter((line) => line.isOffScale && !line.isSuperseded), unplaced = all.filter((line) => line.x.length && !line.x.some(Number.isFinite));
   const notes = [
-    size > 1 && `${all.some((curve) => curve.isOfExtremes) ? "extremes" : "means"} of up to ${size.toLocaleString()} values`,
-    smoothing && "smoothed",
-    lines.some((line) => line.isOffScale) && "a run is off the scale",
-    lines.some((line) => !line.x.some(Number.isFinite)) && `a run has no ${settings.xTitle} at these steps`,
-    isLog && lines.some((line) => line.y.some((value) => value <= 0)) && "only values above 0",
+    members.some(({ curve }) => curve.isOfExtremes) && "extremes of stretches",
+    members.some(({ curve }) => curve.counts?.some((count) => count > 1)) && `means over ${countText(width, "step")}`,
+    zoom.x && width && !isLive && "eventbus serve zooms to single steps",
+    settings.reach && `smoothed over ±${countText(Math.round(reach), "step")}`,
+    offScale.length && `off the scale: ${named(offScale)}`,
+    unplaced.length && `no ${axis.title} in ${named(unplaced)}`,
+    isLog && all.some((line) => line.y.some((value) => value <= 0)) && "only values above 0",
   ];
-  return { series, xTitle: settings.xTitle, isLog, note: notes.filter(Boolean).join("; ") };
+  const wholeX = extentOf([...members.flatMap((each) => each.wholeX), ...(zoom.x ? [] : series.flatMap((each) => each.x))]);
+  return { series, xTitle: axis.title, xRange: padded(wholeX, 0.03), isLog, note: notes.filter(Boolean).join("; ") };
 }
 
 const curves = {
   shown: CHARTS_AT_A_TIME,
 
-  /** By key: the run's own axes, and its curves by name. */
-  async load(keys, isWanted) {
-    const withLayers = wordsIn("metric-search").length ? keys.slice(0, MOST_RUNS_TO_SEARCH_LAYERS) : [];
-    return new Map(await Promise.all(keys.map(async (key) => {
-      const run = (await store.load("curves", key)) ?? { curves: [], leftOut: 0 };
-      const maps = (withLayers.includes(key) && (await store.load("layers", key))) || [];
-      const byName = new Map(run.curves.map((curve) => [curve.name, curve]));
-      for (const curve of maps.flatMap((map) => curvesIn(map, isWanted))) if (!byName.has(curve.name)) byName.set(curve.name, curve);
-      return [key, { ...run, byName }];
-    })));
-  },
-
-  /** The title of the chosen x-axis, and for a run the function from a step to its place there. */
-  axis(runs) {
-    const choice = byId("x-axis").value;
-    if (choice === "step") return ["step", () => (step) => step];
-    if (choice === "epoch") return ["epoch", (run) => (step) => epochAt(run.epochs, step)];
-    if (choice !== "time") return [choice.slice(1), (run) => (step) => valueAt(run.byName.get(choice.slice(1)), step)];
-    const longest = Math.max(0, ...runs.map((run) => run.seconds?.mean.at(-1) ?? 0));
-    const [unit, seconds] = longest > 7200 ? ["hours", 3600] : longest > 300 ? ["minutes", 60] : ["seconds", 1];
-    return [unit, (run) => (step) => valueAt(run.seconds, step) / seconds];
-  },
-
   draw: oneAtATime(async () => {
-    const lines = table.lines();
-    const words = wordsIn("metric-search");
-    const isWanted = (name) => words.every((word) => name.toLowerCase().includes(word));
-    const runs = await curves.load(lines.flatMap((line) => line.keys), isWanted), loaded = [...runs.values()];
-    const plain = [...new Set(loaded.flatMap((run) => run.curves.map((curve) => curve.name)))];
-    const own = ["step", ...(loaded.some((run) => run.epochs) ? ["epoch"] : []), "time"];
-    if (loaded.length || !byId("x-axis").length) {
-      const metrics = plain.map((name) => [`:${name}`, own.includes(name) ? `${name} (logged)` : name]);
-      setOptions(byId("x-axis"), [...own.map((name) => [name, name]), ...metrics]);
-    }
-    const [xTitle, placeIn] = curves.axis(loaded);
-    const subject = byId("x-axis").value, isThinned = (run) => run.byName.get(xTitle)?.size > 1;
-    const settings = {
-      smoothing: +byId("smoothing").value, xTitle, hasBands: lines.length <= MOST_LINES_WITH_BANDS,
-      isXEstimated: subject === "time" || (subject.startsWith(":") && loaded.some(isThinned)),
-    };
-    const describe = (name) => () => {
-      const membersOf = (line) => line.keys
-        .map((key) => ({ key, curve: runs.get(key).byName.get(name), place: placeIn(runs.get(key)) }))
-        .filter(({ curve }) => curve);
-      const rows = lines.map((line) => [line, membersOf(line)]).filter(([, members]) => members.length);
-      return { ...metricChart(rows, settings), subject: `${subject} ${xTitle}` };
-    };
-    const names = [...new Set(loaded.flatMap((run) => [...run.byName.keys()]))].filter(isWanted);
-    showCharts(byId("charts"), new Map(names.slice(0, curves.shown).map((name) => [name, describe(name)])));
-    byId("more-charts").hidden = names.length <= curves.shown;
-    byId("more-charts").textContent = `Show more (${(names.length - curves.shown).toLocaleString()} left)`;
-    byId("curve-note").textContent =
-      !lines.length ? "Choose a run in the table."
-      : loaded.some((run) => run.leftOut) ? "Some metrics are left out to keep this file small. eventbus serve has all."
-      : words.length && loaded.length > MOST_RUNS_TO_SEARCH_LAYERS
-        ? `Metrics that come by the hundred are searched in the first ${MOST_RUNS_TO_SEARCH_LAYERS} runs only.`
-      : !names.length ? (words.length ? "No metric matches." : "There are no curves yet. Heat maps are under Details.")
-      : "";
+    const lines = table.lines(), runs = lines.flatMap((line) => line.row.drawn);
+    const words = view.get("search").toLowerCase().split(/\s+/).filter(Boolean);
+    const outlines = new Map(await Promise.all(runs.map(async ({ key }) => [key, await store.outline(key, { withBulk: words.length > 0 })])));
+    const loaded = [...outlines.values()], plain = [...new Set(loaded.flatMap((run) => run.metrics.map((each) => each.name)))];
+    const own = [["", "step"], ...(loaded.some((run) => run.epochs) ? [["epoch", "epoch"]] : []), ["time", "time"]];
+    const logged = plain.map((name) => [`:${name}`, own.some(([, label]) => label === name) ? `${name} (logged)` : name]);
+    setOptions(byId("x-axis"), [...own, ...logged], view.get("x"));
+    const axis = xAxis(runs), isWanted = (name) => words.every((word) => name.toLowerCase().includes(word));
+    const names = [...new Set([...plain, ...loaded.flatMap((run) => run.bulk)])].filter(isWanted);
+    const chartOf = (name) => [name, { subject: axis.subject, describe: (zoom) => metricChart(name, lines, axis, outlines, zoom) }];
+    showCharts(byId("charts"), new Map(names.slice(0, curves.shown).map(chartOf)));
+    offerMore(byId("more-charts"), names.length - curves.shown, "chart");
+    byId("superseded-label").hidden = !loaded.some((run) => run.hasSuperseded);
+    byId("curve-note").textContent = curves.noteOn(lines, loaded, names, axis);
   }),
-};
 
-/** An epoch that has not ended is taken to be as long as the one before. */
-function epochAt(epochs, step) {
-  const { steps, mean } = epochs ?? { steps: [] };
-  if (step <= steps.at(-1) || steps.length < 2) return valueAt(epochs, step);
-  return mean.at(-1) + ((step - steps.at(-1)) * (mean.at(-1) - mean.at(-2))) / (steps.at(-1) - steps.at(-2));
-}
+  noteOn(lines, loaded, names, axis) {
+    if (!lines.length) return "Choose a run in the table.";
+    if (loaded.some((run) => run.leftOut)) return "Some metrics are left out to keep this file small. eventbus serve has all.";
+    if (!names.length) return view.get("search") ? "No metric matches." : "There are no curves yet. Heat maps are under Details.";
+    return view.get("superseded") && axis.curveOf ? "Superseded steps are drawn only against the step." : "";
+  },
+};

@@ -1,34 +1,11 @@
-// Everything about one run: what the server wrote of it, its heat maps, histograms and system figures.
+// Everything about one run: what the server wrote of it, its heat maps and its system figures.
 
-const MOST_HISTOGRAM_GROWTH = 5;
-
-function histogram({ snapshots }) {
-  const last = snapshots.at(-1), binWidth = ({ low, high, counts }) => (high - low) / counts.length;
-  const outlines = snapshots.map(({ step, low, high, counts }, at) => {
-    const edge = (bin) => low + ((high - low) * bin) / counts.length;
-    // In counts for a bin as wide as the last snapshot's, so that a narrower distribution is taller.
-    const factor = binWidth(last) && low < high ? binWidth(last) / binWidth({ low, high, counts }) : 1;
-    const tell = (point) => {
-      const bin = point >> 1;
-      return [`${counts[bin].toLocaleString()} values`, `from ${rounded(edge(bin), 4)} to ${rounded(edge(bin + 1), 4)}`, `step ${step}`];
-    };
-    return {
-      kind: "line", colour: COLOURS[0], opacity: 0.15 + 0.85 * ((at + 1) / snapshots.length) ** 2, tell,
-      isOffScale: factor > MOST_HISTOGRAM_GROWTH,
-      x: counts.flatMap((_, bin) => [edge(bin), edge(bin + 1)]), y: counts.flatMap((count) => [count * factor, count * factor]),
-    };
-  });
-  const { x, y } = outlines.at(-1);
-  const odd = last.nonfinite ? `, with ${last.nonfinite.toLocaleString()} NaN or infinite` : "";
-  const earlier = snapshots.length > 1 ? "; earlier steps are fainter" : "";
-  const series = [band(x, y.map(() => 0), y, COLOURS[0]), ...outlines];
-  return { series, xTitle: "value", note: `at step ${last.step}${odd}${earlier}` };
-}
+const LISTED_AT_FIRST = 200;
 
 function systemFigure({ steps, mean, low, high, worst }) {
   const x = steps.map((seconds) => seconds / 60), tell = (at) => [rounded(mean[at], 4), `minute ${rounded(x[at], 4)}`];
   const line = { kind: "line", colour: COLOURS[0], x, y: mean, tell };
-  const chart = { series: low ? [band(x, low, high, COLOURS[0]), line] : [line], xTitle: "minutes", startsAtZero: true };
+  const chart = { series: [band(x, low, high, COLOURS[0]), line], xTitle: "minutes", startsAtZero: true };
   if (!worst) return chart;
   const minutes = worst.steps.map((seconds) => seconds / 60);
   const whose = (at) => (worst.ranks[at] === null ? "the worst rank" : `rank ${worst.ranks[at]}`);
@@ -39,26 +16,45 @@ function systemFigure({ steps, mean, low, high, worst }) {
   return { ...chart, note: `The middle rank, and the worst: at the end, ${whose(minutes.length - 1)}.` };
 }
 
+/** Replaces a part, and keeps the item that was at the top of its list where it was. */
+function replaceKeepingPlace(old, part) {
+  const [before, after] = [old, part].map((each) => each.querySelector(".scroller")), topOf = (each) => each.getBoundingClientRect().top;
+  const anchor = before && [...before.querySelectorAll("[data-item]")].find((each) => topOf(each) >= topOf(before));
+  const [scrolled, top, hadFocus] = [before?.scrollTop, anchor && topOf(anchor) - topOf(before), before === document.activeElement];
+  part.open = old.open;
+  old.replaceWith(part);
+  if (!before || !after) return;
+  after.scrollTop = scrolled;
+  const twin = anchor && [...after.querySelectorAll("[data-item]")].find((each) => each.dataset.item === anchor.dataset.item);
+  if (twin) after.scrollTop += topOf(twin) - topOf(after) - top;
+  if (hadFocus) after.focus({ preventScroll: true });
+}
+
 const details = {
-  /** Until the user picks a run, the best one is shown. */
-  chosen: null,
   shownKey: null,
+  listed: LISTED_AT_FIRST,
+
+  /** Until the reader picks a run, it is the one that was best when they first looked. */
+  get key() {
+    if (store.runs.has(view.get("run"))) return view.get("run");
+    return table.runs.some((run) => run.key === this.shownKey) ? this.shownKey : table.rows[0]?.runs[0].key;
+  },
 
   draw: oneAtATime(async () => {
-    const select = byId("detailed-run"), { runs, tables } = store.overview;
-    const keys = tables.runs.rows.map((row) => row.keys[0]);
-    const byLabel = (a, b) => runs[a].label.localeCompare(runs[b].label, undefined, { numeric: true });
-    setOptions(select, keys.toSorted(byLabel).map((key) => [key, runs[key].label]));
-    select.value = details.chosen in runs ? details.chosen : keys[0];
-    const key = select.value;
-    const [about, maps] = key ? await Promise.all([store.load("details", key), store.load("layers", key)]) : [];
+    const { key } = details, runs = [...store.runs.values()];
+    const byLabel = runs.sort((a, b) => a.label.localeCompare(b.label, undefined, { numeric: true }));
+    setOptions(byId("detailed-run"), byLabel.map((run) => [run.key, run.label]), key ?? "");
+    const longer = details.listed > LISTED_AT_FIRST ? { most: details.listed } : undefined;
+    const [about, maps] = key ? await Promise.all([store.load("details", key, longer), store.load("layers", key)]) : [];
     details.drawText(key, about, key && !(about && maps));
-    const charts = (parts, describe) =>
-      new Map((parts ?? []).map((part) => [part.name, (zoom) => ({ ...describe(part, zoom), subject: key })]));
-    showCharts(byId("heat-maps"), charts(maps, heatMap));
-    showCharts(byId("histograms"), charts(about?.histograms, histogram));
-    showCharts(byId("system"), charts(about?.system, systemFigure));
-    showCharts(byId("ranks"), charts(about?.ranks, rankMap));
+    const zoomedMap = async (whole, zoom) => heatMap(await store.heatMap(key, whole, zoom.x), whole, zoom);
+    const charts = (parts, subject, describe) =>
+      new Map((parts ?? []).map((part) => [part.name, { subject, describe: (zoom) => describe(part, zoom) }]));
+    showCharts(byId("heat-maps"), charts(maps, "step", zoomedMap));
+    galleries.draw(key, about?.galleries ?? []);
+    showCharts(byId("system"), charts(about?.system, "system", systemFigure));
+    showCharts(byId("ranks"), charts(about?.ranks, "system", rankMap));
+    await Promise.all(["output", "code"].map((part) => details.drawWhenOpen(part, key)));
   }),
 
   /** In a live run, each part is replaced only when it changes, and stays open or closed. */
@@ -74,9 +70,26 @@ const details = {
       part.source = part.outerHTML;
       const same = old.find((each) => each.source === part.source);
       const earlier = part.dataset.part && old.find((each) => each.dataset.part === part.dataset.part);
-      if (!same && earlier) part.open = earlier.open;
+      if (!same && earlier) replaceKeepingPlace(earlier, part);
       return same ?? part;
     }));
     this.shownKey = key;
+  },
+
+  /** The output and the code, which can be large. A saved page has them only if they were asked for. */
+  async drawWhenOpen(part, key) {
+    const place = byId(part).querySelector(".scroller");
+    byId(part).hidden = !key;
+    if (!key || !byId(part).open) return;
+    const found = await store.load(part, key), isAnother = place.key !== key;
+    if (!found) {
+      const why = store.overview.askedFor?.includes(part) ? "to keep this file small" : `unless the report is made with --with-${part}`;
+      [place.textContent, place.html] = [isLive ? "It could not be fetched." : `It is left out ${why}.`, null];
+    } else if (found.html !== place.html) {
+      const [scrolled, isAtTheEnd] = [place.scrollTop, place.scrollHeight - place.scrollTop - place.clientHeight < 4];
+      place.innerHTML = place.html = found.html;  // the server's template has escaped it
+      place.scrollTop = part === "output" && (isAtTheEnd || isAnother) ? place.scrollHeight : scrolled;
+    }
+    place.key = key;
   },
 };

@@ -19,7 +19,7 @@ class Drawing {
 
   /** A drawing can show any chart with its key. */
   static keyOf(chart) {
-    return JSON.stringify([Boolean(chart.isLog), Boolean(chart.cells), themeColour("ink")]);
+    return JSON.stringify([Boolean(chart.isLog), Boolean(chart.cells), Boolean(chart.xTicks), themeColour("ink")]);
   }
 
   /** `onZoom` gets the ranges that a drag has changed, or null for a return to the whole chart. */
@@ -57,14 +57,17 @@ class Drawing {
     });
     this.xAxis = this.addAxis(newAxis({ isLog: false }), "below", chart);
     this.yAxis = this.addAxis(newAxis(chart), "left", chart);
+    if (chart.xTicks) {
+      this.xAxis.setv({ ticker: new Bokeh.FixedTicker(), formatter: formatter((place) => new Map(this.chart.xTicks).get(place) ?? "") });
+    }
     this.sources = {};
     if (chart.cells) this.addHeatMap();
-    this.addGlyph("bands", new Bokeh.Patches({ fill_color: { field: "colour" }, fill_alpha: 0.18, line_color: null }));
+    this.addGlyph("bands", new Bokeh.Patches({ fill_color: { field: "colour" }, fill_alpha: { field: "opacity" }, line_color: null }));
     this.addGlyph("lines", new Bokeh.MultiLine({
       line_color: { field: "colour" }, line_dash: { field: "dash" }, line_alpha: { field: "opacity" }, line_width: 1.6,
     }));
     this.addGlyph("marks", new Bokeh.Scatter({
-      marker: { field: "marker" }, size: { field: "size" }, fill_color: { field: "colour" },
+      marker: { field: "marker" }, size: { field: "size" }, fill_color: { field: "fill" },
       line_color: { field: "colour" }, line_width: { field: "stroke" },
     }));
     const on = (name, execute) => this.plot.on_event(name, { execute });
@@ -108,6 +111,7 @@ class Drawing {
     this.chart = chart;
     this.plot.x_range.setv({ start: chart.x[0], end: chart.x[1] });
     this.plot.y_range.setv({ start: chart.y[0], end: chart.y[1] });
+    if (chart.xTicks) this.xAxis.ticker.ticks = chart.xTicks.map(([place]) => place);
     this.yAxis.bounds = chart.labelledY ?? "auto";
     // Bokeh would read a plain string as TeX, where it has dollar signs.
     if (this.xAxis.axis_label?.text !== chart.xTitle) this.xAxis.axis_label = new Bokeh.PlainText({ text: chart.xTitle });
@@ -130,17 +134,20 @@ class Drawing {
   setSeries(series) {
     const outlines = (kind) => series.filter((each) => each.kind === kind)
       .map((each) => ({ dash: [], opacity: 1, ...each, xs: each.x, ys: each.y }));
-    this.sources.bands.data = columnsOf(outlines("band"), ["xs", "ys", "colour"]);
+    this.sources.bands.data = columnsOf(outlines("band"), ["xs", "ys", "colour", "opacity"]);
     this.sources.lines.data = columnsOf(outlines("line"), ["xs", "ys", "colour", "dash", "opacity"]);
-    const marks = series.flatMap(({ kind, x, y, colour, isUp }) => {
-      const mark = (at, marker, size, stroke = 0) => ({ x: x[at], y: y[at], colour, marker, size, stroke });
+    const marks = series.flatMap(({ kind, x, y, colour, isUp, isHollow }) => {
+      const mark = (at, marker, size, stroke = 0) => ({ x: x[at], y: y[at], colour, fill: isHollow ? "transparent" : colour, marker, size, stroke });
       if (kind === "spikes") return x.map((_, at) => mark(at, isUp[at] ? "triangle" : "inverted_triangle", 9));
       if (kind === "nonfinite") return x.map((_, at) => mark(at, "x", 8, 2));
+      if (kind === "fork") return x.map((_, at) => mark(at, "diamond", 13));
+      if (kind === "points") return x.map((_, at) => mark(at, "circle", 9, 2));
       // A value between two gaps has no line to lie on.
-      const hasDot = (at) => x.length <= MOST_POINTS_WITH_DOTS || [at - 1, at + 1].every((next) => !Number.isFinite(x[next] + y[next]));
+      const [left, right] = this.chart.x, areFew = x.filter((place) => place >= left && place <= right).length <= MOST_POINTS_WITH_DOTS;
+      const hasDot = (at) => areFew || [at - 1, at + 1].every((next) => !Number.isFinite(x[next] + y[next]));
       return kind === "line" ? x.flatMap((_, at) => (hasDot(at) ? [mark(at, "circle", 5)] : [])) : [];
     });
-    this.sources.marks.data = columnsOf(marks, ["x", "y", "colour", "marker", "size", "stroke"]);
+    this.sources.marks.data = columnsOf(marks, ["x", "y", "colour", "fill", "marker", "size", "stroke"]);
   }
 
   /** An image for each column, since columns may differ in width. */

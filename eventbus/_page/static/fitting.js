@@ -1,12 +1,13 @@
 // Works out a chart's ranges, and where in them each point lies.
 //
 // A chart is described by:
-//   series        Each has a `kind` (line, band, spikes or nonfinite), a `colour`, `x` and `y`, and perhaps `tell(at)`,
-//                 which gives the words for a point under the pointer. The scale ignores one that `isOffScale`.
+//   series        Each has a `kind` (line, band, points, spikes, fork or nonfinite), a `colour`, `x` and `y`, and
+//                 perhaps `tell(at)`, which gives the words for a point under the pointer.
+//                 The scale ignores one that `isOffScale`.
 //   xTitle, note  The x-axis's title, and a remark for the caption.
-//   subject       What the x-axis measures. A zoom is dropped when this changes.
+//   xRange, xTicks   The whole x-axis if the series do not show it, and pairs of a place and its label.
 //   isLog, startsAtZero
-//   cells, xRange, yRange, height   For a heat map only.
+//   cells, yRange, height   For a heat map only.
 
 const LARGEST = 1e300;
 /** In heights of the lines: how far beyond them a band or a spike may stretch the scale. */
@@ -48,7 +49,7 @@ function heightsToFit(chart, [left, right]) {
     return y.filter((_, at) => !(x[at + beside] < left || x[at - beside] > right)).map(scaleOf(chart).to);
   };
   const heightsOf = (...kinds) => chart.series.filter((each) => kinds.includes(each.kind) && !each.isOffScale).flatMap(inView);
-  const [low, high] = extentOf(heightsOf("line")) ?? [], reach = (high - low) * MOST_STRETCH;
+  const [low, high] = extentOf(heightsOf("line", "points")) ?? [], reach = (high - low) * MOST_STRETCH;
   const near = heightsOf("band", "spikes").filter((height) => height >= low - reach && height <= high + reach);
   return padded(extentOf([low, high, chart.startsAtZero ? 0 : NaN, ...(extentOf(near) ?? [])]), 0.06);
 }

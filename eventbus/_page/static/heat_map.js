@@ -12,7 +12,14 @@ function rowLabels(names, room) {
   });
 }
 
-function heatMap({ names, steps, size, cells, nonfinite }, zoom) {
+/** A column stands for the steps up to its own, and for as many before its first as lie between any two. */
+function edgesOf({ firsts, steps }) {
+  return steps.length ? [firsts[0] - (firsts[1] - steps[0] || 1), ...steps].map((step) => step + 0.5) : [];
+}
+
+/** `map` is the part of the `whole` that is in view. */
+function heatMap(map, whole, zoom) {
+  const { names, firsts, steps, size, cells, nonfinite } = map, edges = edgesOf(map);
   const [lowest, highest] = extentOf(cells) ?? [0, 0];
   // Norms differ by orders of magnitude from layer to layer.
   const scale = lowest >= 0 && highest > 0 ? LOGARITHMIC : LINEAR;
@@ -34,15 +41,13 @@ function heatMap({ names, steps, size, cells, nonfinite }, zoom) {
   // A shade below the range is drawn grey, so that a dead layer does not look like a gap in the data.
   const shade = (value) => (hasZeros && value === 0 ? shadeRange[0] - 1 : scale.to(value));
   const columns = steps.map((_, column) => Array.from({ length: height }, (_, cell) => shade(value(rowShownAt(cell, column), column))));
-  // A column stands for the steps up to its own.
-  const edges = [steps[0] - (steps[1] - steps[0] || 1), ...steps].map((step) => step + 0.5);
-  const words = (row, text, step) => [names[row], text, `${size > 1 ? "near " : ""}step ${rounded(step, 6)}`];
+  const stepsOf = (column) => (firsts[column] < steps[column] ? `steps ${rounded(firsts[column], 6)} to` : "step") + ` ${rounded(steps[column], 6)}`;
 
   function tell(step, place) {
     const column = edges.findLastIndex((edge) => edge <= step), cell = Math.floor(Math.round(place) / rowsInCell);
     if (!(column in steps && cell >= 0 && cell < height)) return null;
     const row = rowShownAt(cell, column);
-    return Number.isNaN(value(row, column)) ? null : words(row, rounded(value(row, column), 4), steps[column]);
+    return Number.isNaN(value(row, column)) ? null : [names[row], rounded(value(row, column), 4), stepsOf(column)];
   }
 
   const labels = rowLabels(names, innerWidth < 700 ? 14 : 40);
@@ -50,15 +55,15 @@ function heatMap({ names, steps, size, cells, nonfinite }, zoom) {
     cells: { columns, edges, rowsInCell, labels, scale, tell, shadeRange },
     series: [{
       kind: "nonfinite", colour: themeColour("red"), x: nonfinite.map(([, step]) => step), y: nonfinite.map(([row]) => row),
-      tell: (at) => words(nonfinite[at][0], nonfinite[at][2], nonfinite[at][1]),
+      tell: (at) => [names[nonfinite[at][0]], nonfinite[at][2], `step ${rounded(nonfinite[at][1], 6)}`],
     }],
-    xTitle: "step", xRange: [edges[0], edges.at(-1)], yRange,
+    xTitle: "step", xRange: padded(extentOf(edgesOf(whole)), 0), yRange,
     height: Math.min(460, 110 + 18 * names.length),
-    note: `${names.length.toLocaleString()} metrics.${hasZeros ? " Grey is 0." : ""} Search for one under Curves to compare it between runs.`,
+    note: `${names.length.toLocaleString()} metrics.${size > 1 ? ` A cell has the extreme of ${size.toLocaleString()} values.` : ""}${hasZeros ? " Grey is 0." : ""} Search for one under Curves to compare it between runs.`,
   };
 }
 
-function rankMap({ names, steps, cells }) {
+function rankMap({ names, steps, cells, lacksAttempts }) {
   const minutes = steps.map((seconds) => seconds / 60);
   const columns = minutes.map((_, column) => names.map((_, row) => cells[row * minutes.length + column]));
   // A column stands for the time up to its own.
@@ -75,6 +80,9 @@ function rankMap({ names, steps, cells }) {
     cells: { columns, edges, rowsInCell: 1, labels: names, scale: LINEAR, tell, shadeRange },
     series: [], xTitle: "minutes", xRange: [edges[0], edges.at(-1)], yRange: [names.length - 0.5, -0.5],
     height: Math.min(360, 150 + 12 * names.length),
-    note: names[0].startsWith("ranks") ? "A row shows the worst of its ranks." : "",
+    note: [
+      names[0].startsWith("ranks") && "A row shows the worst of its ranks.",
+      lacksAttempts && "Attempts with another number of ranks are left out.",
+    ].filter(Boolean).join(" "),
   };
 }

@@ -1,48 +1,64 @@
 // The table of runs. The rows that are ticked are the lines on the charts.
 
-const CHOSEN_AT_FIRST = 20;
-
-/** It stays the same while the runs of a group change places. */
-const idOf = (row) => row.keys.toSorted()[0];
+const DRAWN_AT_FIRST = 20, COLUMNS_AT_A_TIME = 30, LONGEST_CELL = 48;
 
 const table = {
-  chosen: new Set(),
+  columns: [],
+  /** From the best. */
+  rows: [],
+  runs: [],
+  settings: [],
+  /** The keys of runs. It is made anew with each other filter, until the reader ticks a row. */
+  chosen: null,
   seen: new Set(),
   /** Each chosen row keeps its look for as long as it is chosen. */
   looks: new Map(),
   elements: new Map(),
-  sort: null,
+  order: [],
+  shown: COLUMNS_AT_A_TIME,
   onChoice: () => {},
   onDetails: (key) => {},
 
-  get current() {
-    return store.overview.tables[byId("grouping").value] ?? store.overview.tables.runs;
+  isChosen(row) {
+    return row.runs.some((run) => this.chosen.has(run.key));
   },
 
-  /** What to draw: each chosen row, with its chosen runs and its look. */
+  /** What to draw: each chosen row, with its look. */
   lines() {
-    return this.current.rows.filter((row) => this.looks.has(idOf(row))).map((row) => {
-      const look = this.looks.get(idOf(row));
-      const dash = DASHES[Math.floor(look / COLOURS.length) % DASHES.length];
-      const keys = row.keys.filter((key) => this.chosen.has(key));
-      return { row, label: row.label, keys, colour: COLOURS[look % COLOURS.length], dash };
+    return this.rows.filter((row) => this.looks.has(row.id)).map((row) => {
+      const look = this.looks.get(row.id), dash = DASHES[Math.floor(look / COLOURS.length) % DASHES.length];
+      return { row, label: row.label, colour: COLOURS[look % COLOURS.length], dash };
     });
   },
 
-  meetNewRuns() {
-    const isFirst = this.seen.size === 0;
-    for (const { keys: [key] } of store.overview.tables.runs.rows) {
-      const hasRoom = this.chosen.size < CHOSEN_AT_FIRST * (isFirst ? 1 : 2);
-      if (!this.seen.has(key) && hasRoom) this.chosen.add(key);
-      this.seen.add(key);
+  compute() {
+    const all = [...store.runs.values()];
+    for (const run of all) run.score = scoreOf(run, view.get("monitor"), view.get("mode"));
+    this.problem = "";
+    try {
+      this.runs = filtered(all, view.get("filter"));
+    } catch (error) {
+      [this.runs, this.problem] = [[], error.message];
     }
-    const names = { runs: "nothing", seeds: "seeds", group: "by group label" };
-    setOptions(byId("grouping"), Object.entries(names).filter(([name]) => name in store.overview.tables));
+    const ranking = ranked(this.runs);
+    this.settings = differing(ranking.runs);
+    Object.assign(this, view.get("group") ? familyTable(ranking, this.settings, view.get("group")) : runTable(ranking, this.settings));
+    this.meetNewRuns(all);
+    this.assignLooks();
+  },
+
+  meetNewRuns(all) {
+    const isFirst = !this.chosen;
+    this.chosen ??= new Set(view.get("chosen").split(".").filter((key) => store.runs.has(key)));
+    const isNew = (row) => (isFirst ? !view.has("chosen") : row.runs.every((run) => !this.seen.has(run.key)));
+    for (const row of this.rows.filter(isNew)) {
+      if (this.chosen.size < DRAWN_AT_FIRST * (isFirst && !view.get("group") ? 1 : 2)) row.runs.forEach((run) => this.chosen.add(run.key));
+    }
+    this.seen = new Set(all.map((run) => run.key));
   },
 
   assignLooks() {
-    const rows = this.current.rows.filter((row) => row.keys.some((key) => this.chosen.has(key)));
-    const ids = new Set(rows.map(idOf));
+    const ids = new Set(this.rows.filter((row) => this.isChosen(row)).map((row) => row.id));
     for (const id of this.looks.keys()) if (!ids.has(id)) this.looks.delete(id);
     const taken = new Set(this.looks.values());
     let look = 0;
@@ -52,90 +68,108 @@ const table = {
     }
   },
 
-  visibleRows() {
-    const { columns, rows } = this.current;
-    const words = wordsIn("run-filter");
-    const found = rows.filter((row) => {
-      const pairs = columns.map((column, at) => `${column.heading}=${row.values[at]}`.toLowerCase());
-      const text = [...row.texts, ...row.keys.map((key) => store.overview.runs[key].words)].join(" ").toLowerCase();
-      return words.every((word) => text.includes(word) || pairs.includes(word));
-    });
-    const at = columns.findIndex((column) => column.heading === this.sort?.heading);
-    if (at < 0) return found;
-    const compare = (a, b) => (columns[at].isNumeric ? a - b : `${a}`.localeCompare(b, undefined, { numeric: true }));
-    return found.sort(({ values: { [at]: a } }, { values: { [at]: b } }) =>
-      a === null || b === null ? (a === null) - (b === null) : compare(a, b) * this.sort.direction);
-  },
-
-  choose(keys, isChosen) {
-    for (const key of keys) isChosen ? this.chosen.add(key) : this.chosen.delete(key);
-    this.draw();
+  choose(runs, isChosen) {
+    for (const { key } of runs) isChosen ? this.chosen.add(key) : this.chosen.delete(key);
+    view.set("chosen", [...this.chosen].join(".") || "none");
     this.onChoice();
   },
 
-  draw() {
-    this.assignLooks();
-    const rows = this.visibleRows();
-    const lines = new Map(this.lines().map((line) => [line.row, line]));
-    this.drawHeadings();
-    arrange(byId("run-table").tBodies[0], rows.map((row) => this.drawRow(row, lines.get(row))));
-    byId("legend").replaceChildren(...[...lines.values()].map((line) => element("li", {}, swatch(line), line.label)));
-    const keys = Object.keys(store.overview.runs);
-    const chosen = keys.filter((key) => this.chosen.has(key)).length;
-    byId("run-count").textContent = keys.length ? `${chosen} of ${keys.length} runs chosen` : "There are no runs yet.";
+  sortedRows() {
+    const isDescending = view.get("sort").startsWith("-");
+    const column = this.columns.find(({ key }) => key === view.get("sort").replace(/^-/, ""));
+    if (!column) return this.rows;
+    const values = new Map(this.rows.map((row) => [row, column.cell(row)[1]]));
+    const isLacking = (row) => values.get(row) === null || (column.isNumeric && numberIn(values.get(row)) === null);
+    const compare = (a, b) => (column.isNumeric ? asNumber(a) - asNumber(b) : `${a}`.localeCompare(b, undefined, { numeric: true }));
+    const known = this.rows.filter((row) => !isLacking(row));
+    return [...known.sort((a, b) => compare(values.get(a), values.get(b)) * (isDescending ? -1 : 1)), ...this.rows.filter(isLacking)];
   },
 
-  drawHeadings() {
-    const head = byId("run-table").tHead, { columns } = this.current;
+  get isBeingRead() {
+    return byId("run-table").matches(":hover") || Boolean(byId("run-table").querySelector(":focus-visible"));
+  },
+
+  /** With `keepsOrder` the rows stay where they are, and new ones go to the end. */
+  draw({ keepsOrder = false } = {}) {
+    this.compute();
+    const sorted = this.sortedRows(), places = new Map(this.order.map((id, at) => [id, at]));
+    const rows = keepsOrder ? sortedBy(sorted, (row) => [places.get(row.id) ?? Infinity]) : sorted;
+    this.order = rows.map((row) => row.id);
+    this.isOutOfOrder = rows.some((row, at) => row !== sorted[at]);
+    const lines = new Map(this.lines().map((line) => [line.row, line])), columns = this.columns.slice(0, this.shown);
+    this.drawHeadings(columns);
+    arrange(byId("run-table").tBodies[0], rows.map((row) => this.drawRow(row, columns, lines.get(row))));
+    byId("legend").replaceChildren(...[...lines.values()].map((line) => element("li", {}, swatch(line), line.label)));
+    this.drawControls();
+  },
+
+  drawControls() {
+    const all = [...store.runs.values()], settings = this.settings.map((name) => [`config/${name}`, name]);
+    const labels = all.some((run) => run.columns.group) ? [["group", "by group label"]] : [];
+    setOptions(byId("grouping"), [["", "nothing"], ["seeds", "seeds"], ...labels, ...settings], view.get("group"));
+    setOptions(byId("plotted"), [["", "nothing"], ...settings], view.get("plotted"));
+    const metrics = new Set(this.runs.flatMap((run) => [...run.metrics.keys()]));
+    setOptions(byId("monitor"), [["", "each run's own"], ...[...metrics].map((name) => [name, name])], view.get("monitor"));
+    setOptions(byId("mode"), [["", "as it says"], ["min", "lowest"], ["max", "highest"]], view.get("mode"));
+    const drawn = this.lines().flatMap((line) => line.row.drawn).length;
+    const hidden = all.length > this.runs.length ? `; the filter hides ${all.length - this.runs.length}` : "";
+    byId("run-count").textContent = all.length ? `${drawn} of ${countText(this.runs.length, "run")} drawn${hidden}` : "There are no runs yet.";
+    byId("filter-problem").textContent = this.problem;
+    offerMore(byId("more-columns"), this.columns.length - this.shown, "column");
+    const undecided = this.runs.find((run) => run.score && !run.score.mode && (view.get("monitor") || run.monitored));
+    byId("table-note").textContent = undecided ? `There is no best until you choose which ${undecided.score.metric} is better.` : "";
+  },
+
+  drawHeadings(columns) {
+    const head = byId("run-table").tHead, sort = view.get("sort");
     if (head.dataset.columns !== JSON.stringify(columns)) {
       head.dataset.columns = JSON.stringify(columns);
-      const cells = columns.map(({ heading, isNumeric }) => {
+      const cells = columns.map(({ key, heading, isNumeric }) => {
         const button = element("button", {}, heading);
         button.onclick = () => {
-          const direction = this.sort?.heading === heading ? this.sort.direction : 0;
-          this.sort = direction < 0 ? null : { heading, direction: direction ? -1 : 1 };
+          view.set("sort", new Map([[key, `-${key}`], [`-${key}`, ""]]).get(view.get("sort")) ?? key);
           this.draw();
         };
-        return element("th", { scope: "col", class: isNumeric ? "numeric" : "" }, button);
+        return element("th", { scope: "col", class: isNumeric ? "numeric" : "", "data-key": key }, button);
       });
       head.replaceChildren(element("tr", {}, element("th", { scope: "col" }, "show"), ...cells));
     }
-    for (const cell of head.rows[0].cells) {
-      const isSorted = cell.textContent === this.sort?.heading;
-      cell.setAttribute("aria-sort", !isSorted ? "none" : this.sort.direction > 0 ? "ascending" : "descending");
+    for (const cell of head.querySelectorAll("[data-key]")) {
+      cell.ariaSort = new Map([[cell.dataset.key, "ascending"], [`-${cell.dataset.key}`, "descending"]]).get(sort) ?? "none";
     }
   },
 
-  drawRow(row, line) {
-    const id = idOf(row);
-    if (!this.elements.has(id)) {
+  drawRow(row, columns, line) {
+    if (!this.elements.has(row.id)) {
       const label = element("label", {}, element("input", { type: "checkbox" }), swatch(null));
-      this.elements.set(id, element("tr", {}, element("td", {}, label), element("td", {}, element("button"))));
+      this.elements.set(row.id, element("tr", {}, element("td", {}, label), element("td", {}, element("button"))));
     }
-    const made = this.elements.get(id), box = made.querySelector("input"), name = made.querySelector("button");
-    const isWinner = row.keys.length === 1 && row.keys[0] === store.overview.winner;
-    const content = JSON.stringify([row, isWinner, line, byId("run-table").tHead.dataset.columns]);
+    const made = this.elements.get(row.id), box = made.querySelector("input"), name = made.querySelector("button");
+    const cells = columns.map((column) => column.cell(row));
+    const content = JSON.stringify([cells, row.isWinner, line?.colour, line?.dash, byId("run-table").tHead.dataset.columns]);
     box.checked = Boolean(line);
-    if (made.dataset.content === content) return made;
-    made.dataset.content = content;
-    made.className = isWinner ? "winner" : "";
+    box.onchange = () => this.choose(row.runs, box.checked);
+    name.onclick = () => this.onDetails(row.runs[0].key);
+    if (made.content === content) return made;
+    made.content = content;
+    made.className = row.isWinner ? "winner" : "";
     box.ariaLabel = `Show ${row.label}`;
-    box.onchange = () => this.choose(row.keys, box.checked);
     box.nextElementSibling.replaceWith(swatch(line));
-    name.textContent = row.texts[0];
-    name.title = row.values[0];
-    name.onclick = () => this.onDetails(row.keys[0]);
+    [name.textContent, name.title] = [clipped(cells[0][0]), cells[0][1]];
     name.nextElementSibling?.remove();
-    if (isWinner) name.after(element("span", {}, " ★ best"));
+    if (row.isWinner) name.after(element("span", {}, " ★ best"));
     while (made.cells.length > 2) made.deleteCell(-1);
-    made.append(...this.current.columns.slice(1).map(({ heading, isNumeric }, before) => {
-      const [text, value] = [row.texts[before + 1], row.values[before + 1]];
-      const style = heading === "status" && row.keys.length === 1 ? `status ${store.overview.runs[id].status}` : "";
-      return element("td", { class: isNumeric ? "numeric" : style, title: value ?? "" }, text);
+    made.append(...columns.slice(1).map(({ key, isNumeric }, before) => {
+      const [text, value] = cells[before + 1], style = key === "status" && !row.statuses ? `status ${text}` : "";
+      return element("td", { class: isNumeric ? "numeric" : style, title: value ?? "" }, key === "status" ? text : clipped(text));
     }));
     return made;
   },
 };
+
+function clipped(text) {
+  return text.length > LONGEST_CELL ? `${text.slice(0, LONGEST_CELL - 1)}…` : text;
+}
 
 function swatch(line) {
   const space = "http://www.w3.org/2000/svg";

@@ -1,0 +1,102 @@
+"""The value by which a run is judged."""
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from eventbus._state.criterion import Criterion as NameMatch
+from eventbus._state.direction import Mode, is_reward, mode_by_name
+from eventbus._state.figures import Extremes, Figures, Share
+from eventbus._state.names import EVALUATED_SPLITS, split_of
+from eventbus._view.series import result_name, series_of
+
+
+class Choice(NamedTuple):
+    """What a reader wants runs judged by, in place of what each run said."""
+
+    monitor: str | None = None
+    mode: Mode | None = None
+
+
+class Grade(IntEnum):
+    """How much a score says about a run."""
+
+    LAST_OF_TRAINING = 0
+    LAST_RESULT = 1
+    BEST = 2
+
+
+class Criterion(NamedTuple):
+    """Two scores can be compared if this is the same."""
+
+    metric: str
+    mode: Mode | None
+    grade: Grade
+
+    @property
+    def heading(self) -> str:
+        return f"{'best' if self.grade is Grade.BEST else 'last'} {self.metric}"
+
+
+class Score(NamedTuple):
+    criterion: Criterion
+    value: float
+    step: int
+    share: Share | None = None
+
+    @property
+    def badness(self) -> float:
+        """It sorts from the best. With no direction, all finite values tie."""
+        if not math.isfinite(self.value):
+            return math.inf
+        return {"min": self.value, "max": -self.value, None: 0.0}[self.criterion.mode]
+
+    def may_win_beside(self, leading: Criterion | None) -> bool:
+        """A training loss wins nothing where other runs have results."""
+        if self.criterion.mode is None or leading is None:
+            return False
+        return self.criterion.grade > Grade.LAST_OF_TRAINING or leading.grade is Grade.LAST_OF_TRAINING
+
+
+def logged_as(wanted: str | None, figures: Figures) -> str | None:
+    """The name that views give the metric, if it was logged. By default that is the validation loss."""
+    match = NameMatch(wanted)
+    match.meet_training(figures.training)
+    for split, metrics in figures.results.items():
+        match.meet_result(split, metrics)
+    if not match.is_found or match.name is None:
+        return None
+    return match.name if match.name in figures.training else result_name(match.name)
+
+
+def best_of(metric: str, found: Extremes, mode: Mode) -> Score | None:
+    criterion = Criterion(metric, mode, Grade.BEST)
+    if not found.is_finite:
+        return None
+    if mode == "min":
+        return Score(criterion, found.low, found.low_step, found.ranks.low)
+    return Score(criterion, found.high, found.high_step, found.ranks.high)
+
+
+def last_of(metric: str, found: Extremes, mode: Mode | None, grade: Grade) -> Score:
+    return Score(Criterion(metric, mode, grade), found.last, found.last_step, found.ranks.last)
+
+
+def stand_in(ranked: Sequence[str], metrics: Mapping[str, Extremes], of_steps: Container[str]) -> Score | None:
+    """For a run that monitors nothing: the last value of a reward, else of a result, else of a step's metric."""
+    results = [name for name in ranked if _is_result(name, of_steps)]
+    # An agent's loss says nothing about how good it is.
+    rewards = list(filter(is_reward, [*results, *ranked]))
+    candidates = [*rewards, *filter(mode_by_name, results), *results]
+    if candidates:
+        return last_of(candidates[0], metrics[candidates[0]], mode_by_name(candidates[0]), Grade.LAST_RESULT)
+    if ranked:
+        return last_of(ranked[0], metrics[ranked[0]], mode_by_name(ranked[0]), Grade.LAST_OF_TRAINING)
+    return None
+
+
+def _is_result(name: str, of_steps: Container[str]) -> bool:
+    if name in of_steps:
+        return split_of(name)[0] in EVALUATED_SPLITS
+    return not name.startswith(f"{series_of('train')}/")
