@@ -26,6 +26,7 @@ __all__ = [
     "Log",
     "Matrix",
     "Message",
+    "MetricModes",
     "ModelInfo",
     "Origin",
     "PredictEnd",
@@ -160,7 +161,8 @@ class RunStart(Event):
     `parent` is the id of the run that this one branches from, and `parent_attempt` the attempt that made its steps.
     With `awaits_step`, the start is provisional: at the first step another follows, with the same `run` and `time`.
     With `is_starting`, the job has not begun to log. Once it does, its own start takes the place of this one.
-    With `lacks_mode`, nothing said which way `monitor` is better, so `mode` means nothing and there is no best.
+    `mode_from` is None if `mode` was given. Otherwise it gives way to `modes`, which is as in `MetricModes`, and with
+    "nothing" it has no meaning.
     `defaults` has the dotted names of the settings, or groups of them, that are the framework's own choice.
     """
 
@@ -191,7 +193,17 @@ class RunStart(Event):
     parent_attempt: Text | None = None
     awaits_step: bool = False
     is_starting: bool = False
-    lacks_mode: bool = False
+    mode_from: Literal["name", "nothing"] | None = None
+    modes: dict[Text, Literal["min", "max"]] = Field(default_factory=dict)
+
+
+class MetricModes(Event):
+    """Which way metrics are better, as their objects say, where their names do not. A name here has no split."""
+
+    __traits__ = Traits(Priority.RESULT)
+
+    kind: Literal["metric_modes"] = "metric_modes"
+    modes: dict[Text, Literal["min", "max"]]
 
 
 class ConfigUpdate(Event):
@@ -421,6 +433,7 @@ AnyEvent = Annotated[
     | ConfigUpdate
     | Checkpoint
     | Message
+    | MetricModes
     | SystemStats,
     Field(discriminator="kind"),
 ]

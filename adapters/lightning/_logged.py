@@ -6,7 +6,7 @@ It never has a value computed, since that can be a collective.
 """
 
 import weakref
-from typing import Any
+from typing import Any, Literal
 
 from eventbus.adapters._private import private
 
@@ -57,6 +57,12 @@ class Logged:
     def weights_of_training_epoch(self) -> dict[str, Any]:
         """The same for `of_training_epoch`. Call it while the epoch lasts, since its end resets the batch sizes."""
         return {item.meta.forked_name(False): _weight_of(item) for item in self._results.values() if item.meta.on_epoch}
+
+    def modes(self) -> dict[str, Literal["min", "max"]]:
+        """What the torchmetrics objects among them say of themselves."""
+        objects = {item.meta.name: item.value for item in self._results.values() if not item.is_tensor}
+        said = {name: getattr(each, "higher_is_better", None) for name, each in objects.items()}
+        return {name: "max" if is_higher else "min" for name, is_higher in said.items() if is_higher is not None}
 
     def of_training_epoch(self, trainer: Any) -> dict[str, Any]:
         """The last epoch's reduced values. No hook comes between their reduction and the collection's reset."""

@@ -35,6 +35,8 @@ class Passes:
 
     def _end_loader(self) -> None:
         loader = self._index if len(self._splits) > 1 else None
+        if self._logged is not None:
+            self._session.note_modes(self._logged.modes())
         self._pass.set(self._reduced(loader), self._weights(loader))
         self._pass.end()
 

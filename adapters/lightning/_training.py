@@ -46,6 +46,7 @@ class Training:
 
         Call this after all the epoch's hooks, since the module logs in a hook that runs after ours.
         """
+        self._session.note_modes(self._logged.modes())
         values = without_prefixes(self._logged.of_training_epoch(trainer), *_PREFIXES)
         names = {name: f"{name}_epoch" if name in self._per_step_names else name for name in values}
         weights = {names[name]: weight for name, weight in self._epoch_weights.items() if name in names}

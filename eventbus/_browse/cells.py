@@ -79,7 +79,7 @@ def score_text(score: Score | None) -> str:
 
 def checkpoint_text(entry: Entry) -> str:
     path, fate = entry.best_checkpoint
-    return f"({fate})" if fate else path or ""
+    return " ".join(filter(None, (path, fate and f"({fate})")))
 
 
 def _score_heading(comparison: Comparison) -> str:

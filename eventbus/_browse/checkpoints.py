@@ -1,13 +1,17 @@
 """Whether the checkpoints that runs reported still hold what was saved."""
 
 import os
+import socket
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Literal, NamedTuple
 
-from eventbus._state.attempts import RunRecord
+from eventbus._record.catalog import file_of
+from eventbus._state.attempts import Attempt, RunRecord
 from eventbus._state.figures import SavedAt
 
-Fate = Literal["overwritten", "not found"]
+Fate = Literal["overwritten", "not found", "not checked"]
+GONE = ("overwritten", "not found")
 _SECONDS_TO_FINISH_SAVING = 600.0  # a save may go on in the background, and hosts' clocks differ
 
 
@@ -17,24 +21,35 @@ class Save(NamedTuple):
     place: str | None
     """Where that is for any reader. None if the job's folder is unknown."""
     at: SavedAt
+    is_from_here: bool
+    """Whether it was saved on this host, where the job saw the files that we do."""
 
 
 class BestCheckpoint(NamedTuple):
     path: str | None = None
     fate: Fate | None = None
-    """Why there is none, although the run saved its best weights."""
+    """Why there is none although the run saved its best weights, or that this machine cannot see it."""
 
 
 def saves_of(run: RunRecord, checkpoints: Mapping[str, SavedAt]) -> list[Save]:
-    return [Save(path, _place_of(path, run, at.time), at) for path, at in checkpoints.items()]
+    found, folder_of, resolved = [], cache(_working_folder), cache(os.path.realpath)
+    for path, at in checkpoints.items():
+        saver = next((each for each in reversed(run.attempts) if each.start.time <= at.time), run.main)
+        place: str | None = path
+        if "://" not in path:
+            folder = "" if os.path.isabs(path) else folder_of(saver)
+            parent, name = os.path.split(os.path.normpath(os.path.join(folder or "", path)))
+            place = None if folder is None or "\0" in path else os.path.join(resolved(parent), name)
+        found.append(Save(path, place, at, saver.start.host == socket.gethostname()))
+    return found
 
 
-def _place_of(path: str, run: RunRecord, time: float) -> str | None:
-    if "://" in path or os.path.isabs(path):
-        return path
-    saver = next((each for each in reversed(run.attempts) if each.start.time <= time), run.main)
-    origin = saver.start.origin
-    return os.path.normpath(os.path.join(origin.folder, path)) if origin and origin.folder else None
+def _working_folder(attempt: Attempt) -> str | None:
+    """If that is not here, the project may have been moved or copied together with its record."""
+    if not (folder := attempt.start.origin and attempt.start.origin.folder):
+        return None
+    record = file_of(attempt).absolute().parent.parent
+    return str(record.parent) if record.name == "runs" and not os.path.isdir(folder) else folder
 
 
 def last_saves(saves: Iterable[Save]) -> dict[str, float]:
@@ -43,26 +58,18 @@ def last_saves(saves: Iterable[Save]) -> dict[str, float]:
 
 
 def fate_of(save: Save, run: RunRecord, saved_last: Mapping[str, float]) -> Fate | None:
-    """None if it is there, and also if this machine cannot see its place."""
-    if save.place is None:
-        return None
-    if saved_last.get(save.place, 0.0) > save.at.time:
+    """None if it is there."""
+    if save.place is not None and saved_last.get(save.place, 0.0) > save.at.time:
         return "overwritten"
-    if "://" in save.place:
-        return None
+    if save.place is None or "://" in save.place:
+        return "not checked"
     try:
         status = os.stat(save.place)
     except FileNotFoundError:
-        return "not found" if _is_in_sight(save) else None
-    except (OSError, ValueError):
-        return None
-    # A folder's time moves whenever a file is put beside the weights.
-    is_newer = status.st_mtime > max(each.time for each in run.attempts) + _SECONDS_TO_FINISH_SAVING
+        return "not found" if save.is_from_here or os.path.isdir(os.path.dirname(save.place)) else "not checked"
+    except OSError:
+        return "not checked"
+    # A folder's time moves whenever a file is put beside the weights. A copy of the record is as new as its own.
+    written_at = max(max(each.time, each.parts[-1][0].written_at) for each in run.attempts)
+    is_newer = status.st_mtime > written_at + _SECONDS_TO_FINISH_SAVING
     return "overwritten" if is_newer and os.path.isfile(save.place) else None
-
-
-def _is_in_sight(save: Save) -> bool:
-    """Whether the checkpoint's folder is here, or the job's that it lay in."""
-    place = str(save.place)
-    jobs_folder = "" if os.path.isabs(save.path) else place.removesuffix(os.path.normpath(save.path))
-    return os.path.isdir(os.path.dirname(place)) or os.path.isdir(jobs_folder)

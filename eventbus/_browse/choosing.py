@@ -20,6 +20,8 @@ class Chosen(NamedTuple):
 
 def newest_run(text: str, on_progress: Callable[[int], object] = lambda count: None) -> Chosen:
     """`text` is a name, an id or the start of one, or a path."""
+    if not text:  # as a path, it would be the current folder
+        raise ValueError("the name of the run is empty")
     listing = Listing([text], on_progress)
     if not (entries := listing.refresh()):
         raise ValueError(f"{text} holds no run")

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from eventbus import events as ev
-from eventbus._browse.checkpoints import BestCheckpoint, Fate, Save, fate_of, saves_of
+from eventbus._browse.checkpoints import GONE, BestCheckpoint, Fate, Save, fate_of, saves_of
 from eventbus._browse.judging import Choice, Grade, Score, best_of, last_of, logged_as, stand_in
 from eventbus._record.catalog import file_of
 from eventbus._record.folds import Folds
@@ -14,7 +14,7 @@ from eventbus._record.liveness import CAUSE_OF_SILENCE, is_alive
 from eventbus._record.timing import SILENCE_SECONDS
 from eventbus._state.account import Account
 from eventbus._state.attempts import Attempt, RunRecord
-from eventbus._state.direction import Mode, is_reward, mode_by_name
+from eventbus._state.direction import Mode, is_reward, mode_of_metric
 from eventbus._state.figures import MOST_NAMES, Extremes, Figures, SavedAt
 from eventbus._state.fold import RunFold
 from eventbus._state.names import bare_name
@@ -121,12 +121,17 @@ class Entry:
 
     @cached_property
     def mode(self) -> Mode | None:
-        start = self._trained.start
         if self._choice.mode is not None or self.monitored is None:
             return self._choice.mode
         if self._choice.monitor is None or self._monitors_its_own:
-            return None if start.lacks_mode else start.mode
-        return mode_by_name(self.monitored)
+            return self._trained.scores.mode
+        return self._unchosen_mode_of(self.monitored)
+
+    def mode_of(self, metric: str) -> Mode | None:
+        return self.mode if metric == self.monitored else self._unchosen_mode_of(metric)
+
+    def _unchosen_mode_of(self, metric: str) -> Mode | None:
+        return mode_of_metric(metric, self._trained.scores.figures.modes)
 
     @cached_property
     def best(self) -> Score | None:
@@ -141,7 +146,10 @@ class Entry:
             return self.best or last_of(self.monitored, self.metrics[self.monitored], self.mode, Grade.LAST_RESULT)
         if self._choice.monitor is not None:
             return None
-        return stand_in(self.ranked_metrics, self.metrics, self._trained.scores.figures.training)
+        if (found := stand_in(self.ranked_metrics, self._trained.scores.figures.training, self.mode_of)) is None:
+            return None
+        name, grade = found
+        return last_of(name, self.metrics[name], self._choice.mode or self.mode_of(name), grade)
 
     @property
     def is_cut_short(self) -> bool:
@@ -183,8 +191,8 @@ class Entry:
             return BestCheckpoint()
         fate: Fate | None = "overwritten"
         for save in (each for each in self.saves if badness[each] == least):
-            if (fate := fate_of(save, self.run, self.saved_last)) is None:
-                return BestCheckpoint(save.path)
+            if (fate := fate_of(save, self.run, self.saved_last)) not in GONE:
+                return BestCheckpoint(save.path, fate)
         return BestCheckpoint(fate=fate)
 
     def _badness_at(self, saved: SavedAt, best: Score) -> float:

@@ -67,7 +67,7 @@ def families_of(comparison: Comparison, keys: Sequence[str] = ()) -> list[Family
     for entry in comparison.runs:
         key = sameness_of([value_of(entry, each, ABSENT) for each in keys]) if keys else experiment_of(entry)
         members.setdefault(key, []).append(entry)
-    experiments = [settings.experiment_in(runs[0].settings) for runs in members.values()]
+    experiments = [_experiment_settings(runs[0]) for runs in members.values()]
     names = settings.differing(experiments)
     found = []
     for runs, experiment in zip(members.values(), experiments, strict=True):
@@ -84,18 +84,26 @@ def experiment_name(entry: Entry) -> str:
     return entry.start.group or settings.without_seed(entry.name, entry.settings) or "seeds"
 
 
+def _experiment_settings(entry: Entry) -> dict[str, Any]:
+    return settings.experiment_in(entry.settings, [each.path for each in entry.saves[-3:]])
+
+
 def experiment_of(entry: Entry) -> Hashable:
     """The same for runs that differ only in their seed."""
-    shared = settings.experiment_in(entry.settings)
+    shared = _experiment_settings(entry)
     return experiment_name(entry), *((name, sameness_of(shared[name])) for name in sorted(shared))
 
 
 def trial_of(entry: Entry) -> Hashable:
-    """The same for runs of one seed of one experiment. Runs that do not say their seed are each a trial."""
+    """The same for runs of one seed of one experiment. Runs that do not say their seed are each a trial.
+
+    A branch has its trunk's random start.
+    """
     seeds = sorted((name, sameness_of(each)) for name, each in entry.settings.items() if _fixes_a_seed(name, each))
     has_it_in_the_name = settings.without_seed(entry.name, entry.settings) != entry.name.strip("-_ ")
     if not seeds and not has_it_in_the_name:
-        return entry.run.attempts[0].key
+        trunk = next((attempt.run for attempt, _ in entry.run.ancestors()), entry.run)
+        return experiment_of(entry), trunk.attempts[0].key
     return experiment_of(entry), entry.name if has_it_in_the_name else None, *seeds
 
 

@@ -1,12 +1,13 @@
 """The value by which a run is judged."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import NamedTuple
 
 from eventbus._state.criterion import Criterion as NameMatch
-from eventbus._state.direction import Mode, is_reward, mode_by_name
+from eventbus._state.direction import Mode, is_reward
 from eventbus._state.figures import Extremes, Figures, Share
 from eventbus._state.names import EVALUATED_SPLITS, split_of
 from eventbus._view.series import result_name, series_of
@@ -83,17 +84,16 @@ def last_of(metric: str, found: Extremes, mode: Mode | None, grade: Grade) -> Sc
     return Score(Criterion(metric, mode, grade), found.last, found.last_step, found.ranks.last)
 
 
-def stand_in(ranked: Sequence[str], metrics: Mapping[str, Extremes], of_steps: Container[str]) -> Score | None:
-    """For a run that monitors nothing: the last value of a reward, else of a result, else of a step's metric."""
+def stand_in(
+    ranked: Sequence[str], of_steps: Container[str], mode_of: Callable[[str], Mode | None]
+) -> tuple[str, Grade] | None:
+    """The metric whose last value judges a run that monitors nothing: a reward, else a result, else a step's."""
     results = [name for name in ranked if _is_result(name, of_steps)]
     # An agent's loss says nothing about how good it is.
-    rewards = list(filter(is_reward, [*results, *ranked]))
-    candidates = [*rewards, *filter(mode_by_name, results), *results]
-    if candidates:
-        return last_of(candidates[0], metrics[candidates[0]], mode_by_name(candidates[0]), Grade.LAST_RESULT)
-    if ranked:
-        return last_of(ranked[0], metrics[ranked[0]], mode_by_name(ranked[0]), Grade.LAST_OF_TRAINING)
-    return None
+    rewards = filter(is_reward, [*results, *ranked])
+    if name := next(chain(rewards, filter(mode_of, results), results), None):
+        return name, Grade.LAST_RESULT
+    return (ranked[0], Grade.LAST_OF_TRAINING) if ranked else None
 
 
 def _is_result(name: str, of_steps: Container[str]) -> bool:

@@ -1,11 +1,13 @@
 """The runs of a catalog, each summed up."""
 
+import contextlib
+import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from eventbus._browse.checkpoints import last_saves
+from eventbus._browse.checkpoints import Save, last_saves, saves_of
 from eventbus._browse.comparing import Comparison
 from eventbus._browse.entry import Entry, version_of
 from eventbus._browse.judging import Choice
@@ -68,10 +70,19 @@ class Listing:
                 self._entries.append(entry)
             except (OSError, ValueError) as error:
                 self.catalog.finder.skip(file_of(run.main), error)
-        saved_last = last_saves(save for entry in self._entries for save in entry.saves)
+        saves = [save for entry in self._entries for save in entry.saves]
+        saved_last = last_saves([*saves, *self._saves_of_others(saves)])
         for entry in self._entries:
             entry.learn_of_saves(saved_last)
         self._folds.keep_in_cache()
+
+    def _saves_of_others(self, saves: list[Save]) -> Iterator[Save]:
+        """The runs that were not asked for may have saved over the checkpoints of those that were."""
+        since, listed = min((each.at.time for each in saves), default=math.inf), set(self.catalog.runs)
+        for run in self.catalog.known.all:
+            if run not in listed and run.chain and run.chain[-1].time > since:
+                with contextlib.suppress(OSError, ValueError):
+                    yield from saves_of(run, self._folds.figures_of(run.chain[-1]).scores.figures.checkpoints)
 
     def _entry_of(self, run: RunRecord, now: float) -> Entry:
         entry = Entry(run, self._folds, now, self._choice)

@@ -12,6 +12,7 @@ from eventbus._support.text import suggest
 from eventbus._view.ranking import matches
 
 _CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>)\s*(.*)", re.DOTALL)
+_ANOTHER_CONDITION = re.compile(r"^[<>=]|,\s*[\w./-]+\s*(!=|[<>=])")
 _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
     "<=": operator.le,
@@ -52,6 +53,8 @@ class Condition(NamedTuple):
         found = cls(*match.groups())
         if found.relation in _ORDERINGS and number_in(found.wanted) is None:
             raise ValueError(f"{found.relation} needs a number after it, not {found.wanted!r}")
+        if _ANOTHER_CONDITION.search(found.wanted):
+            raise ValueError(f"{text!r} has a second =, < or >; give one condition at a time, such as lr>=0.1")
         return found
 
     def holds_for(self, entry: Entry) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda self: "-"})()
@@ -10,12 +11,12 @@ ABSENT: Any = type("Absent", (), {"__repr__": lambda self: "-"})()
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE | re.ASCII)
 _SEED = re.compile(r"(^|[._])(seed|random_state|seed_everything)$", re.IGNORECASE)
 _SEED_IN_A_TEXT = re.compile(r"[-_ ,/]*seed[-_= ]?\d+", re.IGNORECASE)
+_OF_FOLDERS = re.compile(r"dir|folder|path|out", re.IGNORECASE)
 _BOOKKEEPING = re.compile(
     r"(^|[._-])("
     r"run[_-](name|id)|job[_-]id|local[_-]rank|master[_-](addr|port)"
     r"|(cuda[_-])?device([_-]ids?)?|gpu([_-]ids?)?|cuda([_-]visible[_-]devices)?"
-    r"|(out|output|outputs|log|logs|logging|save|work|run|exp|results?|root)[_-]?(dir|folder|path)|^out|^output"
-    r"|(ckpt|checkpoints?)[_-]?(dir|folder)"
+    r"|(out|output|outputs|log|logs|logging|save|work|run|exp|results?|default_root)[_-]?(dir|folder|path)"
     r")$",
     re.IGNORECASE,
 )
@@ -78,9 +79,20 @@ def without_seed(text: str, settings: Mapping[str, Any]) -> str:
     return name.strip("-_ ")
 
 
-def experiment_in(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """What all seeds of one experiment share. A path such as `out/seed3` loses its seed."""
-    shared = {name: value for name, value in settings.items() if not (is_seed(name) or is_bookkeeping(name))}
+def experiment_in(settings: Mapping[str, Any], saved: Sequence[str] = ()) -> dict[str, Any]:
+    """What all seeds of one experiment share. A path such as `out/seed3` loses its seed.
+
+    `saved` has paths of checkpoints. A folder of those is for output, whatever the setting is called.
+    """
+    folders = {str(folder) for path in saved for folder in PurePath(path).parents[:-1]}
+    shared = {}
+    for name, value in settings.items():
+        is_for_output = isinstance(value, str) and (
+            (_OF_FOLDERS.search(name) and str(PurePath(value)) in folders)
+            or (name in ("out", "output") and "/" in value)
+        )
+        if not (is_seed(name) or is_bookkeeping(name) or is_for_output):
+            shared[name] = value
     for name, value in shared.items():
         if isinstance(value, str) and ("/" in value or "seed" in value):
             shared[name] = without_seed(value, settings)

@@ -73,7 +73,7 @@ def at_best(entry: Entry, folds: Folds) -> dict[str, float]:
     """All metrics at the step of its best."""
     if entry.best is None:
         return {}
-    return values_at(entry.run, entry.best.step, folds) | {entry.best.criterion.metric: entry.best.value}
+    return values_at(entry.run, entry.best.step, folds, (entry.best.criterion.metric, entry.best.value))
 
 
 def _metrics(entry: Entry, folds: Folds) -> dict[str, dict[str, Any]]:
@@ -99,10 +99,10 @@ def moments_at(entry: Entry, step: int) -> list[dict[str, Any]]:
         reached = max(each.step for each in entry.run.attempts)
         why = f"it reached step {reached}" if step > reached else "nothing was recorded there"
         raise ValueError(f"{entry.name} has no step {step}: {why}")
-    return list(map(_moment, found))
+    return [_moment(each, entry) for each in found]
 
 
-def _moment(found: Around) -> dict[str, Any]:
+def _moment(found: Around, entry: Entry) -> dict[str, Any]:
     attempt, logged = found.attempt, found.logged
     # At either end of the attempt, all that it printed before or after belongs to the step.
     has_earlier, has_later = any(step < found.step for step in logged), any(step > found.step for step in logged)
@@ -110,7 +110,7 @@ def _moment(found: Around) -> dict[str, Any]:
     until = max(each.time for each in logged.values()) if has_later else float("inf")
     output = read_output(file_of(attempt))
     return {
-        "run": attempt.run.unique_id,
+        "ancestor": None if attempt.run is entry.run else f"{attempt.run.shown_name} ({attempt.run.unique_id})",
         "attempt": _number_of(attempt),
         "superseded": found.is_superseded,
         "steps": [

@@ -83,6 +83,7 @@ def _add_changes(sheet: Sheet, names: list[str], runs: list[Entry]) -> None:
     if any(text is None and _origin(each).git_dirty is not False for each, text in zip(runs, texts, strict=True)):
         sheet.indented(["Whether other files differ is unknown, since git's diff was not kept."], "dim")
         return
+    sheet.indented(["Other files that git does not track are not kept, so whether they differ is unknown."], "dim")
     changes = [_by_file(text or "") for text in texts]
     for file in dict.fromkeys([*changes[0], *changes[1]]):
         if changes[0].get(file) != changes[1].get(file):
@@ -135,4 +136,8 @@ def _add_results(sheet: Sheet, names: list[str], runs: list[Entry]) -> None:
 
 def _told_apart(values: list[float | None]) -> list[str]:
     texts = ["-" if each is None else fmt.number(each) for each in values]
-    return texts if texts[0] != texts[1] else [fmt.exact(each) for each in values if each is not None]
+    return (
+        texts
+        if None in values or float(texts[0]) != float(texts[1])
+        else [fmt.exact(each) for each in values if each is not None]
+    )

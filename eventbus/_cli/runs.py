@@ -12,7 +12,7 @@ from eventbus._browse import cells
 from eventbus._browse.comparing import Comparison
 from eventbus._browse.entry import STATUSES, Entry
 from eventbus._browse.families import Family, Spread, families_of
-from eventbus._browse.judging import Choice
+from eventbus._browse.judging import Choice, Grade
 from eventbus._browse.listing import Listing
 from eventbus._browse.queries import Condition, check_keys, order_of, value_of
 from eventbus._browse.story import at_best
@@ -130,11 +130,11 @@ class _Table:
 
 
 def _check_choice(entries: Sequence[Entry], choice: Choice) -> None:
-    judged = [each for each in entries if each.monitored is not None]
-    if choice.monitor is not None and entries and not judged:
+    criteria = [each.score.criterion for each in entries if each.score]
+    if choice.monitor is not None and entries and not criteria:
         logged = dict.fromkeys(name for each in entries for name in each.metrics)
         raise ValueError(f"no run has logged a metric named {choice.monitor!r}.{suggest(choice.monitor, logged)}")
-    if undecided := next((each.monitored for each in judged if each.mode is None), None):
+    if undecided := next((each.metric for each in criteria if not each.mode and each.grade >= Grade.LAST_RESULT), None):
         _warn_once(undecided, f"there is no best until --mode min or --mode max says which {undecided} is better")
 
 

@@ -32,7 +32,8 @@ def show(run: str, step: int | None, form: str, *, output: bool) -> int:
         else:
             told = story_of(entry) if step is None else moments_at(entry, step)
     if namesakes:
-        note = f"this is the newest of {len(namesakes) + 1:,} runs that {run} stands for; the others: {chosen.ids_of(namesakes)}"
+        others = chosen.ids_of(namesakes)
+        note = f"this is the newest of {len(namesakes) + 1:,} runs that {run} stands for; the others: {others}"
         print(f"eventbus: {fmt.one_line(note)}", file=sys.stderr)
     if form == "json":
         formats.print_json(told)
@@ -166,7 +167,7 @@ def _remark_row(remark: dict[str, Any]) -> list[str]:
 
 
 def _add_moment(sheet: Sheet, entry: Entry, step: int, moment: dict[str, Any]) -> None:
-    whose = "" if moment["run"] == entry.run.unique_id else f" of its ancestor {moment['run']}"
+    whose = "" if moment["ancestor"] is None else f" of its ancestor {moment['ancestor']}"
     superseded = ", superseded" if moment["superseded"] else ""
     sheet.heading(f"{entry.name} at step {step}: attempt {moment['attempt']}{whose}{superseded}")
     steps = moment["steps"]
@@ -181,7 +182,7 @@ def _add_moment(sheet: Sheet, entry: Entry, step: int, moment: dict[str, Any]) -
         sheet.rows([_remark_row(each) for each in moment["events"]])
     if lines := moment["output"]:
         sheet.line()
-        sheet.indented(["printed over these steps:"], "dim")
+        sheet.indented(["printed at about that time:"], "dim")
         sheet.indented(lines[:_MOST_LINES_AT_A_STEP])
         sheet.left_out(len(lines) - _MOST_LINES_AT_A_STEP, "more lines")
 

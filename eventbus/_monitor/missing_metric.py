@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from eventbus import events as ev
 from eventbus._state.criterion import Criterion
+from eventbus._state.direction import mode_of_monitor
 from eventbus._state.names import SPLITS
 from eventbus._state.rows import Block, Item
 from eventbus._state.snapshot import RunState
@@ -18,7 +19,7 @@ class MissingMetric:
     def __init__(self, start: ev.RunStart) -> None:
         self._criterion, self._first_step = Criterion(start.monitor), start.step
         self._is_settled = start.monitor is None or start.task != "train" or start.rank > 0
-        self._has_result, self._lacks_mode = False, start.lacks_mode
+        self._start, self._has_result = start, False
 
     def observe(self, items: Sequence[Item], state: Callable[[], RunState]) -> None:
         if self._is_settled:
@@ -31,7 +32,7 @@ class MissingMetric:
                 self._criterion.meet_training({name for layout in item.distinct for name in layout.names})
             if self._criterion.is_found:
                 self._is_settled, wanted = True, self._criterion.wanted
-                if self._lacks_mode:
+                if mode_of_monitor(self._start, state()._saved.figures.modes) is None:  # noqa: SLF001
                     _warn_once(wanted, f'there is no best until mode="min" or "max" says which {wanted} is better')
                 return
             if not self._is_settled and type(item) is Block and self._has_had_its_chance(item):

@@ -7,7 +7,6 @@ from eventbus._browse.entry import Entry
 from eventbus._page.packing import packed
 from eventbus._page.thinning import MOST_POINTS, curve
 from eventbus._page.values import ALL_STEPS, Points, RunValues, Steps
-from eventbus._state.direction import mode_by_name
 from eventbus._state.names import bulk_among
 from eventbus._view import ranking
 
@@ -32,7 +31,7 @@ def outline(entry: Entry, values: RunValues) -> dict[str, Any]:
             {
                 "name": name,
                 "isOfSteps": values.names[name],
-                "mode": entry.mode if name == entry.monitored else mode_by_name(name),
+                "mode": entry.mode_of(name),
             }
             for name in plain
         ],

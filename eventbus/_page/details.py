@@ -8,6 +8,7 @@ from eventbus._page import templating
 from eventbus._page.galleries import Kept, galleries, kept_events
 from eventbus._page.system import rank_maps, system_curves
 from eventbus._page.values import RunValues
+from eventbus._record.around import chosen_beside
 from eventbus._record.catalog import file_of
 from eventbus._record.code import DIFF, SCRIPT, kept_text
 from eventbus._record.output_file import read_output
@@ -43,7 +44,7 @@ def details(entry: Entry, values: RunValues, most: int = LISTED_AT_FIRST) -> dic
         | {each.attempt: each.read(values) for each in kept_events(values, "run_end", superseded=True)},
         last_error=max(errors, key=lambda each: each.begin).read(values) if errors else None,
         metrics=Listed(metrics[:most], len(metrics)),
-        at_best=_at_best(entry, values, metrics[:most]),
+        at_best=_at_best(entry, values),
         results=results._replace(shown=[(each, _leading(each, entry)) for each in results.shown]),
         alerts=newest(alerts),
         messages=newest(messages),
@@ -58,11 +59,10 @@ def details(entry: Entry, values: RunValues, most: int = LISTED_AT_FIRST) -> dic
     }
 
 
-def _at_best(entry: Entry, values: RunValues, names: list[str]) -> dict[str, float]:
+def _at_best(entry: Entry, values: RunValues) -> dict[str, float]:
     if entry.best is None:
         return {}
-    found = values.at_step(entry.best.step)
-    return {name: found[name] for name in names if name in found} | {entry.best.criterion.metric: entry.best.value}
+    return chosen_beside(values.at_step(entry.best.step), entry.best.criterion.metric, entry.best.value)
 
 
 def _leading(result: ev.EvalEnd | ev.PredictEnd, entry: Entry) -> Listed:

@@ -12,7 +12,6 @@ from eventbus._browse.entry import GOING, Entry
 from eventbus._browse.families import experiment_name, experiment_of, trial_of
 from eventbus._page.curves import plain_metrics
 from eventbus._state.attempts import RunRecord
-from eventbus._state.direction import mode_by_name
 from eventbus._view import format as fmt
 from eventbus._view.phrases import of_ranks
 from eventbus._view.shortening import shortened
@@ -106,7 +105,7 @@ def _facts(entry: Entry) -> dict[str, Any]:
 
 def _metric(entry: Entry, name: str) -> dict[str, Any]:
     each = entry.metrics[name]
-    found = {"last": _plain(each.last), "mode": entry.mode if name == entry.monitored else mode_by_name(name)}
+    found = {"last": _plain(each.last), "mode": entry.mode_of(name)}
     if each.is_finite:
         found |= {"min": each.low, "max": each.high}
     if each.shares is not None:

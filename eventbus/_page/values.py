@@ -83,12 +83,14 @@ class RunValues:
                 parts.append(_within(piece, cells(columns, table, STEP), cells(columns, table, column)))
         return joined(parts)
 
-    def at_step(self, step: int) -> dict[str, float]:
-        found: dict[str, float] = {}
+    def at_step(self, step: int) -> dict[str, list[float]]:
+        found: dict[str, list[float]] = {}
         for piece in (each for each in self.drawn if step <= each.last):
             for columns, shape, table in self.tables(Piece(piece.attempt, step, step), *METRICS):
-                for row in np.flatnonzero(cells(columns, table, STEP) == step)[-1:]:
-                    found.update(zip(shape.names, matrix(columns, shape, table)[:, row].tolist(), strict=True))
+                rows = matrix(columns, shape, table)[:, cells(columns, table, STEP) == step].tolist()
+                for name, values in zip(shape.names, rows, strict=True):
+                    if values:
+                        found.setdefault(name, []).extend(values)
         return found
 
     def seconds(self, steps: Steps = ALL_STEPS) -> Points:

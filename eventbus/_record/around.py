@@ -1,7 +1,7 @@
 """What a run recorded at one step and beside it. Where the file has marks, little else is read."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from eventbus import events as ev
@@ -82,11 +82,24 @@ def around(run: RunRecord, step: int, folds: Folds) -> list[Around]:
     return [each for each in found if step in each.logged or step > each.attempt.start.step]
 
 
-def values_at(run: RunRecord, step: int, folds: Folds) -> dict[str, float]:
-    """Those of its training, since a later evaluation may be of other weights."""
-    parts = [each for each in around(run, step, folds) if not (each.is_superseded or each.attempt.only_looked)]
-    logged = [each.logged[step] for each in parts if step in each.logged]
-    return {name: values[-1] for each in logged for name, values in each.values.items()}
+def values_at(run: RunRecord, step: int, folds: Folds, beside: tuple[str, float]) -> dict[str, float]:
+    """Those of its training, since a later evaluation may be of other weights.
+
+    `beside` is a name and a value. If the step was evaluated twice, it says which time is meant.
+    """
+    values: dict[str, list[float]] = {}
+    for part in around(run, step, folds):
+        if step in part.logged and not (part.is_superseded or part.attempt.only_looked):
+            for name, more in part.logged[step].values.items():
+                values.setdefault(name, []).extend(more)
+    return chosen_beside(values, *beside)
+
+
+def chosen_beside(values: Mapping[str, list[float]], metric: str, value: float) -> dict[str, float]:
+    """One value for each name: that of the same evaluation as this value, and otherwise the last."""
+    own = values.get(metric, [])
+    at = own.index(value) if value in own else -1
+    return {name: each[at if len(each) == len(own) else -1] for name, each in values.items()} | {metric: value}
 
 
 def _read(found: Around, *, to_the_end: bool) -> Around:

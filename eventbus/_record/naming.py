@@ -14,7 +14,7 @@ def short_id(run: RunRecord) -> str:
 
 def ids_of(runs: Sequence[RunRecord], among: Sequence[RunRecord] = ()) -> str:
     """For a message. Runs of different names can have one id, and are then given as `name/id`."""
-    uses = Counter(run.unique_id for run in among or runs)
+    uses = Counter(word for run in among or runs for word in {run.unique_id, run.shown_name})
     shown = [_in_full(run) if uses[run.unique_id] > 1 else run.unique_id for run in runs[:_MOST_NAMED]]
     return ", ".join(shown) + (f" and {len(runs) - _MOST_NAMED:,} more" if len(runs) > _MOST_NAMED else "")
 

@@ -65,7 +65,7 @@ class MetricTable:
 
     def _check(self, patterns: list[str]) -> None:
         """A misspelt name would otherwise give an empty table, and no hint."""
-        logged = {name: None for shape in self._shapes for name in self._column_names(shape)}
+        logged = {name: None for shape in self._shapes for name in (*self._column_names(shape), *shape.names)}
         for pattern in patterns:
             if logged and not any(matches(name, pattern) for name in logged):
                 raise ValueError(f"no run has logged a metric named {pattern!r}.{suggest(pattern, logged)}")
@@ -131,7 +131,8 @@ class MetricTable:
             self._chosen[shape] = {
                 name: at
                 for at, name in enumerate(self._column_names(shape))
-                if self._patterns is None or any(matches(name, pattern) for pattern in self._patterns)
+                if self._patterns is None
+                or any(matches(name, each) or shape.names[at] == each for each in self._patterns)
             }
         return self._chosen[shape]
 

@@ -16,7 +16,7 @@ from eventbus.events import Checkpoint, Event, Message, RunStart
 _OPTIONAL = (
     *("totals", "ranks", "id", "continues", "group", "tags", "show", "defaults", "origin"),
     *("first_attempt", "number", "parent", "parent_attempt", "awaits_step", "is_starting"),
-    *("lacks_mode", "by_rank"),
+    *("mode_from", "modes", "by_rank"),
 )
 _BYTES_AT_ONCE = 2**16  # one call of a builtin holds the GIL, and with it the training
 

@@ -13,7 +13,7 @@ from eventbus._bus.files import JsonlSink
 from eventbus._bus.registry import Sinks, make_sinks
 from eventbus._capture.model import modes_in
 from eventbus._monitor.options import Alerts, rule_options
-from eventbus._state.direction import Mode, mode_by_name
+from eventbus._state.direction import Mode, beyond_names, mode_by_name
 from eventbus._state.names import bare_name
 from eventbus._support.config import plain_config
 from eventbus._support.inherited import id_from_environment, inherited
@@ -122,12 +122,16 @@ def layer_steps(options: RunOptions) -> int:
     return _LAYER_STEPS if options.layers is True else options.layers
 
 
-def mode_of(options: RunOptions, trainers_modes: Mapping[str, Mode], model: object) -> Mode | None:
-    """From the `mode` option, else the trainer, else the model's metric object, else the metric's name."""
+def mode_fields(options: RunOptions, trainers_modes: Mapping[str, Mode], model: object) -> dict[str, Any]:
+    """For the start. The `mode` option comes first, then the trainer, the metric's object and its name."""
+    fields = {"modes": beyond_names(modes_in(model) | dict(trainers_modes))}
     if options.mode is not None or options.monitor is None:
-        return options.mode or "min"
-    known = {bare_name(name): mode for name, mode in (modes_in(model) | dict(trainers_modes)).items()}
-    return known.get(bare_name(options.monitor)) or mode_by_name(options.monitor)
+        return {**fields, "mode": options.mode or "min"}
+    for name, mode in trainers_modes.items():
+        if bare_name(name) == bare_name(options.monitor):
+            return {**fields, "mode": mode}
+    by_name = mode_by_name(options.monitor)
+    return {**fields, "mode": by_name or "min", "mode_from": "name" if by_name else "nothing"}
 
 
 def with_inherited(options: RunOptions) -> RunOptions:

@@ -39,7 +39,7 @@ from eventbus._run.options import (
     RunOptions,
     given_id,
     layer_steps,
-    mode_of,
+    mode_fields,
     record_folder,
     script_name,
     system_seconds,
@@ -52,6 +52,7 @@ from eventbus._run.sender import Sender
 from eventbus._run.splits import by_split
 from eventbus._run.stop import Stop
 from eventbus._run.timings import Timings
+from eventbus._state.direction import beyond_names
 from eventbus._support.config import plain_config
 from eventbus._support.inherited import inherited
 from eventbus._support.rank import find_ranks
@@ -104,8 +105,8 @@ class Session:
         sinks = make_sinks(options.sinks) if options.bus is None else None
         place = {"task": task, "step": start_step, "total_steps": total_steps}
         follows = list(follows)
-        mode = mode_of(options, modes or {}, model)
-        start = _start_of(options, follows, plain_config(config), defaults, model, mode, **place)
+        direction = mode_fields(options, modes or {}, model)
+        start = _start_of(options, follows, plain_config(config), defaults, model, **place, **direction)
         layers = Layers(model, layer_steps(options), start.rank) if options.layers and task == "train" else None
         # A trainer that `eventbus run` has attached keeps quiet inside the script's own run.
         self._is_shown = start.rank == 0 and not (options.is_automatic and exits.has_users_run())
@@ -126,7 +127,7 @@ class Session:
         self._ending = Ending(
             self._sender, channel, self._stop, owns_channel=options.bus is None, is_automatic=options.is_automatic
         )
-        self._layers = layers
+        self._layers, self._modes = layers, dict(start.modes)
         self._timings = Timings(channel.clock, self._waits, self._opened)
         if layers is None and type(self).advance is Session.advance:
             # With nothing to do around it, a step skips our own method. That is a tenth of its cost.
@@ -273,6 +274,12 @@ class Session:
         """Add settings, or replace some."""
         self._sender.emit(ev.ConfigUpdate, config=plain_config(config))
 
+    def note_modes(self, modes: Mapping[str, Literal["min", "max"]]) -> None:
+        """Say which way metrics are better, as their objects do. Call it before their first values."""
+        if news := dict(beyond_names(modes).items() - self._modes.items()):
+            self._modes |= news
+            self._sender.emit(ev.MetricModes, modes=news)
+
     def revise_totals(self, *, is_guess: bool | None = None, **totals: int | None) -> None:
         """Change fields of `totals`. With `is_guess`, reaching that many steps does not prove the run complete."""
         self._sender.revise_totals(totals)
@@ -405,7 +412,6 @@ def _start_of(
     config: dict[str, Any],
     defaults: Iterable[str],
     model: object,
-    mode: Literal["min", "max"] | None,
     **fields: Any,
 ) -> ev.RunStart:
     attempt, ranks, given = uuid.uuid4().hex[:12], find_ranks(options.rank), given_id(options)
@@ -422,8 +428,6 @@ def _start_of(
         defaults=tuple(name for name in defaults if name.partition(".")[0] not in own_config),
         model=None if model is None else describe_model(model),
         monitor=options.monitor,
-        mode=mode or "min",
-        lacks_mode=mode is None,
         host=socket.gethostname(),
         pid=os.getpid(),
         rank=ranks.rank,

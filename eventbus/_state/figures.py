@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from eventbus._state.direction import Mode
+
 MOST_NAMES = 20_000
 """This keeps the state from growing for ever when a name holds the step's number. The events keep every metric."""
 _MOST_CHECKPOINTS = 500
@@ -93,6 +95,8 @@ class Figures:
     """By path. A file that is written again holds only its newest step."""
     overwritten: tuple[SavedAt, ...] = ()
     """Of the saves that a later one has replaced, those with the lowest and the highest value."""
+    modes: dict[str, Mode] = field(default_factory=dict)
+    """What metric objects have said, as in `MetricModes`."""
 
     def copy(self) -> "Figures":
         return Figures().followed_by(self)
@@ -105,6 +109,7 @@ class Figures:
             _joined_by_split(self.predictions, later.predictions),
             {**self.checkpoints, **later.checkpoints},
             _outermost([*self.overwritten, *later.overwritten, *replaced]),
+            self.modes | later.modes,
         )
 
     def of(self, name: str) -> Extremes | None:

@@ -133,6 +133,8 @@ class RunFold:
                 self._sample, self._saved_sample = event, _clipped(event, "input", "output", "expected")
             case ev.Checkpoint():
                 self.scores.add_checkpoint(event)
+            case ev.MetricModes():
+                self.scores.figures.modes |= event.modes
             case ev.ConfigUpdate():
                 progress.updated_config = {**progress.updated_config, **event.config}
                 self.config = MappingProxyType({**self.config, **event.config})

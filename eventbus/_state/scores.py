@@ -8,6 +8,7 @@ from types import MappingProxyType
 
 from eventbus import events as ev
 from eventbus._state.criterion import Criterion
+from eventbus._state.direction import Mode, mode_of_monitor
 from eventbus._state.figures import MOST_NAMES, Extremes, Figures, SavedAt, Share, note
 from eventbus._state.history import Bucket, Curve
 from eventbus._state.names import TRAINING_LOSSES, bulk_among
@@ -76,7 +77,7 @@ def _matching(names: tuple[str, ...], patterns: tuple[str, ...]) -> list[str]:
 
 class Scores:
     def __init__(self, start: ev.RunStart) -> None:
-        self.figures = Figures()
+        self.figures = Figures(modes=dict(start.modes))
         self.training = Series()
         self.evaluated = Series()
         self.results: list[Result] = []
@@ -90,11 +91,15 @@ class Scores:
         return self._criterion.name
 
     @property
+    def mode(self) -> Mode | None:
+        return mode_of_monitor(self._start, self.figures.modes)
+
+    @property
     def best(self) -> Best | None:
-        name = self.monitor if self._criterion.is_found and not self._start.lacks_mode else None
+        name = self.monitor if self._criterion.is_found and self.mode is not None else None
         if name is None or (found := self.figures.of(name)) is None or not found.is_finite:
             return None
-        if self._start.mode == "min":
+        if self.mode == "min":
             return Best(name, found.low, found.low_step, found.low_epoch)
         return Best(name, found.high, found.high_step, found.high_epoch)
 

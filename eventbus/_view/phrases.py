@@ -74,7 +74,7 @@ def best(found: Best, state: RunState) -> str:
     name = fmt.one_line(ranking.best_name(state) or found.name)
     share = None
     if (extremes := state._saved.figures.of(found.name)) is not None:  # noqa: SLF001
-        share = extremes.ranks.low if state.start.mode == "min" else extremes.ranks.high
+        share = extremes.ranks.low if found.value == extremes.low else extremes.ranks.high
     return f"{name} {fmt.number(found.value)}{of_ranks(share)} at step {found.step}{epoch}{since}"
 
 

@@ -9,6 +9,8 @@ from slow_device import on_device
 from support import kinds, load_board, of_kind
 
 import eventbus
+from eventbus import events as ev
+from eventbus._view.matrix import draw
 
 
 def pixels(png):
@@ -19,7 +21,7 @@ def drawn(values, **options):
     """The matrix as TensorBoard has it, one colour a cell."""
     with eventbus.Bus("tensorboard:board", strict=True) as bus, eventbus.track(bus=bus) as run:
         run.matrix("m", values, **options)
-    image = pixels(load_board("board").Images("m")[0].encoded_image_string)
+    image = pixels(load_board("board").Images("m")[0].encoded_image_string)[24:, 24:]
     zoom = len(image) // len(values)
     return image[::zoom, ::zoom]
 
@@ -88,6 +90,22 @@ def test_clustering_puts_related_variables_together_and_high_values_are_dark(clu
 
     order = np.sort(groups) if cluster else groups
     assert (is_dark == (order[:, None] == order)).all()
+
+
+def test_clustered_rows_and_columns_keep_their_numbers():
+    def labels_and_cells(cluster):
+        image = pixels(draw(ev.Matrix(name="m", values=values.tolist(), cluster=cluster))[0])
+        of_rows = [image[24 + 25 * at : 49 + 25 * at, :24].tobytes() for at in range(10)]
+        of_columns = [image[:24, 24 + 25 * at : 49 + 25 * at].tobytes() for at in range(10)]
+        return of_rows, of_columns, image[24::25, 24::25]
+
+    values = np.eye(10) * 9
+    values[2, 7] = values[7, 2] = 5
+    (rows, columns, cells), (moved_rows, moved_columns, moved_cells) = map(labels_and_cells, (False, True))
+
+    order = list(map(rows.index, moved_rows))
+    assert (len(set(rows)), abs(order.index(2) - order.index(7))) == (10, 1)
+    assert (moved_cells == cells[order][:, list(map(columns.index, moved_columns))]).all()
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,9 @@
 """The page in a real browser: saved by `report`, and live under `serve`."""
 
-import contextlib
 import http.client
-import io
 import math
 import re
 import subprocess
-import sys
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,8 +11,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import psutil
 import pytest
-from notebooks import browser_page
-from PIL import Image
+from pages import drag, drawn, plot, point_at, series, served, table
 from recorded import Job
 from support import FORMAT_1, script
 
@@ -25,75 +21,6 @@ from eventbus._cli.main import main
 from eventbus._page import saved
 
 NASTY = "<img src=x onerror=alert(1)></script><b>$$x$$"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with browser_page() as page:
-        yield page.context.browser
-
-
-@pytest.fixture
-def open_page(browser):
-    """Gives a page, and fails the test if that has had an error or has asked any other place for anything."""
-    contexts, faults = [], []
-
-    def open_page(address=None, **options):
-        address = address or Path("report.html").absolute().as_uri()
-        contexts.append(browser.new_context(**{"viewport": {"width": 1400, "height": 2400}, **options}))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        own = (address.partition("?")[0], "data:", "blob:")
-        page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
-        page.goto(address)
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert faults == []
-
-
-def plot(page, title):
-    return page.get_by_role("img", name=f"Chart of {title}", exact=True)
-
-
-def drawn(page, title, until=lambda chart: True):
-    """What a chart has painted. The page's policy forbids the script that `wait_for_function` would run."""
-    chart, deadline = plot(page, title), time.monotonic() + 60
-    chart.scroll_into_view_if_needed()
-    while True:
-        shown = chart.evaluate("plot => plot.ariaBusy === 'false' ? plot.chart.shown : null")
-        if shown and until(shown):
-            return shown
-        assert time.monotonic() < deadline, shown
-        page.wait_for_timeout(20)
-
-
-def series(page, title, kind="line", until=lambda found: found):
-    def by_name(chart):
-        return {each.get("name"): each for each in chart["series"] if each["kind"] == kind}
-
-    return by_name(drawn(page, title, lambda chart: until(by_name(chart))))
-
-
-def point_at(page, title, x, y):
-    """Moves the mouse to a place on a chart's axes, and gives the colour on the screen there and the tip's lines."""
-    chart = plot(page, title)
-    box = chart.bounding_box()
-    pixel = "({ chart: { drawing: { frame } } }, [x, y]) => [frame.x.compute(x), frame.y.compute(y)]"
-    left, top = np.add(chart.evaluate(pixel, [x, y]), [box["x"], box["y"]]).tolist()
-    page.mouse.move(0, 0)
-    picture = Image.open(io.BytesIO(page.screenshot(clip={"x": int(left), "y": int(top), "width": 1, "height": 1})))
-    page.mouse.move(left, top)
-    return "#" + bytes(picture.convert("RGB").getpixel((0, 0))).hex(), chart.locator(".tip").inner_text().splitlines()
-
-
-def table(page):
-    return [row.split("\t")[1:] for row in page.locator("#run-table tr").all_inner_texts()]
 
 
 @pytest.fixture
@@ -132,7 +59,7 @@ def test_the_table_marks_the_winner_and_its_rows_choose_the_curves(sweep, open_p
     assert [row[5] for row in table(page)[1:]] == ["2", "2", "1", "1"]
 
 
-def test_axes_smoothing_search_hover_zoom_and_groups(sweep, open_page):
+def test_axes_search_hover_zoom_and_groups(sweep, open_page):
     page = open_page()
 
     def line_is(**expected):
@@ -141,9 +68,6 @@ def test_axes_smoothing_search_hover_zoom_and_groups(sweep, open_page):
     for axis, places in {"epoch": [0.5, 1, 1.5, 2], "time": [3, 6, 9, 12], "tokens": [100, 200, 300, 400]}.items():
         page.select_option("#x-axis", label=axis)
         assert line_is(x=places)
-    page.locator("#smoothing").fill("0.5")
-    assert series(page, "loss", until=lambda found: found["lr1-seed1"]["y"][1] == pytest.approx(2 / 3))
-    page.locator("#smoothing").fill("0")
     page.check("#log-scale")
     page.fill("#metric-search", "VAL")
     plot(page, "loss").wait_for(state="detached")
@@ -187,8 +111,8 @@ def test_thinning_keeps_each_runs_spike_and_nan_and_a_diverged_run_flattens_no_o
         (crosses["broken"], "NaN"),
     ):
         name, (x,), (y,) = marks["name"], marks["x"], marks["y"]
-        assert 0 < x - odd[name][1] <= 32
-        assert point_at(page, "loss", x, y) == (lines[name]["colour"], [name, words, f"near step {x:,}"])
+        assert x == odd[name][1] + 1
+        assert point_at(page, "loss", x, y) == (lines[name]["colour"], [name, words, f"step {x:,}"])
     assert drawn(page, "loss")["y"][1] < 2
 
 
@@ -214,9 +138,10 @@ def test_a_runs_details_have_its_error_and_all_it_logged_and_text_stays_text(ope
         assert shown in about.inner_text()
     page.locator("#run-table td button", has_text="<img").click()
     about.get_by_text("The last error that it logged").wait_for()
-    for shown in (f"the data ran out {NASTY}", "dog[cat]", "Configuration", "Origin"):
+    for shown in (f"the data ran out {NASTY}", "Configuration", "Origin"):
         assert shown in about.inner_text()
-    assert about.locator("img").evaluate_all("all => all.map(each => each.naturalWidth)") == [4, 256]
+    page.locator(".gallery", has_text="dog[cat]").wait_for()
+    assert page.locator(".gallery img").evaluate_all("all => all.map(each => each.naturalWidth)") == [4, 280]
     assert series(page, "cpu_percent")[None]["y"] == [1, 2, 3]
     # One layer among 2,000 has far less than a pixel, and must still stand out.
     drawn(page, "layers/grad_norm/*")
@@ -224,7 +149,7 @@ def test_a_runs_details_have_its_error_and_all_it_logged_and_text_stays_text(ope
         "#fde724",
         ["layers/grad_norm/block.777", "1,000,000", "step 2"],
     )
-    assert page.locator("#histograms figcaption").inner_text().startswith(f"{NASTY} at step 3")
+    assert page.locator(".gallery.histogram").inner_text().split("\n")[:2] == [NASTY, "step 3"]
     assert page.locator("#charts figure").count() < 12
 
     page.fill("#metric-search", "block.1999")
@@ -258,17 +183,6 @@ def test_twenty_runs_on_a_dark_phone_and_by_keyboard(open_page):
     assert drawn(page, "loss")["x"][0] > 1
 
 
-def drag(page, title, start, end, halfway=lambda: None):
-    """Sideways, between two shares of the chart's width."""
-    box = plot(page, title).bounding_box()
-    page.mouse.move(box["x"] + box["width"] * start, box["y"] + 120)
-    page.mouse.down()
-    page.mouse.move(box["x"] + box["width"] * (start + end) / 2, box["y"] + 120, steps=3)
-    halfway()
-    page.mouse.move(box["x"] + box["width"] * end, box["y"] + 120, steps=3)
-    page.mouse.up()
-
-
 def test_a_sideways_drag_fits_the_height_and_a_redraw_undoes_no_drag(open_page):
     Job("job").steps([1e4 * 0.7 ** min(step, 100) + 1 / (step + 3) for step in range(3000)]).end()
     assert main(["report"]) == 0
@@ -290,7 +204,7 @@ def test_a_sideways_drag_fits_the_height_and_a_redraw_undoes_no_drag(open_page):
     assert drawn(page, "loss")["x"] == zoomed["wholeX"]
 
 
-def test_a_seed_that_turns_nan_ends_its_groups_line_and_a_layers_step_is_not_passed_off_as_exact(open_page):
+def test_a_seed_that_turns_nan_is_not_in_its_groups_line_and_a_layers_cell_names_its_steps(open_page):
     for seed, last in enumerate((1, math.nan)):
         Job("seeds", config={"seed": seed}).steps([3, 2, last]).end()
     norms = [{"layers/grad_norm/dead": 0, "layers/grad_norm/live": step} for step in range(1, 257)]
@@ -299,12 +213,10 @@ def test_a_seed_that_turns_nan_ends_its_groups_line_and_a_layers_step_is_not_pas
     page = open_page()
 
     page.select_option("#grouping", "seeds")
-    assert series(page, "loss", until=lambda found: len(found) == 1)["seeds"]["y"] == pytest.approx(
-        [3, 2, math.nan], nan_ok=True
-    )
+    assert series(page, "loss", until=lambda found: len(found) == 1)["seeds"]["y"] == [3, 2, 1]
     drawn(page, "layers/grad_norm/*")
     colour, (name, value, step) = point_at(page, "layers/grad_norm/*", 100, 0)
-    assert (colour, name, value, step[:9]) == ("#7d8590", "layers/grad_norm/dead", "0", "near step")
+    assert (colour, name, value, step) == ("#7d8590", "layers/grad_norm/dead", "0", "steps 99 to 100")
 
 
 def test_a_branch_is_drawn_from_its_parents_curves_and_the_parent_stays_whole(open_page):
@@ -360,17 +272,6 @@ def test_curves_full_of_nans_do_not_push_a_saved_page_over_its_limit(monkeypatch
 
     assert main(["report"]) == 0
     assert limit - 150_000 < Path("report.html").stat().st_size < limit
-
-
-@contextlib.contextmanager
-def served():
-    Path("runs").mkdir(exist_ok=True)
-    command = [sys.executable, "-m", "eventbus", "serve", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stdout.readline().strip(), server
-        finally:
-            server.kill()
 
 
 def test_the_live_page_follows_a_job_that_starts_dies_and_resumes(open_page):
@@ -461,4 +362,4 @@ def test_ranks_are_a_heat_map_over_time_and_the_worst_is_named(open_page):
 
     assert drawn(page, "data_wait_percent")["note"].endswith("at the end, rank 70.")
     drawn(page, "data_wait_percent by rank")
-    assert point_at(page, "data_wait_percent by rank", 15, 35)[1][:2] == ["ranks 70-71", "80"]
+    assert point_at(page, "data_wait_percent by rank", 15.1, 35)[1][:2] == ["ranks 70-71", "80"]

@@ -122,7 +122,7 @@ def test_in_jupyterlab_the_curve_moves_show_has_the_controls_and_a_reopened_note
                 time.sleep(0.01)
     """
     nbformat.write(notebook(live), "live.ipynb")
-    nbformat.write(notebook("import eventbus; eventbus.show()"), "show.ipynb")
+    nbformat.write(notebook("import eventbus; eventbus.show(controls=True)"), "show.ipynb")
     nbformat.write(execute(notebook(TRAINING))[0], "saved.ipynb")
     with jupyterlab() as address, browser_page() as page:
 
@@ -164,7 +164,7 @@ def test_show_follows_a_run_that_is_going_and_the_controls_can_come_with_the_run
             run = eventbus.track("job", sinks={"notebook": {"controls": True}})
             run.step(loss=2); run.step(loss=1); run.bus.flush();
             """,
-            "eventbus.show('runs')",
+            "eventbus.show('runs', controls=True)",
             "run.finish('stopped'); [each.join() for each in threading.enumerate() if each.name == 'eventbus-show'];",
         )
     )
@@ -173,6 +173,32 @@ def test_show_follows_a_run_that_is_going_and_the_controls_can_come_with_the_run
         shown, controls = cell.outputs
         assert shown.data["text/plain"].startswith("job stopped: step 2")
         assert "application/vnd.jupyter.widget-view+json" in controls.data
+
+
+def test_show_has_what_the_live_cell_had_and_no_widget_and_a_cell_run_again_ends_its_run():
+    broken_off = """
+        import eventbus
+        run = eventbus.track("job")
+        for step in range(3):
+            run.step(loss=step, accuracy=step)
+        run.sample("a question", "an answer")
+        run.message("a remark")
+        run.bus.flush()
+        raise KeyboardInterrupt
+    """
+    report = "[row['status'] for row in sorted(eventbus.read_runs(), key=lambda row: row['started'])]"
+    document = notebook(broken_off, report, broken_off, report, "run.finish(); eventbus.show()")
+    document, updates = execute(document, allow_errors=True)
+
+    assert [document.cells[at].outputs[-1].data["text/plain"] for at in (1, 3)] == [
+        "['running']",
+        "['interrupted', 'running']",
+    ]
+    assert any(" · updated 20" in html for _, _, html in updates)
+    (shown,) = (each for each in document.cells[4].outputs if each.output_type == "display_data")
+    for part in ("an answer", "a remark", "started 20", "More charts", "last active of 2 runs"):
+        assert part in shown.data["text/html"]
+    assert list(shown.data) == ["text/html", "text/plain"]
 
 
 def test_show_draws_a_branch_from_its_parents_curves_and_the_parent_stays_whole():
@@ -195,8 +221,8 @@ def test_the_curve_is_redrawn_often_at_first_and_says_how_old_it_is_later():
         png = live.png(state := fold.snapshot())
         drawn_at += [second] * (live.drawn_from is state)
 
-    assert drawn_at == [1, 2, 4, 6, 9, 14, 21, 32, 3000]
-    assert "from step 3000, 19.0s ago" in render(state, png, [], live.drawn_from)["text/html"]
+    assert drawn_at == [1, 2, 4, 8, 16, 32, 3000]
+    assert "from step 3000, 19.0s ago" in render(state, png, live.drawn_from)["text/html"]
 
 
 def test_outside_a_kernel_it_warns_once(warned):

@@ -111,7 +111,7 @@ def test_losses_and_their_components_share_charts_without_more_folders():
     from tensorboard.plugins.scalar.scalars_plugin import ScalarsPlugin
 
     with eventbus.track(sinks="tensorboard:board") as run:
-        run.step({"loss": 3, "loss/kl": 2, "vae_supp_data_mse": 1, "lr": 1})
+        run.step({"loss": 3, "loss/kl": 2, "vae_supp_data_mse": 1, "lr": 1, "train_loss": 1, "val_loss": 1})
         run.evaluated("val", {"loss": 3, "loss/kl": 2, "embedding_loss": 1})
 
     context = tensorboard_plugins()[0]
@@ -120,7 +120,7 @@ def test_losses_and_their_components_share_charts_without_more_folders():
     charts = json.loads(plugin.layout_impl(RequestContext(), ""))["category"][0]["chart"]
     drawn = [plugin.scalars_impl(RequestContext(), "board", chart["multiline"]["tag"][0], "") for chart in charts]
     assert [sorted(each["tag_to_events"]) for each in drawn] == [
-        ["train/loss", "val/loss"],
+        ["train/loss", "train/train_loss", "train/val_loss", "val/loss"],
         ["train/loss/kl", "train/vae_supp_data_mse"],
         ["val/loss/kl"],
     ]

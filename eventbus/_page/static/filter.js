@@ -55,6 +55,7 @@ function conditionOf(word, runs) {
     if (numberIn(wanted) === null) throw new Error(`${relation} needs a number after it.`);
     return (run) => numberIn(valueOf(run, key)) !== null && ORDERINGS.get(relation)(numberIn(valueOf(run, key)), numberIn(wanted));
   }
+  if (/^[<>=]|,\s*[\w./-]+\s*(!=|[<>=])/.test(wanted)) throw new Error(`${word} has a second =, < or >. Put a space between conditions.`);
   const choices = [wanted, ...wanted.split(",").map((each) => each.trim())];
   const valuesOf = (run) => [valueOf(run, key), ...(isOfTags && !run.settings.has(key) ? run.tags : [])];
   return (run) => valuesOf(run).some((value) => choices.some((each) => isLike(value, each))) !== (relation === "!=");

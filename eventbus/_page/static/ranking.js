@@ -11,7 +11,7 @@ const samenessOf = (value) => (/^\d{16,}$/.test(value) ? value : JSON.stringify(
 /** A run's own, unless the reader has chosen a metric or a direction. */
 function scoreOf(run, monitor, chosenMode) {
   const name = monitor || run.monitored, found = run.metrics.get(name);
-  if (!monitor && !(chosenMode && found)) return run.ownScore && { ...run.ownScore, value: asNumber(run.ownScore.value) };
+  if (!monitor && !(chosenMode && found)) return run.ownScore && { ...run.ownScore, mode: chosenMode || run.ownScore.mode, value: asNumber(run.ownScore.value) };
   if (!found) return null;
   const mode = chosenMode || found.mode, end = mode && mode in found ? mode : "last";
   return { metric: name, mode, grade: end === "last" ? LAST_RESULT : BEST, value: asNumber(found[end]), ranks: found.ranks?.[end] ?? "" };

@@ -33,7 +33,7 @@ function coarsened(curve, width) {
     const finite = all.filter((at) => Number.isFinite(mean[at]));
     const count = finite.reduce((sum, at) => sum + (counts?.[at] ?? 1), 0);
     const average = (values) => finite.reduce((sum, at) => sum + values[at] * ((counts?.[at] ?? 1) / count), 0);
-    made.steps.push(count ? average(steps) : steps[all[0]]);
+    made.steps.push(count ? finite.reduce((sum, at) => sum + steps[at] * (counts?.[at] ?? 1), 0) / count : steps[all[0]]);
     made.mean.push(count ? average(mean) : NaN);
     made.low.push(count ? Math.min(...finite.map((at) => low[at])) : NaN);
     made.high.push(count ? Math.max(...finite.map((at) => high[at])) : NaN);

@@ -116,7 +116,7 @@ const table = {
     byId("run-count").textContent = all.length ? `${drawn} of ${countText(this.runs.length, "run")} drawn${hidden}` : "There are no runs yet.";
     byId("filter-problem").textContent = this.problem;
     offerMore(byId("more-columns"), this.columns.length - this.shown, "column");
-    const undecided = this.runs.find((run) => run.score && !run.score.mode && (view.get("monitor") || run.monitored));
+    const undecided = this.runs.find((run) => run.score && !run.score.mode && run.score.grade > LAST_OF_TRAINING);
     byId("table-note").textContent = undecided ? `There is no best until you choose which ${undecided.score.metric} is better.` : "";
   },
 
