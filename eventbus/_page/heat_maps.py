@@ -25,6 +25,21 @@ def heat_maps(values: RunValues, steps: Steps = ALL_STEPS) -> list[dict[str, Any
     return [{"name": pattern, "names": names, **_Map(values, names, steps).drawn()} for pattern, names in alike.items()]
 
 
+def _columns_for(steps: Array) -> tuple[Array, Array, Array, int]:
+    """Each column's first and last step, the places between columns, and the most steps in one.
+
+    No column is narrow, or a spike among steps that were logged densely would get less than a pixel.
+    """
+    if not len(steps):
+        return steps, steps, steps, 1
+    width, gaps = math.ceil((steps[-1] - steps[0] + 1) / MOST_COLUMNS), np.diff(steps)
+    if (gaps >= width).all():
+        return steps, steps, np.append(steps[0] - (gaps[0] if len(gaps) else 1), steps) + 0.5, 1
+    stretches, starts, counts = np.unique((steps - steps[0]) // width, return_index=True, return_counts=True)
+    edges = steps[0] + np.append(0, stretches + 1) * width - 0.5
+    return steps[starts], steps[starts + counts - 1], edges, int(counts.max())
+
+
 class _Map:
     def __init__(self, values: RunValues, names: list[str], steps: Steps) -> None:
         self._values, self._rows, self._range = values, {name: row for row, name in enumerate(names)}, steps
@@ -47,8 +62,7 @@ class _Map:
 
     def drawn(self) -> dict[str, Any]:
         steps = np.unique(np.concatenate([np.empty(0, np.int64), *(each[-1] for each in self._tables())]))
-        size = max(1, math.ceil(len(steps) / MOST_COLUMNS))
-        firsts = steps[::size]
+        firsts, lasts, edges, size = _columns_for(steps)
         low = np.full((len(self._rows), len(firsts)), np.nan)
         high, first_odd = low.copy(), dict[tuple[int, int], tuple[int, float]]()
         for columns, shape, table, kept, at in self._tables():
@@ -65,7 +79,8 @@ class _Map:
                 first_odd.setdefault((rows[row], touched[stretch]), (at[first].item(), values[row, first]))
         return {
             "firsts": packed(firsts, is_exact=True),
-            "steps": packed(steps[np.minimum(np.arange(1, len(firsts) + 1) * size, len(steps)) - 1], is_exact=True),
+            "steps": packed(lasts, is_exact=True),
+            "edges": packed(edges, is_exact=True),
             "size": size,
             "cells": packed(np.where(np.abs(low) > np.abs(high), low, high)),
             # A row that stays NaN is blank, so only the step at which that began gets a cross.

@@ -70,10 +70,12 @@ def _spikes(mean: Array, low: Array, high: Array) -> list[tuple[int, float]]:
         reaches = np.nan_to_num(np.abs(extremes - mean))
         beside = np.pad(reaches, 1, constant_values=np.inf)
         is_wider = (reaches > 3 * np.minimum(beside[:-2], beside[2:])) & (reaches > np.abs(mean) * 1e-5)
-        # On a steep slope a stretch is wide too, but the next one goes further.
-        jumps = sign * np.diff(extremes, prepend=np.nan, append=np.nan)
-        for at in np.flatnonzero(is_wider & (jumps[:-1] > 0) & ~(jumps[1:] > 0)):
+        # A slope or a stair is wide too, but does not come back. A spike may reach into the next stretch.
+        heights = np.pad(sign * extremes, 2, constant_values=np.nan)
+        is_peak = ~(heights[1:-3] >= heights[2:-2]) & ~(heights[3:-1] > heights[2:-2])
+        excess = heights[2:-2] - np.maximum(heights[:-4], np.nan_to_num(heights[4:], nan=-np.inf))
+        for at in np.flatnonzero(is_wider & is_peak & (excess > reaches / 2)):
             around = np.sort(reaches[max(0, at - 10) : at + 11])
-            if jumps[at] > 5 * around[(len(around) - 1) * 3 // 4]:
+            if excess[at] > 4 * around[(len(around) - 1) * 3 // 4]:
                 found.append((reaches[at], int(at), float(extremes[at])))
     return [each[1:] for each in sorted(found, reverse=True)[:_MOST_SPIKES]]

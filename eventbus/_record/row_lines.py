@@ -16,7 +16,7 @@ _STEP_OPENINGS = (*_ROW_OPENINGS, b'{"kind":"eval_step","run":')
 
 
 def is_plain_row(line: bytes) -> bool:
-    return line.startswith(_ROW_OPENINGS) and b'"totals"' not in line and len(line) < LONG_LINE
+    return line.startswith(_ROW_OPENINGS) and len(line) < LONG_LINE
 
 
 def blocks_of(lines: list[bytes], validate: Callable[[bytes], Any]) -> list[Block] | None:
@@ -32,13 +32,15 @@ def blocks_of(lines: list[bytes], validate: Callable[[bytes], Any]) -> list[Bloc
 
 def _block(rows: list[dict[str, Any]], validate: Callable[[bytes], Any]) -> Block:
     known: dict[object, Layout] = {}
-    layouts, data = [], []
+    layouts, data, last_shape = [], [], None
     for row in rows:
         time, step, metrics = row["time"], row["step"], row["metrics"]
-        ranks = tuple(row["ranks"].items()) if "ranks" in row else ()
-        shape = row["kind"], row.get("epoch"), row.get("rank"), len(row), tuple(metrics), ranks
-        if (layout := known.get(shape)) is None:
-            layout = known[shape] = block_of([validate(to_json(row))]).layouts[0]
+        rare = repr((row.get("ranks"), row.get("totals"))) if "ranks" in row or "totals" in row else None
+        shape = row["kind"], row.get("epoch"), row.get("rank"), len(row), tuple(metrics), rare
+        if shape != last_shape:  # to compare names is quicker than to hash them
+            if shape not in known:
+                known[shape] = block_of([validate(to_json(row))]).layouts[0]
+            layout, last_shape = known[shape], shape
         if not (0 <= time < 2.5e11 and step >= 0):
             raise ValueError("the time or the step is out of range")
         try:

@@ -125,14 +125,17 @@ def test_the_view_survives_a_reload_and_a_filter_narrows_charts_and_columns(proj
     drag(page, "val/loss", 0.3, 0.7)
     zoom = drawn(page, "val/loss", lambda chart: chart["x"] != whole)["x"]
     wait_until(lambda: "zoom" in page.evaluate("location.hash"))
-    before = table(page), list(series(page, "val/loss"))
+    looks = "table.lines().map(line => [line.label, line.colour])"
+    before = table(page), page.evaluate(looks)
 
     page.reload()
-    assert (table(page), list(series(page, "val/loss"))) == before
+    assert (table(page), page.evaluate(looks)) == before
     assert (drawn(page, "val/acc")["x"], drawn(page, "val/acc")["isLog"], plot(page, "loss").count()) == (zoom, True, 0)
     points = series(page, "best val/loss against lr", "points")
     bests = [row["best"] for row in eventbus.read_runs() if (row["name"], row["config/opt"]) == ("lm", "sgd")]
     assert sorted(each["y"][0] for each in points.values()) == sorted(bests)
+    page.fill("#run-filter", "name=cifar seed=3")
+    series(page, "val/loss", until=lambda found: len(found) == len(table(page)) - 1 > 4)
 
 
 def test_a_served_page_zooms_to_single_steps_in_curves_and_heat_maps(open_page):
@@ -212,6 +215,40 @@ def test_the_best_run_stays_on_the_scale_and_another_axis_drops_no_point(open_pa
         assert series(page, "reward")["best"]["x"] == pytest.approx([step * per_step for step in range(1, 10)])
 
 
+def test_a_groups_line_is_the_mean_at_each_place_of_the_axis_and_apart_where_runs_lack_values(open_page):
+    for seed, (batch, last) in enumerate([(10, 100), (50, 150)]):
+        steps = [{"loss": 500 - tokens + seed, "tokens": tokens} for tokens in range(batch, last + 1, batch)]
+        Job("net", config={"seed": seed}).steps(steps).end()
+    report()
+    page = open_page()
+    go_to(page, group="seeds", x=":tokens")
+
+    lines = series(page, "loss", until=lambda found: "net, some runs" in found and found["net"]["x"][0] > 9)
+    assert (lines["net"]["x"], lines["net"]["y"]) == ([*range(50, 101, 10)], [500.5 - x for x in range(50, 101, 10)])
+    assert [y for y in lines["net, some runs"]["y"] if y == y] == [490, 480, 470, 460, 351]
+
+
+def test_a_schedule_has_no_spike_and_densely_logged_layers_get_a_whole_column(open_page):
+    def logged(step):
+        layers = {f"layers/grad_norm/{n}": 100 if step == 12_345 else 1 for n in range(2)}
+        has_layers = step % 500 == 0 or 12_340 < step < 12_350
+        return {
+            "lr": min(step / 300, 1.01 - step / 30_000),
+            "stair": 1 + (step < 9000),
+            **(layers if has_layers else {}),
+        }
+
+    Job("job").steps(list(map(logged, range(1, 20_001)))).end()
+    report()
+    page = open_page()
+
+    assert [{each["kind"] for each in drawn(page, name)["series"]} for name in ("lr", "stair")] == [
+        {"band", "line"}
+    ] * 2
+    assert min(np.diff(drawn(page, "layers/grad_norm/*")["cells"]["edges"])) > 150
+    assert point_at(page, "layers/grad_norm/*", 12_345, 0)[0] == "#fde724"
+
+
 def test_sliders_superseded_steps_the_parent_and_what_a_report_leaves_out(open_page):
     run_script("""
         import numpy, eventbus
@@ -238,6 +275,8 @@ def test_sliders_superseded_steps_the_parent_and_what_a_report_leaves_out(open_p
                 page.locator(".gallery", has_text=title).get_by_text("step 5", exact=True).wait_for()
                 page.get_by_label(f"Step of {title}").fill("1")
                 page.locator(".gallery", has_text=title).get_by_text("step 2", exact=True).wait_for()
+            wait_until(lambda page=page: "step.sample" in page.evaluate("location.hash"))
+            page.reload()
             wait_until(lambda page=page: page.locator(".gallery img").evaluate("each => each.naturalWidth") == 2)
             assert series(page, "weights", until=lambda found: "step 2" in found)["step 2"]["x"][-1] == 19
             assert page.locator(".sample dd").nth(1).inner_text() == "step 2\n  indented " + "long " * 400 + "END"

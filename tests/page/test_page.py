@@ -169,7 +169,7 @@ def test_twenty_runs_on_a_dark_phone_and_by_keyboard(open_page):
 
     lines = series(page, "loss")
     assert len(lines) == len({(each["colour"], *each["dash"]) for each in lines.values()}) == 20
-    assert table(page)[0][3] == "last loss"
+    assert table(page)[0][2] == "last loss"
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 21, 26)"
 

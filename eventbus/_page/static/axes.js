@@ -12,7 +12,7 @@ function textStyle(...parts) {
 function tickLabel(value, _, ticks) {
   const sizes = ticks.map(Math.abs).filter(Boolean), [smallest, largest] = [Math.min(...sizes), Math.max(...sizes)];
   if (value && (smallest < 1e-4 || largest >= 1e15)) return Number(value.toPrecision(12)).toExponential();
-  return (largest >= 1e4 ? COMPACT : IN_FULL).format(value || 0);
+  return (largest >= 1e4 && ticks.every((tick) => Math.abs(tick - Number(tick.toPrecision(3))) < largest * 1e-9) ? COMPACT : IN_FULL).format(value || 0);
 }
 
 /** Bokeh's own way to supply labels compiles a script, which the page's policy forbids. */

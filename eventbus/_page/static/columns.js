@@ -39,7 +39,7 @@ function runTable(ranking, settings) {
   const checkpoint = column("best_checkpoint", "best checkpoint", (_, run) => run.checkpoint.replace(/^.+(.{35})$/, "…$1") || "-");
   const columns = [
     { ...column("name", "run"), cell: ({ runs: [run] }) => [run.label, run.columns.name] },
-    column("status", "status"),
+    column("status", "status", (status, run) => (run.wentWell && run.hasDiverged ? `${status}, diverged` : status)),
     column("step", "step", (_, run) => run.progress, true),
     ...ifAny(column("eta", "ETA", (value) => (value === null ? "" : durationText(value)), true)),
     scoreColumn(leading, "", ({ score }) => numberText(score.value) + score.ranks),

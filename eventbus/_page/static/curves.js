@@ -58,7 +58,10 @@ async function metricChart(name, lines, axis, outlines, zoom) {
   // A saved page cannot fetch finer stretches of a long run, and a short one must not lose its own for that.
   const widest = zoom.x && !isLive ? 2 ** Math.floor(Math.log2((last - first) / FEWEST_STRETCHES)) : Infinity;
   const width = Math.max(0, ...members.map(({ curve }) => curve.width)), common = widest < 1 ? 0 : Math.min(width, widest);
-  for (const each of members) each.curve = coarsened(each.curve, common);
+  for (const each of members) {
+    const { firstStep } = each.curve;
+    each.curve = { ...coarsened(each.curve, common), firstStep: common ? firstStep - (firstStep % common) : firstStep };
+  }
   const about = ({ run }) => outlines.get(run.key).metrics.find((each) => each.name === name);
   // A few evaluations are the results themselves.
   const maySmooth = members.some((each) => about(each)?.isOfSteps !== false || each.wholeX.length > 100);
@@ -71,12 +74,13 @@ async function metricChart(name, lines, axis, outlines, zoom) {
   const drawn = rows.toReversed().map(({ line, members }) => ({ series: seriesOf(line, members, settings), mode: about(members[0])?.mode, isWinner: line.row.isWinner }));
   const series = isLog ? drawn.flatMap((row) => row.series) : withDivergedMarked(drawn), all = series.filter((each) => each.kind === "line");
   const named = (found) => found.slice(0, 2).map((line) => line.name).join(", ") + (found.length > 2 ? ` and ${found.length - 2} more` : "");
-  const offScale = all.filter((line) => line.isOffScale && !line.isSuperseded), unplaced = all.filter((line) => line.x.length && !line.x.some(Number.isFinite));
+  const offScale = all.filter((line) => line.isOffScale && !line.isAside && line.x.some(Number.isFinite)), unplaced = all.filter((line) => line.x.length && !line.x.some(Number.isFinite));
   const notes = [
     members.some(({ curve }) => curve.isOfExtremes) && "extremes of stretches",
     members.some(({ curve }) => curve.counts?.some((count) => count > 1)) && `means over ${countText(width, "step")}`,
     zoom.x && width && !isLive && "eventbus serve zooms to single steps",
-    settings.reach && `smoothed over ±${countText(Math.round(reach), "step")}`,
+    settings.reach && `smoothed over up to ±${countText(Math.round(reach), "step")}`,
+    all.some((line) => line.isOfSomeRuns) && "dotted where only some runs of a group have values",
     offScale.length && `off the scale: ${named(offScale)}`,
     unplaced.length && `no ${axis.title} in ${named(unplaced)}`,
     isLog && all.some((line) => line.y.some((value) => value <= 0)) && "only values above 0",
@@ -91,7 +95,9 @@ const curves = {
   draw: oneAtATime(async () => {
     const lines = table.lines(), runs = lines.flatMap((line) => line.row.drawn);
     const words = view.get("search").toLowerCase().split(/\s+/).filter(Boolean);
+    const patience = setTimeout(() => (byId("curve-note").textContent = "Reading the runs. A long one takes a while the first time."), 500);
     const outlines = new Map(await Promise.all(runs.map(async ({ key }) => [key, await store.outline(key, { withBulk: words.length > 0 })])));
+    clearTimeout(patience);
     const loaded = [...outlines.values()], plain = [...new Set(loaded.flatMap((run) => run.metrics.map((each) => each.name)))];
     const own = [["", "step"], ...(loaded.some((run) => run.epochs) ? [["epoch", "epoch"]] : []), ["time", "time"]];
     const logged = plain.map((name) => [`:${name}`, own.some(([, label]) => label === name) ? `${name} (logged)` : name]);

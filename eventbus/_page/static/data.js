@@ -52,7 +52,7 @@ function unpack(text) {
 }
 
 function unpackAll(name, value) {
-  return ["steps", "mean", "low", "high", "counts", "cells", "firsts"].includes(name) && typeof value === "string" ? unpack(value) : value;
+  return ["steps", "mean", "low", "high", "counts", "cells", "firsts", "edges"].includes(name) && typeof value === "string" ? unpack(value) : value;
 }
 
 /** A heat map's row as a curve, so that a search finds any layer of a saved page. */

@@ -145,7 +145,7 @@ class Drawing {
       // A value between two gaps has no line to lie on.
       const [left, right] = this.chart.x, areFew = x.filter((place) => place >= left && place <= right).length <= MOST_POINTS_WITH_DOTS;
       const hasDot = (at) => areFew || [at - 1, at + 1].every((next) => !Number.isFinite(x[next] + y[next]));
-      return kind === "line" ? x.flatMap((_, at) => (hasDot(at) ? [mark(at, "circle", 5)] : [])) : [];
+      return kind === "line" ? x.flatMap((_, at) => (hasDot(at) ? [mark(at, "circle", isHollow ? 6 : 5, isHollow ? 1 : 0)] : [])) : [];
     });
     this.sources.marks.data = columnsOf(marks, ["x", "y", "colour", "fill", "marker", "size", "stroke"]);
   }

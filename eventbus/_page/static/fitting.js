@@ -49,7 +49,8 @@ function heightsToFit(chart, [left, right]) {
     return y.filter((_, at) => !(x[at + beside] < left || x[at - beside] > right)).map(scaleOf(chart).to);
   };
   const heightsOf = (...kinds) => chart.series.filter((each) => kinds.includes(each.kind) && !each.isOffScale).flatMap(inView);
-  const [low, high] = extentOf(heightsOf("line", "points")) ?? [], reach = (high - low) * MOST_STRETCH;
+  const spreads = chart.series.filter((each) => each.isSpread && !each.isOffScale).flatMap(inView);
+  const [low, high] = extentOf([...heightsOf("line", "points"), ...spreads]) ?? [], reach = (high - low) * MOST_STRETCH;
   const near = heightsOf("band", "spikes").filter((height) => height >= low - reach && height <= high + reach);
   return padded(extentOf([low, high, chart.startsAtZero ? 0 : NaN, ...(extentOf(near) ?? [])]), 0.06);
 }

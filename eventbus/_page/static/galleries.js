@@ -11,20 +11,18 @@ function histogramChart(shown, first) {
     const factor = binWidth(last) && low < high ? binWidth(last) / binWidth(each) : 1;
     const tell = (point) => [countText(counts[point >> 1], "value"), `from ${rounded(edge(point >> 1), 4)} to ${rounded(edge((point >> 1) + 1), 4)}`, `step ${step}`];
     return {
-      kind: "line", name: `step ${step}`, colour: COLOURS[0], opacity, tell, isOffScale: factor > 5,
+      kind: "line", name: `step ${step}`, colour: COLOURS[0], opacity, tell,
       x: counts.flatMap((_, bin) => [edge(bin), edge(bin + 1)]), y: counts.flatMap((count) => [count * factor, count * factor]),
     };
   };
   if (!last) return { series: [], xTitle: "value", note: "it has no finite values" };
-  const earlier = first && first.step !== last.step ? [outline(first, 0.3)] : [], lines = shown.map((each) => outline(each, 1)), { x, y } = lines.at(-1);
+  // One that is much narrower would be so tall that it pressed the shown one flat.
+  const earlier = first && first.step !== last.step && binWidth(last) < 5 * binWidth(first) ? [outline(first, 0.3)] : [], lines = shown.map((each) => outline(each, 1)), { x, y } = lines.at(-1);
   const notes = [last.nonfinite && `${last.nonfinite.toLocaleString("en")} NaN or infinite`, earlier.length && `the faint one is step ${first.step}`];
   return { series: [band(x, y.map(() => 0), y, COLOURS[0]), ...earlier, ...lines], xTitle: "value", note: notes.filter(Boolean).join("; ") };
 }
 
 class Gallery {
-  /** Until the slider is moved, and again at its end, the newest step is shown. */
-  chosenStep = null;
-
   constructor(key, { kind, name }) {
     Object.assign(this, { key, kind, name, title: kind === "sample" ? "Samples" : name });
     this.slider = element("input", { type: "range", min: 0, "aria-label": `Step of ${this.title}` });
@@ -32,7 +30,8 @@ class Gallery {
     const caption = element("figcaption", {}, this.title, " ", this.note), controls = element("div", { class: "slider" }, this.slider, this.label);
     this.figure = element("figure", { class: `chart gallery ${kind}` }, caption, controls, this.slide);
     this.slider.oninput = () => {
-      this.chosenStep = this.slider.value === this.slider.max ? null : this.steps[this.slider.value];
+      // At its end, the slider follows the newest step.
+      view.set(`step.${kind}.${name}`, this.slider.value === this.slider.max ? "" : `${this.steps[this.slider.value]}`);
       this.draw();
     };
   }
@@ -41,7 +40,8 @@ class Gallery {
     this.steps = await store.stepsWithSlides(this, steps);
     this.note.textContent = this.steps.length < steps.length ? `this file has ${this.steps.length} of its ${countText(steps.length, "step")}; eventbus serve has all` : "";
     this.slider.max = this.steps.length - 1;
-    this.slider.value = this.steps.includes(this.chosenStep) ? this.steps.indexOf(this.chosenStep) : this.slider.max;
+    const chosen = this.steps.findIndex((step) => `${step}` === view.get(`step.${this.kind}.${this.name}`));
+    this.slider.value = chosen < 0 ? this.slider.max : chosen;
     this.slider.hidden = this.steps.length < 2;
     this.draw();
   }

@@ -12,14 +12,11 @@ function rowLabels(names, room) {
   });
 }
 
-/** A column stands for the steps up to its own, and for as many before its first as lie between any two. */
-function edgesOf({ firsts, steps }) {
-  return steps.length ? [firsts[0] - (firsts[1] - steps[0] || 1), ...steps].map((step) => step + 0.5) : [];
-}
-
 /** `map` is the part of the `whole` that is in view. */
 function heatMap(map, whole, zoom) {
-  const { names, firsts, steps, size, cells, nonfinite } = map, edges = edgesOf(map);
+  const { names, firsts, steps, size, cells, nonfinite } = map;
+  // A column stands for the steps up to its own, also if the column before it is out of view.
+  const edges = map.edges.map((edge, at) => (at || map === whole ? edge : Math.max(whole.edges[0], Math.min(edge, zoom.x[0]))));
   const [lowest, highest] = extentOf(cells) ?? [0, 0];
   // Norms differ by orders of magnitude from layer to layer.
   const scale = lowest >= 0 && highest > 0 ? LOGARITHMIC : LINEAR;
@@ -57,9 +54,9 @@ function heatMap(map, whole, zoom) {
       kind: "nonfinite", colour: themeColour("red"), x: nonfinite.map(([, step]) => step), y: nonfinite.map(([row]) => row),
       tell: (at) => [names[nonfinite[at][0]], nonfinite[at][2], `step ${rounded(nonfinite[at][1], 6)}`],
     }],
-    xTitle: "step", xRange: padded(extentOf(edgesOf(whole)), 0), yRange,
+    xTitle: "step", xRange: padded(extentOf(whole.edges), 0), yRange,
     height: Math.min(460, 110 + 18 * names.length),
-    note: `${names.length.toLocaleString()} metrics.${size > 1 ? ` A cell has the extreme of ${size.toLocaleString()} values.` : ""}${hasZeros ? " Grey is 0." : ""} Search for one under Curves to compare it between runs.`,
+    note: `${names.length.toLocaleString()} metrics.${size > 1 ? ` A cell has the extreme of up to ${size.toLocaleString()} values.` : ""}${hasZeros ? " Grey is 0." : ""} Search for one under Curves to compare it between runs.`,
   };
 }
 

@@ -22,15 +22,19 @@ function showView() {
     if (control.type === "checkbox") control.checked = Boolean(view.get(name));
     else if (control.tagName === "INPUT") control.value = view.get(name) || control.defaultValue;
   }
-  table.chosen = null;
+  table.leaders = null;
+  table.looks.clear();
   drawAll();
 }
 
 function change(name, value) {
   view.set(name, value);
   if (RERANKING.includes(name)) {
-    table.chosen = details.shownKey = null;
-    if (name === "group") table.looks.clear();
+    table.leaders = details.shownKey = null;
+    if (name === "group") {
+      table.looks.clear();
+      view.set("looks", "");
+    }
   }
   if (name === "search") curves.shown = CHARTS_AT_A_TIME;
   if (name === "log" || name === "x") view.forgetAll("height.");
@@ -93,7 +97,7 @@ table.onDetails = (key) => {
   change("run", key).then(() => byId("details").scrollIntoView());
 };
 byId("choose-all").onclick = () => table.choose(table.runs, true);
-byId("choose-none").onclick = () => table.choose([...store.runs.values()], false);
+byId("choose-none").onclick = () => table.chooseNone();
 byId("more-columns").onclick = showMore(table, COLUMNS_AT_A_TIME, drawAll);
 byId("more-charts").onclick = showMore(curves, CHARTS_AT_A_TIME, curves.draw);
 byId("more-galleries").onclick = showMore(galleries, GALLERIES_AT_A_TIME, details.draw);

@@ -7,7 +7,8 @@ function scatterAxis(values) {
   const distinct = [...new Map(values.map((value) => [samenessOf(value), value])).values()], numbers = distinct.map(numberIn);
   if (distinct.length <= MOST_CATEGORIES || !numbers.every(Number.isFinite)) {
     const ordered = sortedBy(distinct, (value) => [numberIn(value) ?? Infinity, settingText(value)]), keys = ordered.map(samenessOf);
-    const xTicks = ordered.map((value, at) => [at, clipped(settingText(value))]);
+    const texts = ordered.map(settingText), labels = texts.some((text) => text.length > 16) ? rowLabels(texts, 16) : texts;
+    const xTicks = labels.map((label, at) => [at, label]);
     return { place: (value) => keys.indexOf(samenessOf(value)), xTicks, xRange: [-0.5, Math.max(1, ordered.length) - 0.5] };
   }
   const [low, high] = extentOf(numbers);

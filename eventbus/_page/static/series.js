@@ -2,21 +2,27 @@
 //
 // A member is one run's part in a line: its `run`, its `curve`, its `superseded` curves, and `place(step)` on the x-axis.
 
-const DIVERGED_FACTOR = 100;
+const DIVERGED_FACTOR = 100, MOST_POINTS_OF_A_MEAN = 1500;
+const ASIDE = { dash: [2, 3], opacity: 0.8, isHollow: true, isAside: true };
 
-/** The mean and deviation of the runs that have reached each step. */
-function spreadOverSteps(members, reach) {
-  const curves = members.map(({ curve }) => ({ ...curve, mean: smoothed(curve, reach) }));
-  const width = Math.max(...curves.map((curve) => curve.width));
-  const all = [...new Set(curves.flatMap((curve) => curve.steps))].sort((a, b) => a - b);
-  const steps = width ? all.filter((step, at) => Math.floor(step / width) !== Math.floor(all[at + 1] / width)) : all;
-  const stretchOf = (step) => (width ? Math.floor(step / width) : step);
-  const valuesAt = (step) => curves.flatMap((curve) => {
-    const [first, last] = [curve.steps[0], curve.steps.at(-1)];
-    return stretchOf(step) >= stretchOf(first) && stretchOf(step) <= stretchOf(last) ? [valueAt(curve, clamp(step, first, last))] : [];
+/** The mean and deviation at each place on the x-axis, of the runs that have reached it. */
+function spreadOverAxis(members, reach) {
+  const curves = members.map(({ curve, place }) => {
+    const x = curve.steps.map(place), slack = curve.width && x.length > 1 ? (x.at(-1) - x[0]) / (x.length - 1) / 2 : 0;
+    return { steps: x, mean: smoothed(curve, reach), slack };
   });
-  const placeOfAll = (step) => spreadOf(members.map(({ place }) => place(step)).filter(Number.isFinite))?.mean ?? NaN;
-  return steps.map((step) => ({ step, x: placeOfAll(step), ...spreadOf(valuesAt(step)) }));
+  const all = [...new Set(curves.flatMap((curve) => curve.steps))].sort((a, b) => a - b), every = Math.ceil(all.length / MOST_POINTS_OF_A_MEAN);
+  const valuesAt = (x) => curves.flatMap((curve) => {
+    const [first, last] = [curve.steps[0], curve.steps.at(-1)];
+    return x >= first - curve.slack && x <= last + curve.slack ? [valueAt(curve, clamp(x, first, last))] : [];
+  });
+  return all.filter((_, at) => at % every === 0 || at === all.length - 1).map((x) => ({ x, ...spreadOf(valuesAt(x)) }));
+}
+
+/** Runs can only be averaged along an axis that each of them goes up. */
+function haveAMean(members) {
+  const rises = (x) => x.every((place, at) => Number.isFinite(place) && !(place < x[at - 1]));
+  return members.length > 1 && members.every(({ curve, place }) => rises(curve.steps.map(place)));
 }
 
 /** The area between two curves, as one outline. */
@@ -42,17 +48,25 @@ function seriesOf({ label, colour, dash }, members, { reach, xTitle, isXEstimate
     return made("line", name, curve.steps.map(place), y, (at) => (reach ? `${rounded(y[at], 6)} smoothed; ${words(at)}` : words(at)), isExact);
   };
   const series = [];
-  if (members.length > 1) {
-    const points = spreadOverSteps(members, reach), x = points.map((point) => point.x), means = points.map((point) => point.mean);
-    const edge = (sign) => points.map((point) => point.mean + sign * point.deviation);
-    const spread = ({ mean, deviation, count }) =>
-      count > 1 ? `mean ${rounded(mean, 5)} ± ${rounded(deviation, 2)} of ${count} runs` : `${rounded(mean, 5)}, of one run only`;
-    const isExact = () => members.every(({ curve }) => !curve.width);
-    series.push(band(x, edge(-1), edge(1), colour), { ...made("line", label, x, means, (at) => spread(points[at]), isExact), dash });
+  if (haveAMean(members)) {
+    const points = spreadOverAxis(members, reach), isExact = () => members.every(({ curve }) => !curve.width);
+    const meanLine = (name, some, words) => made("line", name, some.map(({ x }) => x), some.map(({ mean }) => mean), (at) => words(some[at]), isExact);
+    const spread = ({ mean, deviation, count }) => `mean ${rounded(mean, 5)}${count > 1 ? ` ± ${rounded(deviation, 2)}` : ""} of ${count}`;
+    const ofAll = points.filter(({ count }) => count === members.length), line = meanLine(label, ofAll, (point) => `${spread(point)} runs`);
+    const edge = (sign) => ofAll.map((point) => point.mean + sign * point.deviation);
+    series.push({ ...band(line.x, edge(-1), edge(1), colour), isSpread: true }, { ...line, dash });
+    // A mean of fewer runs is another quantity, so no line joins the two.
+    const parts = points.flatMap((point, at) => (at && point.count !== points[at - 1].count ? [{ x: point.x, mean: NaN, count: 0 }, point] : [point]));
+    if (ofAll.length < points.length) {
+      const ofSome = meanLine(`${label}, some runs`, parts.filter(({ count }) => count < members.length), (point) => `${spread(point)} of its ${members.length} runs`);
+      series.push({ ...ofSome, ...ASIDE, isOfSomeRuns: true });
+    }
   } else {
-    const [{ curve, place }] = members, line = { ...lineOf(label, curve, place), dash };
-    if (curve.counts?.some((count) => count > 1)) series.push(band(line.x, curve.low, curve.high, colour, bandOpacity));
-    series.push(line);
+    for (const { run, curve, place } of members) {
+      const line = { ...lineOf(members.length > 1 ? run.label : label, curve, place), dash };
+      if (curve.counts?.some((count) => count > 1)) series.push(band(line.x, curve.low, curve.high, colour, bandOpacity));
+      series.push(line);
+    }
   }
   for (const { run, curve, superseded, place } of members) {
     const addMarks = (name, { spikes, nonfinite }) => {
@@ -63,7 +77,7 @@ function seriesOf({ label, colour, dash }, members, { reach, xTitle, isXEstimate
     addMarks(run.label, curve);
     for (const each of superseded) {
       const name = `${run.label}, superseded attempt ${each.attempt}`;
-      series.push({ ...lineOf(name, each, place), dash: [1, 2], opacity: 0.7, isSuperseded: true });
+      series.push({ ...lineOf(name, each, place), ...ASIDE });
       addMarks(name, each);
     }
     const fork = run.columns.parent_step;
@@ -79,7 +93,7 @@ function seriesOf({ label, colour, dash }, members, { reach, xTitle, isXEstimate
  * That takes a known direction: a run that is far out may as well be the best.
  */
 function withDivergedMarked(rows) {
-  const extents = rows.map(({ series }) => extentOf(series.find((each) => each.kind === "line").y) ?? []);
+  const extents = rows.map(({ series }) => extentOf(series.filter((each) => each.kind === "line" && !each.isAside).flatMap((line) => line.y)) ?? []);
   const sizes = extents.map((extent) => Math.max(...extent.map(Math.abs))).filter(Number.isFinite).sort((a, b) => a - b);
   const limit = DIVERGED_FACTOR * sizes[(sizes.length - 1) >> 1];
   return rows.flatMap(({ series, mode, isWinner }, at) => {

@@ -48,7 +48,7 @@ function coarsened(curve, width) {
  */
 function smoothed({ steps, mean, counts, firstStep }, reach) {
   return mean.map((own, centre) => {
-    const radius = Math.min(reach, steps[centre] - firstStep);
+    const radius = reach * Math.tanh((steps[centre] - firstStep) / (2 * reach));
     if (!Number.isFinite(own) || !(radius > 0)) return Number.isFinite(own) ? own : NaN;
     let w = 0, wx = 0, wxx = 0, wy = 0, wxy = 0, low = own, high = own;
     for (let at = lastAtMost(steps, steps[centre] - radius) + 1; steps[at] < steps[centre] + radius; at++) {

@@ -8,8 +8,8 @@ const table = {
   rows: [],
   runs: [],
   settings: [],
-  /** The keys of runs. It is made anew with each other filter, until the reader ticks a row. */
-  chosen: null,
+  /** The keys of the runs that are drawn unasked. It is made anew with each other filter or ranking. */
+  leaders: null,
   seen: new Set(),
   /** Each chosen row keeps its look for as long as it is chosen. */
   looks: new Map(),
@@ -20,7 +20,7 @@ const table = {
   onDetails: (key) => {},
 
   isChosen(row) {
-    return row.runs.some((run) => this.chosen.has(run.key));
+    return row.runs.some(({ key }) => this.ticked.has(key) || (this.leaders.has(key) && !this.unticked.has(key) && !this.unticked.has("all")));
   },
 
   /** What to draw: each chosen row, with its look. */
@@ -48,30 +48,45 @@ const table = {
   },
 
   meetNewRuns(all) {
-    const isFirst = !this.chosen;
-    this.chosen ??= new Set(view.get("chosen").split(".").filter((key) => store.runs.has(key)));
-    const isNew = (row) => (isFirst ? !view.has("chosen") : row.runs.every((run) => !this.seen.has(run.key)));
-    for (const row of this.rows.filter(isNew)) {
-      if (this.chosen.size < DRAWN_AT_FIRST * (isFirst && !view.get("group") ? 1 : 2)) row.runs.forEach((run) => this.chosen.add(run.key));
+    const isFirst = !this.leaders, most = DRAWN_AT_FIRST * (isFirst && !view.get("group") ? 1 : 2);
+    [this.ticked, this.unticked] = [new Set(view.list("ticked")), new Set(view.list("unticked"))];
+    this.leaders ??= new Set();
+    for (const row of this.rows.filter(({ runs }) => isFirst || runs.every((run) => !this.seen.has(run.key)))) {
+      if (this.leaders.size < most) row.runs.forEach((run) => this.leaders.add(run.key));
     }
     this.seen = new Set(all.map((run) => run.key));
   },
 
+  /** They are in the address once they no longer follow from the ranking, so that a link shows the same colours. */
   assignLooks() {
-    const ids = new Set(this.rows.filter((row) => this.isChosen(row)).map((row) => row.id));
-    for (const id of this.looks.keys()) if (!ids.has(id)) this.looks.delete(id);
+    const rows = this.rows.filter((row) => this.isChosen(row)), keyOf = (row) => row.runs.map((run) => run.key).sort()[0];
+    const stored = new Map(view.list("looks").map((pair) => pair.split("-")).filter(([, look]) => /^\d+$/.test(look)));
+    const known = rows.map((row) => [row.id, this.looks.get(row.id) ?? Number(stored.get(keyOf(row)))]);
+    this.looks = new Map(known.filter(([, look]) => !Number.isNaN(look)));
     const taken = new Set(this.looks.values());
     let look = 0;
-    for (const id of ids) {
+    for (const { id } of rows) {
       while (taken.has(look)) look++;
       if (!this.looks.has(id)) this.looks.set(id, look++);
     }
+    const followsRanking = rows.every((row, at) => this.looks.get(row.id) === at);
+    const text = followsRanking ? "" : rows.map((row) => `${keyOf(row)}-${this.looks.get(row.id)}`).join(".");
+    if (text !== view.get("looks")) view.set("looks", text);
   },
 
   choose(runs, isChosen) {
-    for (const { key } of runs) isChosen ? this.chosen.add(key) : this.chosen.delete(key);
-    view.set("chosen", [...this.chosen].join(".") || "none");
+    for (const { key } of runs) {
+      (isChosen ? this.ticked : this.unticked).add(key);
+      (isChosen ? this.unticked : this.ticked).delete(key);
+    }
+    view.set("ticked", [...this.ticked].join("."));
+    view.set("unticked", this.unticked.has("all") ? "all" : [...this.unticked].join("."));
     this.onChoice();
+  },
+
+  chooseNone() {
+    [this.ticked, this.unticked] = [new Set(), new Set(["all"])];
+    this.choose([], false);
   },
 
   sortedRows() {
@@ -134,7 +149,7 @@ const table = {
       });
       head.replaceChildren(element("tr", {}, element("th", { scope: "col" }, "show"), ...cells));
     }
-    for (const cell of head.querySelectorAll("[data-key]")) {
+    for (const cell of head.querySelectorAll("th[data-key]")) {
       cell.ariaSort = new Map([[cell.dataset.key, "ascending"], [`-${cell.dataset.key}`, "descending"]]).get(sort) ?? "none";
     }
   },
@@ -157,18 +172,19 @@ const table = {
     box.nextElementSibling.replaceWith(swatch(line));
     [name.textContent, name.title] = [clipped(cells[0][0]), cells[0][1]];
     name.nextElementSibling?.remove();
-    if (row.isWinner) name.after(element("span", {}, " ★ best"));
+    if (row.isWinner) name.after(element("span", {}, " ★", element("span", { class: "wide" }, " best")));
     while (made.cells.length > 2) made.deleteCell(-1);
     made.append(...columns.slice(1).map(({ key, isNumeric }, before) => {
-      const [text, value] = cells[before + 1], style = key === "status" && !row.statuses ? `status ${text}` : "";
-      return element("td", { class: isNumeric ? "numeric" : style, title: value ?? "" }, key === "status" ? text : clipped(text));
+      const [text, value] = cells[before + 1], style = key === "status" && !row.statuses ? `status ${text.split(" ").at(-1)}` : "";
+      return element("td", { class: isNumeric ? "numeric" : style, title: value ?? "", "data-key": key }, key === "status" ? text : clipped(text));
     }));
     return made;
   },
 };
 
+/** Paths and names of models differ at their ends. */
 function clipped(text) {
-  return text.length > LONGEST_CELL ? `${text.slice(0, LONGEST_CELL - 1)}…` : text;
+  return text.length > LONGEST_CELL ? `${text.slice(0, LONGEST_CELL / 2 - 1)}…${text.slice(-LONGEST_CELL / 2)}` : text;
 }
 
 function swatch(line) {

@@ -7,8 +7,8 @@ const view = {
     return this.choices.get(name) ?? "";
   },
 
-  has(name) {
-    return this.choices.has(name);
+  list(name) {
+    return this.get(name).split(".").filter(Boolean);
   },
 
   /** An empty value is the default, and takes no room. */
@@ -38,7 +38,7 @@ const view = {
 
 /** Leaves a select alone if nothing has changed, since that would close it under the user's hand. */
 function setOptions(select, pairs, chosen) {
-  const all = pairs.some(([value]) => value === chosen) ? pairs : [...pairs, [chosen, chosen.replace(/^:/, "")]];
+  const all = pairs.some(([value]) => value === chosen) ? pairs : [...pairs, [chosen, chosen.replace(/^(:|config\/)/, "")]];
   if (select.dataset.options !== JSON.stringify(all)) {
     select.dataset.options = JSON.stringify(all);
     select.replaceChildren(...all.map(([value, label]) => element("option", { value }, label)));
