@@ -1,6 +1,7 @@
 """What the built-in adapters and sinks use beside `Session` and `Sink`, for yours to use too."""
 
 from eventbus._bus.registry import Sinks
+from eventbus._bus.uploads import local_target, url_of
 from eventbus._capture.compiler import never_compiled
 from eventbus._capture.model import describe_model
 from eventbus._monitor.options import Alerts
@@ -28,10 +29,12 @@ __all__ = [
     "find_ranks",
     "is_installed",
     "keep_secret",
+    "local_target",
     "never_compiled",
     "redact",
     "require",
     "script_name",
     "start_thread",
+    "url_of",
     "warn",
 ]

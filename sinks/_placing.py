@@ -4,11 +4,11 @@ from pathlib import Path
 
 from eventbus import RunState
 from eventbus._view import paths
-from eventbus._view.paths import local_path as local_path
+from eventbus.extending import local_target
 
 
 def default_folder(state: RunState) -> Path:
-    return state.folder or local_path(paths.default_folder())
+    return state.folder or local_target(paths.default_folder())
 
 
 def lacks_record(state: RunState) -> bool:

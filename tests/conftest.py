@@ -19,7 +19,9 @@ pytest.register_assert_rewrite("histories")
 
 # Nothing in the developer's shell may steer a test, least of all to a real Discord channel.
 for variable in list(os.environ):
-    if variable.startswith(("EVENTBUS_", "DISCORD_", "SLURM_", "APPRISE_", "MLFLOW_", "WANDB_")) or variable in (
+    if variable.startswith(
+        ("EVENTBUS_", "DISCORD_", "SLURM_", "APPRISE_", "MLFLOW_", "WANDB_", "AWS_", "FSSPEC_")
+    ) or variable in (
         "RANK",
         "WORLD_SIZE",
         "NO_COLOR",
@@ -29,6 +31,10 @@ os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of scripts would compile eventbus anew
 os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:1",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     KERAS_BACKEND="jax",
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",

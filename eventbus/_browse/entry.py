@@ -8,7 +8,6 @@ from typing import Any
 from eventbus import events as ev
 from eventbus._browse.checkpoints import GONE, BestCheckpoint, Fate, Save, fate_of, saves_of
 from eventbus._browse.judging import Choice, Grade, Score, best_of, last_of, logged_as, stand_in
-from eventbus._record.catalog import file_of
 from eventbus._record.folds import Folds
 from eventbus._record.liveness import CAUSE_OF_SILENCE, is_alive
 from eventbus._record.timing import SILENCE_SECONDS
@@ -205,7 +204,7 @@ class Entry:
 
     @property
     def file(self) -> str:
-        return str(file_of(self.main))
+        return str(self.main.parts[-1][0].path)
 
     @cached_property
     def row(self) -> dict[str, Any]:

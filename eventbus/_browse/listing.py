@@ -51,6 +51,8 @@ class Listing:
     def refresh(self) -> list[Entry]:
         """In the order of their starts. It is the same list as last time if nothing has changed."""
         has_changed, now = self.catalog.refresh(), self.catalog.clock()
+        if self.catalog.is_cut_off:
+            raise OSError("The store does not answer, so the runs may have changed.")
         if has_changed or not all(each.is_still_true(now) for each in self._entries if each.main.status is None):
             self._sum_up()
             # One that has only just ended looks dead, if its file was read before that.

@@ -6,7 +6,6 @@ from eventbus import events as ev
 from eventbus._browse.checkpoints import fate_of
 from eventbus._browse.entry import Entry
 from eventbus._record.around import Around, around, values_at
-from eventbus._record.catalog import file_of
 from eventbus._record.folds import Folds
 from eventbus._record.liveness import CAUSE_OF_SILENCE
 from eventbus._record.output_file import read_output
@@ -20,7 +19,7 @@ def story_of(entry: Entry) -> dict[str, Any]:
     """The columns of `read_runs` that any run has, and its parts."""
     folds, run = Folds(), entry.run
     alerts = {attempt: folds.whole(attempt).fold.snapshot().alerts for attempt in run.attempts}
-    output = read_output(file_of(run.main))
+    output = read_output(run.main)
     return {
         **{name: value for name, value in entry.row.items() if "/" not in name},
         "traceback": entry.error and entry.error.traceback,
@@ -108,7 +107,7 @@ def _moment(found: Around, entry: Entry) -> dict[str, Any]:
     has_earlier, has_later = any(step < found.step for step in logged), any(step > found.step for step in logged)
     since = min(each.time for each in logged.values()) if has_earlier else 0.0
     until = max(each.time for each in logged.values()) if has_later else float("inf")
-    output = read_output(file_of(attempt))
+    output = read_output(attempt)
     return {
         "ancestor": None if attempt.run is entry.run else f"{attempt.run.shown_name} ({attempt.run.unique_id})",
         "attempt": _number_of(attempt),

@@ -26,6 +26,10 @@ from eventbus._support.threads import Latch, start_thread
 from eventbus._support.warn import Guard, WarnOnce, warn
 
 LINGERING_MINUTES = 10
+_LINGERING = (
+    f"a service has not got everything yet. A background process goes on sending for up to {LINGERING_MINUTES} "
+    "minutes, if the scheduler lets it, and `eventbus replay` can send the rest"
+)
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from eventbus._companion.process import main; main()"
 _SECONDS_BETWEEN_CHECKS = 1.0
 _LONGEST_PAUSE_SECONDS = 60.0
@@ -40,9 +44,9 @@ def runs_in_companion(sink: Sink) -> bool:
 
 
 class CompanionLine(Line):
-    def __init__(self, sinks: Sequence[Sink], folder: Path | None = None) -> None:
-        """The companion takes `folder` over, and removes it when it is done."""
-        self._sinks = sinks
+    def __init__(self, sinks: Sequence[Sink], folder: Path | None = None, *, lingering: str = _LINGERING) -> None:
+        """The companion takes `folder` over, and removes it when it is done. `lingering` is said if it outlasts us."""
+        self._sinks, self._lingering = sinks, lingering
         self._greeting = {
             "pid": os.getpid(),
             "is_supervised": inherited() is not None,
@@ -139,11 +143,7 @@ class CompanionLine(Line):
         self._deadline = min(self._deadline, deadline)
         super().close(deadline)
         if not self._is_done:
-            self._warn(
-                "lingers",
-                f"a service has not got everything yet. A background process goes on sending for up to "
-                f"{LINGERING_MINUTES} minutes, if the scheduler lets it, and `eventbus replay` can send the rest",
-            )
+            self._warn("lingers", self._lingering)
 
 
 def _pickled(sink: Any) -> str:

@@ -11,11 +11,13 @@ from pydantic import ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 
 from eventbus._bus.sink import Sink
+from eventbus._bus.uploads import local_target
 from eventbus._record.attempt_file import AttemptFile
 from eventbus._record.decoding import is_compressed
 from eventbus._record.event_file import EventFile
 from eventbus._state.snapshot import RunState
-from eventbus._view.paths import default_folder, local_path, target_path
+from eventbus._view.paths import default_folder, target_path
+from eventbus._view.urls import Place, place_of, require_library, url_in
 from eventbus.events import RunStart
 
 
@@ -84,16 +86,18 @@ class JsonlSink(FileSink):
     @classmethod
     def _keep_slash(cls, target: Any) -> Path | str | None:
         path = target_path(target)
-        if path is not None and is_compressed(path):
+        if path is not None and (url := url_in(path)):
+            require_library(url)
+        elif path is not None and is_compressed(path):
             raise ValueError("it is written as plain text, so it cannot end in .gz; gzip it once the run has ended")
         return path
 
     @property
-    def folder(self) -> Path | None:
+    def folder(self) -> Place | None:
         """The one that the target names, if it does."""
-        if self.path is not None and (isinstance(self.path, str) or self.path.expanduser().is_dir()):
-            return Path(self.path)
-        return None
+        if isinstance(self.path, str):
+            return place_of(self.path) if self.path.endswith(("/", os.sep)) else None
+        return self.path if self.path is not None and self.path.expanduser().is_dir() else None
 
     def __eq__(self, other: object) -> bool:
         """Two that wrote to one file would mix their lines, as when a script and `eventbus run` both name it."""
@@ -103,8 +107,8 @@ class JsonlSink(FileSink):
 
     def open(self) -> None:
         super().open()
-        self._is_one_file = self.path is not None and self.folder is None
-        self._target = local_path(self.path or default_folder())
+        self._is_one_file = self.path is not None and self.folder is None and url_in(self.path) is None
+        self._target = local_target(self.path or default_folder())
         if self._is_one_file:
             import_module("filelock")  # now, since a fork during an import on another thread can hang the child
 
@@ -120,4 +124,4 @@ class JsonlSink(FileSink):
 
 
 def _real(path: Path | str) -> str:
-    return os.path.realpath(os.path.expanduser(path))
+    return url_in(path) or os.path.realpath(os.path.expanduser(path))

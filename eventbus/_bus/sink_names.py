@@ -13,6 +13,7 @@ BUILTIN = {
     "wandb": "eventbus.sinks.wandb.sink:WandbSink",
     "discord": "eventbus.sinks.discord.sink:DiscordSink",
     "notebook": "eventbus.sinks.notebook.sink:NotebookSink",
+    "prometheus": "eventbus.sinks.prometheus.sink:PrometheusSink",
     "jsonl": "eventbus._bus.files:JsonlSink",
     "tensorboard": "eventbus.sinks.tensorboard.sink:TensorBoardSink",
     "terminal": "eventbus.sinks.terminal.sink:TerminalSink",

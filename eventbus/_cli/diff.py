@@ -13,7 +13,6 @@ from eventbus._browse.comparing import Comparison
 from eventbus._browse.entry import Entry
 from eventbus._browse.settings import ABSENT, differing
 from eventbus._cli.sheet import Sheet
-from eventbus._record.catalog import file_of
 from eventbus._record.code import DIFF, PACKAGES, SCRIPT, kept_text
 from eventbus._view import format as fmt
 
@@ -26,7 +25,7 @@ def diff(first: str, second: str) -> int:
     names, sheet = [labels[each] for each in runs], Sheet()
     _add_table(sheet, "Settings", names, [each.settings for each in runs])
     _add_code(sheet, names, runs)
-    packages = [kept_text(file_of(each.main), PACKAGES) for each in runs]
+    packages = [kept_text(each.main, PACKAGES) for each in runs]
     if None in packages:  # only the few versions in the start can be compared
         _add_table(sheet, "Versions", names, [_origin(each).versions for each in runs])
         sheet.indented(["The other packages are unknown, since a run has not kept its list."], "dim")
@@ -67,7 +66,7 @@ def _add_code(sheet: Sheet, names: list[str], runs: list[Entry]) -> None:
         sheet.rows([["", *names], *rows], has_headings=True)
     if origins[0].git_commit and origins[0].git_commit == origins[1].git_commit:
         sheet.indented([f"The commit is the same, {origins[0].git_commit[:10]}."])
-    scripts = [kept_text(file_of(each.main), SCRIPT) for each in runs]
+    scripts = [kept_text(each.main, SCRIPT) for each in runs]
     if scripts[0] is None or scripts[1] is None:
         sheet.indented(["Whether the scripts differ is unknown, since one was not kept."], "dim")
     elif scripts[0] == scripts[1]:
@@ -79,7 +78,7 @@ def _add_code(sheet: Sheet, names: list[str], runs: list[Entry]) -> None:
 
 def _add_changes(sheet: Sheet, names: list[str], runs: list[Entry]) -> None:
     """Those that were not committed."""
-    texts = [kept_text(file_of(each.main), DIFF) for each in runs]
+    texts = [kept_text(each.main, DIFF) for each in runs]
     if any(text is None and _origin(each).git_dirty is not False for each, text in zip(runs, texts, strict=True)):
         sheet.indented(["Whether other files differ is unknown, since git's diff was not kept."], "dim")
         return

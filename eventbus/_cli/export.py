@@ -12,6 +12,7 @@ from eventbus._record.catalog import Catalog
 from eventbus._record.folds import Folds
 from eventbus._record.table import MetricTable
 from eventbus._support.optional import require
+from eventbus._view.urls import Place
 
 _FORMATS = (*formats.TEXT_WRITERS, "xlsx", "parquet")
 _LIBRARIES = {"yaml": "yaml", "yml": "yaml", "xlsx": "openpyxl", "parquet": "pyarrow"}
@@ -19,7 +20,7 @@ _TYPES_OF_THE_PLACE = {"run": str, "step": int, "epoch": int, "time": float, "at
 
 
 def export(
-    paths: Sequence[Path],
+    paths: Sequence[Place],
     output: Path | None,
     form: str | None,
     *,

@@ -12,17 +12,17 @@ from time import monotonic
 
 from eventbus._record.finding import Finder
 from eventbus._support.screen import Screen
+from eventbus._view.urls import Place, shown_url
 
 _LAYOUT = "{desc} {percentage:3.0f}%|{bar:30}| [{elapsed}<{remaining}]"
 
 
 @contextlib.contextmanager
-def progress(
-    label: str, paths: Sequence[Path], *, passes: int = 1, shown: bool = True
-) -> Iterator[Callable[[int], object]]:
+def progress(label: str, paths: Sequence[Place], *, shown: bool = True) -> Iterator[Callable[[int], object]]:
     """A bar over the files' bytes, which appears only if the work takes a while."""
     total = done = 0
-    screen = Screen(sys.stderr if shown else None)
+    is_size_known = all(isinstance(each, Path) for each in paths)
+    screen = Screen(sys.stderr if shown and is_size_known else None)
     start = monotonic()
     due, width = start + 2, 0
 
@@ -32,7 +32,7 @@ def progress(
         if (now := monotonic()) >= due:
             from tqdm.std import tqdm
 
-            total = total or passes * _size_of(paths) or 1
+            total = total or _size_of(paths) or 1
             line = tqdm.format_meter(min(done, total), total, now - start, prefix=label, ascii=True, bar_format=_LAYOUT)
             due, width = now + (0.2 if screen.is_terminal else 15), max(width, len(line))
             screen.write(f"\r{line:{width}}" if screen.is_terminal else f"{line}\n")
@@ -45,7 +45,7 @@ def progress(
             screen.write(f"\r{'':{width}}\r")
 
 
-def _size_of(paths: Sequence[Path]) -> int:
+def _size_of(paths: Sequence[Place]) -> int:
     return sum(map(os.path.getsize, filter(os.path.exists, Finder(paths, lambda key, text: None).files())))
 
 
@@ -68,5 +68,6 @@ def replacing(output: Path, inputs: Sequence[Path]) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def no_events(paths: Sequence[Path]) -> ValueError:
-    return ValueError(f"{paths[0]} holds no events" if len(paths) == 1 else "none of the files holds events")
+def no_events(paths: Sequence[Place]) -> ValueError:
+    first = shown_url(str(paths[0]))
+    return ValueError(f"{first} holds no events" if len(paths) == 1 else "none of the files holds events")

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from eventbus._bus.uploads import local_target
 from eventbus._heard.board_run import BoardRun
 from eventbus._heard.board_tree import Part, runs_below
 from eventbus._heard.folders import EVENT_FILE_MARK, log_dir_of, source_of
@@ -17,6 +18,7 @@ from eventbus._run.options import RunOptions
 from eventbus._support.inherited import ID_VARIABLE, VARIABLE
 from eventbus._view.format import one_line
 from eventbus._view.paths import OWN_BOARD_FILE
+from eventbus._view.urls import Place, shown_url
 
 _NOTE = ".imported"
 """In an imported run's folder: what it was made of."""
@@ -27,7 +29,7 @@ class _LeftOut(Exception):
     """Has the reason."""
 
 
-def import_runs(paths: Sequence[Path], root: Path, chosen: Mapping[str, Any]) -> int:
+def import_runs(paths: Sequence[Path], place: Place, chosen: Mapping[str, Any]) -> int:
     """Returns 1 if something could not be read."""
     errors: list[OSError] = []
     for path in paths:
@@ -35,7 +37,7 @@ def import_runs(paths: Sequence[Path], root: Path, chosen: Mapping[str, Any]) ->
             os.listdir(path)  # it may have a better reason
             raise ValueError(f"{path} has no TensorBoard event files, whose names have 'tfevents' in them")
     runs = runs_below(map(str, paths), errors.append)
-    record = _Record(root.expanduser().absolute(), chosen)
+    record, root = _Record(local_target(place), chosen), shown_url(str(place))
     above = os.path.dirname(os.path.commonpath(list(runs)))
     with _without_variables():
         for folder, parts in runs.items():

@@ -16,7 +16,9 @@ from eventbus._support.optional import require
 from eventbus._support.secrets import redact
 from eventbus._view.format import one_line
 from eventbus._view.paths import FOLDER_VARIABLE, default_folder
+from eventbus._view.urls import place_of
 
+_USUAL = "(default: EVENTBUS_DIR, or else runs)"
 _RUN = "its name, its id or the start of that, or its file or folder"
 
 
@@ -64,7 +66,7 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     _add_sinks(parser, "auto")
     parser.add_argument("--name", help="the run's name (default: the script's)")
     parser.add_argument("--id", help="the run's id, by which a requeued job finds its run")
-    parser.add_argument("--folder", help="where the run is recorded (default: EVENTBUS_DIR, or else runs)")
+    parser.add_argument("--folder", help=f"where the run is recorded {_USUAL}")
     parser.add_argument("--group", help="a label that related runs share")
     parser.add_argument("--tags", nargs="+", metavar="TAG")
     parser.add_argument("--config", metavar="FILE", help="a JSON, TOML or YAML file of settings to record")
@@ -80,7 +82,7 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
 
 def _import_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="folders that hold them, at any depth")
-    parser.add_argument("--folder", type=Path, default=default_folder(), help="where to record (default: %(default)s)")
+    parser.add_argument("--folder", type=place_of, default=default_folder(), help=f"where to record {_USUAL}")
     parser.add_argument("--group", help="a label that related runs share")
     parser.add_argument("--tags", nargs="+", default=[], metavar="TAG")
     parser.add_argument("--monitor", metavar="METRIC", help="the metric that best follows (default: the val loss)")
@@ -184,14 +186,14 @@ def _watch_flags(parser: argparse.ArgumentParser) -> None:
 
 def _replay_flags(parser: argparse.ArgumentParser) -> None:
     # No default: replaying every old run to a chat or a tracker is not something to do by accident.
-    parser.add_argument("file", type=Path, nargs="+", metavar="PATH", help="event files, or folders of them")
+    parser.add_argument("file", type=place_of, nargs="+", metavar="PATH", help="event files, or folders of them")
     _add_sinks(parser, "auto")
     parser.set_defaults(command=lambda o: _command("play.replay")(o.file, _sinks(o)))
 
 
 def _stop_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="its name, its id or its event file")
-    parser.add_argument("--folder", type=Path, default=default_folder(), help="where to look (default: %(default)s)")
+    parser.add_argument("--folder", type=place_of, default=default_folder(), help=f"where to look {_USUAL}")
     parser.set_defaults(command=lambda o: _command("stop.stop")(o.run, o.folder))
 
 
@@ -206,8 +208,8 @@ def _demo_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_paths(parser: argparse.ArgumentParser, name: str = "paths") -> None:
-    purpose = "event files, folders, or names or ids of runs (default: EVENTBUS_DIR, or else runs)"
-    parser.add_argument(name, type=Path, nargs="*", default=[default_folder()], metavar="PATH", help=purpose)
+    purpose = f"event files, folders, URLs, or names or ids of runs {_USUAL}"
+    parser.add_argument(name, type=place_of, nargs="*", default=[default_folder()], metavar="PATH", help=purpose)
 
 
 def _add_sinks(parser: argparse.ArgumentParser, default: str) -> None:

@@ -10,11 +10,12 @@ from eventbus._browse.listing import Listing
 from eventbus._cli.files import no_events, progress, replacing
 from eventbus._support.optional import require
 from eventbus._view.format import one_line
+from eventbus._view.urls import Place, shown_url
 
 _USUAL_PORT = 8765
 
 
-def report(paths: Sequence[Path], output: Path, *, with_output: bool = False, with_code: bool = False) -> int:
+def report(paths: Sequence[Place], output: Path, *, with_output: bool = False, with_code: bool = False) -> int:
     require("the report", "export", "bokeh", "jinja2", "numpy")
     from eventbus._page.saved import saved_page
 
@@ -27,7 +28,7 @@ def report(paths: Sequence[Path], output: Path, *, with_output: bool = False, wi
     return 0
 
 
-def serve(paths: Sequence[Path], port: int | None) -> int:
+def serve(paths: Sequence[Place], port: int | None) -> int:
     require("serving the page", "serve", "bokeh", "jinja2", "numpy", "starlette", "uvicorn")
     from eventbus._page.server import Site, serve_forever
 
@@ -43,15 +44,15 @@ def serve(paths: Sequence[Path], port: int | None) -> int:
     return 0
 
 
-def _read(paths: Sequence[Path], *, may_be_absent: bool = False) -> Listing:
+def _read(paths: Sequence[Place], *, may_be_absent: bool = False) -> Listing:
     with progress("reading", paths) as on_progress:
         listing = Listing(paths, on_progress, may_be_absent=may_be_absent)
         listing.refresh()
     return listing
 
 
-def _title(paths: Sequence[Path]) -> str:
-    return ", ".join(map(str, paths)) if len(paths) <= 3 else f"{len(paths):,} files"
+def _title(paths: Sequence[Place]) -> str:
+    return ", ".join(shown_url(str(each)) for each in paths) if len(paths) <= 3 else f"{len(paths):,} files"
 
 
 def _listener(port: int | None) -> socket.socket:

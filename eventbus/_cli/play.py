@@ -11,6 +11,7 @@ from eventbus._bus.sink import Sink
 from eventbus._cli.files import no_events, progress
 from eventbus._companion import commands
 from eventbus._record.catalog import Catalog
+from eventbus._view.urls import Place
 
 
 def _usable(sinks: Sinks) -> list[Sink]:
@@ -22,7 +23,7 @@ def _usable(sinks: Sinks) -> list[Sink]:
     return made
 
 
-def replay(paths: Sequence[Path], sinks: Sinks) -> int:
+def replay(paths: Sequence[Place], sinks: Sinks) -> int:
     usable = _usable(sinks)
     has_display = any(sink.replaces_progress_bar for sink in usable)
     with contextlib.ExitStack() as stack:
@@ -37,9 +38,9 @@ def replay(paths: Sequence[Path], sinks: Sinks) -> int:
 
 
 @contextlib.contextmanager
-def _rereadable(path: Path) -> Iterator[Path]:
+def _rereadable(path: Place) -> Iterator[Place]:
     """A pipe, as in `replay <(zcat run.jsonl.gz)`, can be read only once."""
-    if not path.is_fifo():
+    if isinstance(path, str) or not path.is_fifo():
         yield path
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -48,5 +49,5 @@ def _rereadable(path: Path) -> Iterator[Path]:
         yield Path(folder, path.name)
 
 
-def watch(paths: Sequence[Path], sinks: Sinks, timeout: float, *, forever: bool) -> int:
+def watch(paths: Sequence[Place], sinks: Sinks, timeout: float, *, forever: bool) -> int:
     return 0 if commands.watch(paths, _usable(sinks), timeout, forever=forever) else 1

@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 from eventbus._browse import cells
@@ -26,6 +25,7 @@ from eventbus._support.screen import Screen
 from eventbus._support.text import suggest
 from eventbus._support.warn import WarnOnce
 from eventbus._view.ranking import matches
+from eventbus._view.urls import Place
 
 _LAST, _AT_BEST = 2, 4
 """How many metrics get a column unasked."""
@@ -52,7 +52,7 @@ class Query:
     choice: Choice = field(default_factory=Choice)
 
 
-def list_runs(paths: Sequence[Path], query: Query, form: str, *, is_live: bool) -> int:
+def list_runs(paths: Sequence[Place], query: Query, form: str, *, is_live: bool) -> int:
     for status in query.statuses:
         if status not in STATUSES:
             raise ValueError(f"unknown status {status!r}.{suggest(status, STATUSES)} Statuses: {', '.join(STATUSES)}.")
@@ -179,7 +179,10 @@ def _keep_showing(look: Callable[[], _Table]) -> None:
     """On a terminal the table is redrawn in place. Elsewhere it is printed again whenever it has changed."""
     is_terminal, shown = Screen(sys.stdout).is_terminal, list[str]()
     while True:
-        lines = look().lines(os.get_terminal_size().lines - 1 if is_terminal else None)
+        try:
+            lines = look().lines(os.get_terminal_size().lines - 1 if is_terminal else None)
+        except OSError as error:
+            lines = [str(error)]
         if lines != shown and is_terminal:
             print("\x1b[H" if shown else "\x1b[2J\x1b[H", *(f"{line}\x1b[K\n" for line in lines), sep="", end="\x1b[J")
         elif lines != shown:

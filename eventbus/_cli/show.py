@@ -2,7 +2,6 @@
 
 import sys
 import textwrap
-from pathlib import Path
 from typing import Any
 
 from eventbus._browse.cells import checkpoint_text, progress_text, score_text
@@ -12,10 +11,10 @@ from eventbus._browse.story import moments_at, story_of
 from eventbus._cli import formats
 from eventbus._cli.files import progress
 from eventbus._cli.sheet import STATUS_COLOURS, Sheet
-from eventbus._record.catalog import file_of
 from eventbus._record.output_file import read_output
 from eventbus._view import format as fmt
 from eventbus._view import phrases, time_spent
+from eventbus._view.urls import place_of
 
 _MOST_SETTINGS, _MOST_ATTEMPTS, _MOST_METRICS, _MOST_ALERTS, _MOST_CHECKPOINTS = 12, 6, 8, 5, 3
 _TRACEBACK_LINES, _MOST_LINES_AT_A_STEP = 8, 40
@@ -25,7 +24,7 @@ _WIDTH = 100
 def show(run: str, step: int | None, form: str, *, output: bool) -> int:
     if output and step is not None:
         raise ValueError("--step shows the lines printed around that step, so it cannot go with --output")
-    with progress("reading", [Path(run)]) as on_progress:
+    with progress("reading", [place_of(run)]) as on_progress:
         entry, _, namesakes = chosen = newest_run(run, on_progress)
         if output:
             told: Any = _output_of(entry)
@@ -51,7 +50,7 @@ def show(run: str, step: int | None, form: str, *, output: bool) -> int:
 
 
 def _output_of(entry: Entry) -> list[dict[str, Any]]:
-    kept = [read_output(file_of(attempt)) for attempt in entry.run.attempts]
+    kept = [read_output(attempt) for attempt in entry.run.attempts]
     if not any(kept):
         raise ValueError(f"no output of {entry.name} is kept: it printed nothing, or was told to keep none")
     return [{"attempt": number, **line._asdict()} for number, lines in enumerate(kept, 1) for line in lines or ()]

@@ -1,5 +1,6 @@
 """`eventbus label` and `eventbus rm`."""
 
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -8,7 +9,6 @@ from dataclasses import replace
 from eventbus._browse.choosing import only_run
 from eventbus._cli.sheet import Sheet
 from eventbus._record import removing
-from eventbus._record.catalog import file_of
 from eventbus._record.labels import read_labels, write_labels
 from eventbus._support.text import encodable
 from eventbus._view import format as fmt
@@ -48,10 +48,9 @@ def remove(texts: Sequence[str], *, is_sure: bool) -> int:
     removing.check_removable(runs, time.time())
     sheet = Sheet()
     for entry in entries:
-        files = removing.files_of(entry.run)
-        size = fmt.size(sum(file.lstat().st_size for file in files))
+        sizes = removing.sizes_of(entry.run)
         about = f"{entry.name} ({entry.run.unique_id}), {entry.status} at step {entry.step}"
-        sheet.line(f"{about}: {len(files)} files, {size}, in {file_of(entry.main).parent}")
+        sheet.line(f"{about}: {len(sizes):,} files, {fmt.size(sum(sizes))}, in {os.path.dirname(entry.file)}")
     sheet.show()
     if not is_sure:
         if not _is_confirmed(len(runs)):
@@ -65,7 +64,7 @@ def remove(texts: Sequence[str], *, is_sure: bool) -> int:
     print(f"Deleted {len(entries)} {'run' if len(entries) == 1 else 'runs'}.")
     keys = {attempt.key for run in runs for attempt in run.attempts}
     for copy in (each for each in removing.neighbours_of(runs) if each.main.key in keys):
-        print(fmt.one_line(f"A copy of {copy.shown_name} stays in {file_of(copy.main)}."))
+        print(fmt.one_line(f"A copy of {copy.shown_name} stays in {copy.main.parts[-1][0].path}."))
     return 0
 
 

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 from eventbus._bus.context import SinkContext
 from eventbus._bus.sink import Sink
@@ -16,6 +15,7 @@ from eventbus._record.catalog import Catalog
 from eventbus._support.text import one_line
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import WarnOnce
+from eventbus._view.urls import Place
 
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 5.0
 _REST_FOR_EACH_SECOND_OF_WORK = 4
@@ -39,7 +39,7 @@ def replay(catalog: Catalog, sinks: Sequence[Sink]) -> None:
     _side_by_side(_playbacks(sinks, catalog, lambda: 0.0, _REPLAY_PATIENCE_SECONDS), play_all)
 
 
-def watch(paths: Sequence[Path], sinks: Sequence[Sink], timeout: float, *, forever: bool) -> bool:
+def watch(paths: Sequence[Place], sinks: Sequence[Sink], timeout: float, *, forever: bool) -> bool:
     """Returns whether the latest runs all ended well."""
     warn, has_failed = WarnOnce(), threading.Event()
     new_catalog = partial(Catalog, paths, may_be_absent=True, warn=warn)
@@ -49,7 +49,7 @@ def watch(paths: Sequence[Path], sinks: Sequence[Sink], timeout: float, *, forev
         catalog = new_catalog()
         catalog.refresh()
         if playback is playbacks[0] and catalog.is_waiting:
-            absent = ", ".join(str(path) for path in paths if not path.exists())
+            absent = ", ".join(str(path) for path in catalog.paths if not path.exists())
             print(f"eventbus: waiting for {one_line(absent)}", file=sys.stderr)
         watching = Watching(catalog, playback, timeout, warn)
         while not has_failed.is_set():

@@ -13,10 +13,9 @@ from eventbus._bus.outlets import Outlets, open_sinks
 from eventbus._bus.publisher import Publisher
 from eventbus._bus.sink import Sink
 from eventbus._companion.inputs import Inputs
-from eventbus._record.catalog import file_of
 from eventbus._record.cursor import Cursor
 from eventbus._record.folds import Folds
-from eventbus._record.stop_requests import HEEDED, StopRequest
+from eventbus._record.stop_requests import HEEDED
 from eventbus._state.attempts import Attempt, Key
 from eventbus._state.fold import RunFold
 from eventbus._state.rows import Item
@@ -178,7 +177,7 @@ class Playback:
         if (attempt := self._open_by_id.get(run)) is None:
             return "It has ended."
         try:
-            answer = StopRequest(file_of(attempt), run).ask_and_wait(_ANSWER_SECONDS)
+            answer: str | None = attempt.parts[-1][0].ask_to_stop(run, _ANSWER_SECONDS)
         except (OSError, IndexError) as error:
             return f"It cannot be told: {getattr(error, 'strerror', 'it has no record')}."
         return None if answer == HEEDED else answer or "It has not answered yet."

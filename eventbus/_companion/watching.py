@@ -42,7 +42,7 @@ class Watching:
         self._is_first_look = False
         unread = set(filter(self._playback.is_behind, attempts))
         for attempt in list(self._playback.open.values()):
-            if attempt not in unread:
+            if attempt not in unread and not self._catalog.is_cut_off:
                 self._end_if_dead(attempt)
         self._playback.end_round()
         return has_more

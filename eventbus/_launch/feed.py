@@ -15,6 +15,7 @@ from eventbus._bus.line import Message, about_event, about_file
 from eventbus._bus.registry import make_sinks
 from eventbus._bus.sink import Sink
 from eventbus._bus.sink_names import DISPLAYS
+from eventbus._bus.uploads import close_uploads, local_target
 from eventbus._companion.following import Following, JobsAttempts
 from eventbus._companion.hearing import Heard, messages_in
 from eventbus._companion.playback import CLOSE_SECONDS, Playback
@@ -31,6 +32,7 @@ from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import Guard, warn
+from eventbus._view.paths import default_folder
 
 _SECONDS_FOR_SERVICES = 10.0
 
@@ -44,6 +46,8 @@ class Feed:
         self._line, self._unfinished = line, b""
         os.set_blocking(line, False)
         self._record, self._guard = JobsAttempts(self.heard), Guard("writing the record")
+        if job.starting_file:
+            local_target(default_folder())  # for a URL, this starts the upload, which the job then leaves to us
         usable = [sink for name in sinks for sink in _usable(name)]
         remote = list(filter(runs_in_companion, usable))
         # It may outlast us, so it takes over the folder in which the job may keep a temporary record.
@@ -109,6 +113,7 @@ class Feed:
             warn(f"a sink has not got everything after {CLOSE_SECONDS:g} s; `eventbus replay` can send it the run")
         if self._companion is not None:
             self._companion.close(time.monotonic() + _SECONDS_FOR_SERVICES)
+        close_uploads()
 
 
 def _usable(name: str) -> list[Sink]:

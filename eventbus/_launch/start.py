@@ -20,6 +20,7 @@ from eventbus._launch.tap import Tap
 from eventbus._support.inherited import VARIABLE, Inherited
 from eventbus._support.rank import find_ranks
 from eventbus._view.paths import FOLDER_VARIABLE, default_folder, local_path, spare_folder
+from eventbus._view.urls import Place, require_library, staging_folder, url_in
 
 
 def run(command: Sequence[str], sinks: list[str], options: dict[str, Any], read: Sequence[str] = ()) -> int:
@@ -93,7 +94,7 @@ def _patterns(texts: Sequence[str]) -> list[Any]:
 @contextlib.contextmanager
 def _starting_file(attempt: str) -> Iterator[str]:
     """Empty if there is none: another rank's job is not recorded, and a session finds a spare folder by itself."""
-    root = default_folder()
+    root = staging_folder(default) if isinstance(default := default_folder(), str) else default
     if root == Path("runs").absolute() and not os.path.exists(root):  # the script may mean to make that itself
         root = spare_folder(root)
     path, is_new = root / f"starting-{attempt}.jsonl", not os.path.exists(root)
@@ -115,9 +116,17 @@ def _place_the_record(targets: list[str]) -> list[str]:
     """The first folder among the `jsonl` sinks' targets is the record's. Returns sinks for the others."""
     folders = [each for each in targets if each.endswith(("/", os.sep)) or os.path.isdir(os.path.expanduser(each))]
     record = folders[0] if folders else default_folder()
-    os.environ[FOLDER_VARIABLE] = str(local_path(record))  # absolute, since the command may change directory
+    os.environ[FOLDER_VARIABLE] = _absolute(record)
     others = [each for each in targets if each and each != record]
-    return [f"jsonl:{local_path(each)}{os.sep if each in folders else ''}" for each in others]
+    return [f"jsonl:{_absolute(each)}{os.sep if each in folders else ''}" for each in others]
+
+
+def _absolute(target: Place) -> str:
+    """The command may change directory."""
+    if (url := url_in(target)) is None:
+        return str(local_path(target))
+    require_library(url)
+    return url
 
 
 def _name_of(command: Sequence[str]) -> str:

@@ -9,7 +9,6 @@ from eventbus._page.galleries import Kept, galleries, kept_events
 from eventbus._page.system import rank_maps, system_curves
 from eventbus._page.values import RunValues
 from eventbus._record.around import chosen_beside
-from eventbus._record.catalog import file_of
 from eventbus._record.code import DIFF, SCRIPT, kept_text
 from eventbus._record.output_file import read_output
 from eventbus._view import ranking, time_spent
@@ -71,7 +70,7 @@ def _leading(result: ev.EvalEnd | ev.PredictEnd, entry: Entry) -> Listed:
 
 
 def output(entry: Entry) -> dict[str, str]:
-    kept = {number: read_output(file_of(each)) or [] for number, each in enumerate(entry.run.attempts, 1)}
+    kept = {number: read_output(each) or [] for number, each in enumerate(entry.run.attempts, 1)}
     room, shown = _MOST_PRINTED_LINES, {}
     for number, lines in reversed(kept.items()):
         if lines and room:
@@ -82,5 +81,5 @@ def output(entry: Entry) -> dict[str, str]:
 
 
 def code(entry: Entry) -> dict[str, str]:
-    script, diff = (kept_text(file_of(entry.main), suffix) for suffix in (SCRIPT, DIFF))
+    script, diff = (kept_text(entry.main, suffix) for suffix in (SCRIPT, DIFF))
     return {"html": templating.render("code.html", script=script, diff=diff)}

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from eventbus._record.finding import Finder, may_name_a_run
 from eventbus._record.folders import folders_with_ids
@@ -17,6 +18,10 @@ from eventbus._state.attempts import Attempt, Key, RunRecord
 from eventbus._state.runs import Runs
 from eventbus._support.warn import WarnOnce
 from eventbus._view.paths import default_folder, spare_folder
+from eventbus._view.urls import place_of, shown_url
+
+if TYPE_CHECKING:
+    from eventbus._record.stores.index import StoredRecord
 
 _SECONDS_BETWEEN_FULL_LOOKS = 3.0
 
@@ -26,35 +31,66 @@ class Catalog:
 
     def __init__(
         self,
-        places: Iterable[str | os.PathLike[str]],
+        places: "Iterable[str | os.PathLike[str] | StoredRecord]",
         on_progress: Callable[[int], object] = lambda count: None,
         clock: Callable[[], float] = time.time,
         *,
         may_be_absent: bool = False,
         warn: Callable[[object, str], None] | None = None,
     ) -> None:
-        """A place is a file, a folder, or the name or id of a run in the default folder."""
-        self.paths = list(map(Path, places))
+        """A place is a file, a folder, a URL, or the name or id of a run in the default folder."""
+        places, default = list(places), default_folder()
+        given = [place_of(each) for each in places if isinstance(each, str | os.PathLike)]
+        self.paths = [each for each in given if isinstance(each, Path)]
         self.clock = clock
         self.known = Runs(())
         """All that the files hold, which can be more than was asked for."""
         self.runs: list[RunRecord] = []
         self._names = [str(path) for path in self.paths if may_name_a_run(path) or _is_known_id(path)]
-        if not may_be_absent and not default_folder().is_dir():
+        if not may_be_absent and isinstance(default, Path) and not default.is_dir():
             self._names = []
         self._warn, self._on_progress, self._may_be_absent = warn or WarnOnce(), on_progress, may_be_absent
-        searched = [path for path in self.paths if may_be_absent or str(path) not in self._names]
+        searched = [each for each in given if may_be_absent or str(each) not in self._names]
         if self._names:
-            searched.append(default_folder())
-        if default_folder() in searched and (spare := spare_folder(default_folder().absolute())).is_dir():
+            searched.append(default)
+        if isinstance(default, Path) and default in searched and (spare := spare_folder(default.absolute())).is_dir():
             searched.append(spare)  # where jobs here went while the default folder could not be written
-        self.finder = Finder(searched, self._warn)
+        self.finder = Finder([each for each in searched if isinstance(each, Path)], self._warn)
+        self._urls = [each for each in given if isinstance(each, str)]
+        self._stores = [each for each in places if not isinstance(each, str | os.PathLike)]
+        self._stores += map(self._store_at, dict.fromkeys(each for each in searched if isinstance(each, str)))
+        self.is_cut_off = False
+        """Whether a store has stopped answering, so that its runs' silence proves nothing."""
         self._sources: dict[str, Source] = {}
         self._attempts: dict[Key, Attempt] = {}
         self._shape: list[object] = []
         self._looked_at = -math.inf
-        if not may_be_absent and not any(map(os.path.lexists, self.finder.paths)):
+        if not (may_be_absent or self._stores) and not any(map(os.path.lexists, self.finder.paths)):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.paths[0]))
+
+    def _store_at(self, url: str) -> "StoredRecord":
+        from eventbus._record.stores.index import StoredRecord
+
+        return StoredRecord(url, self._warn, self._on_progress)
+
+    def _look_in_stores(self, now: float, *, is_urgent: bool) -> bool:
+        """Returns whether it has looked. An outage is an error only if there is nothing to go on with."""
+        has_looked = False
+        for record in self._stores:
+            try:
+                has_looked |= record.refresh(now, is_urgent=is_urgent)
+            except OSError as error:
+                if not record.has_answered:
+                    raise
+                self._warn(record, f"{record.store.shown} cannot be read just now: {error.strerror}")
+                self.is_cut_off = True
+                return has_looked
+        self.is_cut_off &= not has_looked
+        return has_looked
+
+    def _all_sources(self) -> dict[str, Source]:
+        found = {path: self._sources.get(path) or self._new_source(path) for path in self.finder.files()}
+        return found | {each.path: each for record in self._stores for each in record.sources.values()}
 
     def add(self, paths: Sequence[Path]) -> None:
         if paths:
@@ -64,12 +100,12 @@ class Catalog:
     def refresh(self, *, fully: bool = False) -> bool:
         """Returns whether anything has changed. A thousand runs that have ended are too many to look at each time."""
         now = self.clock()
+        fully = self._look_in_stores(now, is_urgent=fully) or fully
         fully = fully or not 0 <= now - self._looked_at < _SECONDS_BETWEEN_FULL_LOOKS or self.finder.may_have_changed()
         has_changed = is_rotated = False
         if fully:
             self._looked_at, before = now, self._sources
-            files = self.finder.files()
-            self._sources = {path: before.get(path) or self._new_source(path) for path in files}
+            self._sources = self._all_sources()
             has_changed = before.keys() != self._sources.keys()
         for source in list(self._sources.values()):
             if fully or source.is_open:
@@ -77,7 +113,7 @@ class Catalog:
                 has_changed |= self._read(source, now)
                 is_rotated |= bool(first) and source.parts[:1] != first
         if is_rotated:  # what came before is now in another file, and no cursor may read on without that
-            self._sources = {path: self._sources.get(path) or self._new_source(path) for path in self.finder.files()}
+            self._sources = self._all_sources()
             for source in list(self._sources.values()):
                 self._read(source, now)
         known = self.known
@@ -133,9 +169,11 @@ class Catalog:
         chosen: set[RunRecord] = set()
         for name in self._names:
             if not (named := runs_named(name, self.known.all)) and not self._may_be_absent:
-                raise ValueError(f"{name}: No such file or directory, and no run in {default_folder()} is called that")
+                folder = shown_url(str(default_folder()))
+                raise ValueError(f"{name}: No such file or directory, and no run in {folder} is called that")
             chosen.update(named)
-        self.runs = [run for run in self.known.all if run in chosen or _lies_in(run, self.paths)]
+        places = [*self.paths, *map(Path, map(shown_url, self._urls))]
+        self.runs = [run for run in self.known.all if run in chosen or _lies_in(run, places)]
 
     @property
     def is_waiting(self) -> bool:
@@ -179,9 +217,9 @@ def _without_copies(parts: list[tuple[Source, Part]]) -> list[tuple[Source, Part
 
 def _is_known_id(path: Path) -> bool:
     """For an id that looks like a file's name."""
-    return (
-        not path.is_absolute() and not os.path.lexists(path) and bool(folders_with_ids(default_folder(), [str(path)]))
-    )
+    if path.is_absolute() or os.path.lexists(path) or not isinstance(default := default_folder(), Path):
+        return False
+    return bool(folders_with_ids(default, [str(path)]))
 
 
 def _lies_in(run: RunRecord, paths: Sequence[Path]) -> bool:

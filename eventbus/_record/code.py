@@ -18,7 +18,7 @@ from time import monotonic
 
 from eventbus._record.code_texts import DIFF_BYTES, SCRIPT_BYTES, diff_text, packages_text, script_text
 from eventbus._record.files import replace_file
-from eventbus._record.folders import beside_attempt
+from eventbus._state.attempts import Attempt
 from eventbus._support.git import Diff, checkout_of
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.threads import Latch, start_thread
@@ -49,11 +49,9 @@ def move_code(old_attempt_file: Path, new_attempt_file: Path) -> None:
     _keeper.move(old_attempt_file.absolute(), new_attempt_file.absolute())
 
 
-def kept_text(attempt_file: Path, suffix: str) -> str | None:
-    try:
-        return beside_attempt(attempt_file, suffix).read_text("utf-8", "replace")
-    except FileNotFoundError:
-        return None
+def kept_text(attempt: Attempt, suffix: str) -> str | None:
+    data: bytes | None = attempt.parts[-1][0].read_beside(suffix)
+    return None if data is None else data.decode(errors="replace")
 
 
 def main_script() -> str | None:

@@ -68,7 +68,7 @@ class ColumnCache:
 
 
 def path_in_cache(attempt: Attempt) -> Path:
-    places = [(os.path.abspath(source.path), part.begin) for source, part in attempt.parts]
+    places = [(source.full_path, part.begin) for source, part in attempt.parts]
     return cache_folder() / f"{hashlib.sha256(repr((_VERSION, attempt.key, places)).encode()).hexdigest()[:32]}.columns"
 
 

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from eventbus import events as ev
@@ -58,12 +58,17 @@ def mark_settings(folder: Path, start: ev.RunStart) -> None:
         (folder / f"{_SETTINGS}{fingerprint(start)}").touch()
 
 
-def folders_with_ids(root: Path, ids: Iterable[str]) -> list[Path]:
-    """Those that may hold a run with one of these ids, or with one that begins so, under any name."""
-    if not (endings := "|".join(re.escape(run_stem("", id).partition("-")[2]) for id in ids)):
-        return []
+def names_ids(ids: Iterable[str]) -> Callable[[str], bool]:
+    """Tells if a folder's name may be that of a run with one of these ids, or with one that begins so."""
+    endings = "|".join(re.escape(run_stem("", id).partition("-")[2]) for id in ids)
     pattern = re.compile(rf".*-({endings})([0-9a-f]{{6}})?(-\w{{6}}(-\d+)?)?", re.DOTALL)
-    return [root / name for name in _folder_names(root) if pattern.fullmatch(name) and os.path.isdir(root / name)]
+    return lambda name: bool(endings and pattern.fullmatch(name))
+
+
+def folders_with_ids(root: Path, ids: Collection[str]) -> list[Path]:
+    if not ids:
+        return []
+    return [root / name for name in filter(names_ids(ids), _folder_names(root)) if os.path.isdir(root / name)]
 
 
 def folders_with_settings(root: Path, start: ev.RunStart) -> list[Path]:

@@ -1,5 +1,6 @@
 """Gets an attempt's fold, and its past, with as little reading as the summaries allow."""
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 from time import monotonic
@@ -87,7 +88,10 @@ class Folds:
 
     def _from_writers_summary(self, attempt: Attempt) -> Folded | None:
         source, part = attempt.parts[0]
-        stored = summaries.load_with_recent(summaries.beside(source.path)) if source.has_writers_summary else None
+        stored = None
+        if source.has_writers_summary:
+            with contextlib.suppress(OSError):
+                stored = summaries.load_with_recent(source.read_summary() or b"")
         if stored is None or stored.key != part.key:
             return None
         return self._restored(attempt, part, stored)

@@ -1,38 +1,41 @@
 """What people have said about a run afterwards. It is a small file beside the run's first event file."""
 
 import hashlib
-import os
 from collections.abc import Callable
-from pathlib import Path
 
 from pydantic import ValidationError
 
-from eventbus._record.files import replace_file
+from eventbus._record.source import Source
 from eventbus._record.summaries import adapter_for
 from eventbus._state.attempts import Labels, RunRecord
 
 
-def labels_file(run: RunRecord) -> str:
+def labels_name(run: RunRecord) -> str:
     """Runs can share a folder, so the name says whose it is."""
-    first = run.attempts[0]
-    digest = hashlib.sha256(repr(first.key).encode()).hexdigest()[:12]
-    return os.path.join(os.path.dirname(first.parts[0][0].path), f"labels-{digest}.json")
+    return f"labels-{hashlib.sha256(repr(run.attempts[0].key).encode()).hexdigest()[:12]}.json"
+
+
+def labels_file(run: RunRecord) -> str:
+    return _first_source(run).path_in_folder(labels_name(run))
+
+
+def _first_source(run: RunRecord) -> Source:
+    source: Source = run.attempts[0].parts[0][0]
+    return source
 
 
 def read_labels(run: RunRecord) -> Labels:
-    path = labels_file(run)
-    try:
-        with open(path, "rb") as file:
-            labels: Labels = adapter_for(Labels).validate_json(file.read().decode("utf-8-sig"))
-    except FileNotFoundError:
+    if (data := _first_source(run).read_in_folder(labels_name(run))) is None:
         return Labels()
+    try:
+        labels: Labels = adapter_for(Labels).validate_json(data.decode("utf-8-sig"))
     except (ValidationError, UnicodeDecodeError):
-        raise ValueError(f"{path} does not hold a run's labels as JSON in UTF-8; mend it or delete it") from None
+        raise ValueError(f"{labels_file(run)} does not hold labels as JSON in UTF-8; mend it or delete it") from None
     return labels
 
 
 def write_labels(run: RunRecord, labels: Labels) -> None:
-    replace_file(Path(labels_file(run)), adapter_for(Labels).dump_json(labels, indent=2) + b"\n")
+    _first_source(run).write_in_folder(labels_name(run), adapter_for(Labels).dump_json(labels, indent=2) + b"\n")
 
 
 def refresh_labels(runs: list[RunRecord], warn: Callable[[object, str], None]) -> bool:

@@ -54,9 +54,17 @@ class Opening:
     def __init__(self, start: ev.RunStart, ids: Sequence[str], now: float, *, is_id_given: bool) -> None:
         """`ids` has those of the runs that the start's `continues` are of."""
         self._asked, self._ids, self._now, self._is_id_given = start, ids, now, is_id_given
+        self._alive_elsewhere: set[str] = set()
 
-    def open(self, root: Path) -> Opened:
-        """If no place can be written, the attempt stays undecided, for its readers to place."""
+    def open(self, root: Path, url: str | None = None) -> Opened:
+        """If no place can be written, the attempt stays undecided, for its readers to place.
+
+        `url` is the store that the folder is sent to, and that has the attempts of other machines.
+        """
+        if url is not None:
+            from eventbus._record.stores.fetching import fetch_candidates
+
+            self._alive_elsewhere = fetch_candidates(url, root, self._asked, self._ids)
         try:
             return self._open_in(root)
         except OSError as error:
@@ -87,6 +95,9 @@ class Opening:
             time.sleep(_SECONDS_BETWEEN_TRIES)  # another job has just taken the run, and is about to say so
         if start.origin is not None and start.origin.source is not None and decision.run is None:
             _own_trials[folder] = start.origin.source
+        if decision.run is not None:
+            with contextlib.suppress(OSError):
+                os.utime(root)  # whoever follows the record sees that at once
         self._tell(decision, start)
         return self._opened(root, start, file)
 
@@ -127,6 +138,8 @@ class Opening:
 
     def _is_still_alive(self, attempt: Attempt) -> bool:
         """A resume cannot sit out the two minutes that readers give a silent job, so it waits for one heartbeat."""
+        if attempt.start.run in self._alive_elsewhere:
+            return True
         if attempt.status is not None or process_lives(attempt.start) is not None:
             return is_alive(attempt, time.time())
         last_line = attempt.time

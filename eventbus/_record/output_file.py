@@ -11,6 +11,7 @@ from pathlib import Path
 from eventbus._record.files import replace_file
 from eventbus._record.folders import beside_attempt, remove_if_unused
 from eventbus._record.printed import GAP, Line
+from eventbus._state.attempts import Attempt
 from eventbus._support.warn import warn
 
 MOST_BYTES = 5 * 2**20
@@ -22,14 +23,12 @@ def output_beside(event_file: Path) -> Path:
     return beside_attempt(event_file, ".log")
 
 
-def read_output(event_file: Path) -> list[Line] | None:
+def read_output(attempt: Attempt) -> list[Line] | None:
     """None if none was kept. A file that is not ours has no stamps, and gives no lines."""
-    try:
-        content = output_beside(event_file).read_text("utf-8-sig", "replace")
-    except FileNotFoundError:
+    if (content := attempt.parts[-1][0].read_output()) is None:
         return None
     lines = []
-    for stamp, text in _STAMPED.findall(content):
+    for stamp, text in _STAMPED.findall(content.decode("utf-8-sig", "replace").replace("\r\n", "\n")):
         with contextlib.suppress(ValueError):
             lines.append(Line(datetime.fromisoformat(f"{stamp}+00:00").timestamp(), text))
     return lines

@@ -10,14 +10,17 @@ from eventbus._record.catalog import Catalog, file_of
 from eventbus._record.code import KEPT_SUFFIXES
 from eventbus._record.column_cache import path_in_cache
 from eventbus._record.folders import beside_attempt, is_folder_of_a_run, remove_if_unused
-from eventbus._record.labels import labels_file
+from eventbus._record.labels import labels_name
 from eventbus._record.liveness import is_alive
 from eventbus._record.marks import marks_of
 from eventbus._record.naming import ids_of
 from eventbus._record.output_file import output_beside
+from eventbus._record.source import Source
 from eventbus._record.stop_requests import StopRequest
+from eventbus._record.stores.source import StoredSource
 from eventbus._state.attempts import RunRecord
 from eventbus._view.paths import default_folder
+from eventbus._view.urls import Place
 
 
 def check_removable(runs: Sequence[RunRecord], now: float) -> None:
@@ -39,10 +42,16 @@ def check_removable(runs: Sequence[RunRecord], now: float) -> None:
 
 def neighbours_of(runs: Sequence[RunRecord]) -> list[RunRecord]:
     """The runs in their record and in the default folder, which is where their branches and copies would be."""
-    folders = {file_of(attempt).absolute().parent for run in runs for attempt in run.attempts}
-    places = {folder.parent for folder in folders if is_folder_of_a_run(folder)} | {default_folder().absolute()}
-    beside = [file for folder in folders - places for file in folder.glob("*.jsonl")]
-    catalog = Catalog([*places, *beside], may_be_absent=True, warn=lambda key, text: None)
+    default = default_folder()
+    places: set[Place] = {default.absolute() if isinstance(default, Path) else default}
+    for source in (source for run in runs for source in _sources_of(run)):
+        if isinstance(source, StoredSource):
+            places.add(source.store.url)
+        elif is_folder_of_a_run(folder := Path(source.full_path).parent):
+            places.add(folder.parent)
+        elif folder not in places:
+            places.update(folder.glob("*.jsonl"))
+    catalog = Catalog(places, may_be_absent=True, warn=lambda key, text: None)
     catalog.refresh()
     return catalog.known.all
 
@@ -52,26 +61,42 @@ def branches_among(others: Sequence[RunRecord], run: RunRecord) -> list[RunRecor
     return [each for each in others if each.parent is not None and each.parent.key in keys]
 
 
-def files_of(run: RunRecord) -> list[Path]:
+def _sources_of(run: RunRecord) -> list[Source]:
+    return list(dict.fromkeys(source for attempt in run.attempts for source, _ in attempt.parts))
+
+
+def sizes_of(run: RunRecord) -> list[int]:
+    """Of all its files and objects."""
+    stored = (each for each in _sources_of(run) if isinstance(each, StoredSource))
+    sizes = [size for each in stored for size in each.own_objects([labels_name(run)]).values()]
+    return sizes + [file.lstat().st_size for file in _files_of(run)]
+
+
+def _files_of(run: RunRecord) -> list[Path]:
     """Those that we wrote. The event files come last, so a removal that is cut short can be repeated."""
-    event_files = [Path(source.path) for attempt in run.attempts for source, _ in attempt.parts]
-    found = []
+    event_files = [Path(each.path) for each in _sources_of(run) if not isinstance(each, StoredSource)]
+    found = [file.with_name(labels_name(run)) for file in event_files]
     for file in event_files:
         if is_folder_of_a_run(file.parent):  # anywhere else, `run.log` beside `run.jsonl` is the user's
             plain = beside_attempt(file, ".jsonl")
             found += [Path(summaries.beside(plain)), marks_of(plain), output_beside(plain)]
             found += map(plain.with_suffix, KEPT_SUFFIXES)
-    return list(dict.fromkeys(filter(os.path.lexists, [*found, Path(labels_file(run)), *event_files])))
+    return list(dict.fromkeys(filter(os.path.lexists, [*found, *event_files])))
 
 
 def remove(run: RunRecord) -> None:
     for attempt in run.attempts:
         StopRequest(file_of(attempt), attempt.start.run).withdraw()
         with contextlib.suppress(OSError):
-            path_in_cache(attempt).unlink(missing_ok=True)
-            for source, _ in attempt.parts:
-                os.unlink(summaries.in_cache(source.path))
-    files = files_of(run)
+            path_in_cache(attempt).unlink()
+    for source in _sources_of(run):
+        with contextlib.suppress(OSError):
+            os.unlink(summaries.in_cache(source.full_path))
+        if isinstance(source, StoredSource):
+            *parts, head = source.own_objects([labels_name(run)])
+            source.store.delete(parts)
+            source.store.delete([head])
+    files = _files_of(run)
     folders = {file.parent for file in files if is_folder_of_a_run(file.parent)}
     for file in files:
         file.unlink()

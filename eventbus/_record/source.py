@@ -7,14 +7,19 @@ import tempfile
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import attrgetter
+from pathlib import Path
 from typing import IO
 
 from eventbus import events as ev
 from eventbus._record import summaries
 from eventbus._record.cache import cache_folder
 from eventbus._record.decoding import Decoder, Heartbeat, Record, is_compressed, open_event_file
+from eventbus._record.files import replace_file
+from eventbus._record.folders import beside_attempt
 from eventbus._record.lines import Chunk, Place, read_chunks
+from eventbus._record.output_file import output_beside
 from eventbus._record.row_lines import without_middles
+from eventbus._record.stop_requests import StopRequest
 from eventbus._record.summaries import Part, Summary, ends_of
 from eventbus._record.timing import SILENCE_SECONDS
 from eventbus._state.fold import stand_in_start
@@ -23,8 +28,10 @@ _MOST_PARTS_TO_UNPACK_AGAIN = 4
 
 
 class Source:
+    """On a disk. `StoredSource` replaces the methods that touch one."""
+
     def __init__(self, path: str, warn: Callable[[object, str], None], on_progress: Callable[[int], object]) -> None:
-        self.path = path
+        self.path, self.full_path = path, os.path.abspath(path)
         self.written_at = 0.0
         self.grew_at: dict[Part, float] = {}
         """When we saw each part grow, by our own clock."""
@@ -48,14 +55,13 @@ class Source:
 
     def refresh(self, now: float) -> bool:
         """Returns whether the file has changed. If it cannot be read, this raises OSError or ValueError."""
-        status = os.stat(self.path)
-        before, stamp = self._stamp, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        before, (stamp, written_at) = self._stamp, self._look()
         if stamp == before:
             return False
-        self.written_at = min(status.st_mtime, now)  # some file systems take the time from the writer's clock
+        self.written_at = min(written_at, now)  # some file systems take the time from the writer's clock
         self._unpacked = None
         try:
-            with open_event_file(self.path) as file:
+            with self.open_file() as file:
                 self._summary.stamp = before
                 is_growth = before is not None and self._fits(self._summary, file, stamp)
                 if not is_growth:
@@ -70,7 +76,7 @@ class Source:
         return True
 
     def _stored_summary(self, file: IO[bytes], stamp: tuple[int, ...]) -> Summary:
-        cached, writers = summaries.load(summaries.in_cache(self.path)), summaries.load(summaries.beside(self.path))
+        cached, writers = summaries.load(summaries.in_cache(self.full_path)), self._writers_summary()
         fitting = [each for each in (cached, writers) if each is not None and self._fits(each, file, stamp)]
         self.has_writers_summary = any(each is writers for each in fitting)
         return max(fitting, key=attrgetter("covers"), default=Summary())
@@ -81,14 +87,14 @@ class Source:
         # A file that has changed and not grown has been edited.
         if is_compressed(self.path) or (summary.stamp is not None and stamp[0] <= summary.stamp[0]):
             return False
-        return summary.covers.offset <= stamp[0] and summary.ends == ends_of(file, summary.covers.offset)
+        return summary.covers.offset <= stamp[0] and summary.ends == self._ends_of(file, summary.covers.offset)
 
     def proof(self) -> Summary:
         """Of the bytes that have been read, for `still_has`."""
         return Summary(covers=self._summary.covers, ends=self._summary.ends, stamp=self._stamp)
 
     def still_has(self, proof: Summary) -> bool:
-        with open_event_file(self.path) as file:
+        with self.open_file() as file:
             return self._stamp is not None and self._fits(proof, file, self._stamp)
 
     def _read_on(self, file: IO[bytes], now: float, *, is_growth: bool) -> None:
@@ -107,7 +113,7 @@ class Source:
             self._on_progress(chunk.end.offset - chunk.begin.offset)
         decoder.check_recognised()
         if summary.covers != covered and not is_compressed(self.path):
-            summary.ends = ends_of(file, summary.covers.offset)
+            summary.ends = self._ends_of(file, summary.covers.offset)
 
     def _note(self, record: Record, chunk: Chunk) -> None:
         part = self._current.get(record.run)
@@ -143,10 +149,10 @@ class Source:
 
     def _open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
         if not is_compressed(self.path) or len(self.parts) <= _MOST_PARTS_TO_UNPACK_AGAIN:
-            return open_event_file(self.path)
+            return self.open_file()
         if (unpacked := self._unpacked) is None:  # each part would otherwise unpack all that comes before it
             unpacked = tempfile.NamedTemporaryFile()  # noqa: SIM115
-            with open_event_file(self.path) as file:
+            with self.open_file() as file:
                 shutil.copyfileobj(file, unpacked)
             unpacked.flush()
             self._unpacked = unpacked  # only now, since a replay's cursors read on several threads
@@ -156,4 +162,47 @@ class Source:
         self._summary.stamp = self._stamp
         with contextlib.suppress(OSError):
             cache_folder()
-            summaries.save(summaries.in_cache(self.path), self._summary)
+            summaries.save(summaries.in_cache(self.full_path), self._summary)
+
+    def _look(self) -> tuple[tuple[int, ...], float]:
+        """A stamp, which begins with the size, and the time of the last write."""
+        status = os.stat(self.path)
+        return (status.st_size, status.st_mtime_ns, status.st_ctime_ns), status.st_mtime
+
+    def open_file(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        return open_event_file(self.path)
+
+    def _ends_of(self, file: IO[bytes], offset: int) -> str:
+        return ends_of(file, offset)
+
+    def _writers_summary(self) -> Summary | None:
+        return summaries.load(summaries.beside(self.path))
+
+    def read_summary(self) -> bytes | None:
+        return _read(summaries.beside(self.path))
+
+    def read_beside(self, suffix: str) -> bytes | None:
+        """One of the attempt's other files. None if it is not there."""
+        return _read(beside_attempt(Path(self.path), suffix))
+
+    def read_output(self) -> bytes | None:
+        return _read(output_beside(Path(self.path)))
+
+    def path_in_folder(self, name: str) -> str:
+        return os.path.join(os.path.dirname(self.path), name)
+
+    def read_in_folder(self, name: str) -> bytes | None:
+        return _read(self.path_in_folder(name))
+
+    def write_in_folder(self, name: str, data: bytes) -> None:
+        replace_file(Path(self.path_in_folder(name)), data)
+
+    def ask_to_stop(self, attempt: str, seconds: float) -> str | None:
+        """The job's answer. With none in time, the request stays for the job to find later."""
+        return StopRequest(Path(self.path), attempt).ask_and_wait(seconds)
+
+
+def _read(path: str | Path) -> bytes | None:
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        return file.read()
+    return None

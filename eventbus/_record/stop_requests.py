@@ -15,6 +15,21 @@ _ANSWER = "answer: "
 HEEDED = "It stops after its current step."
 
 
+def answered(reply: str) -> str:
+    return f"{_ANSWER}{reply}"
+
+
+def answer_in(text: str) -> str | None:
+    return text.removeprefix(_ANSWER).strip() if text.startswith(_ANSWER) else None
+
+
+def await_answer(read: Callable[[], str], seconds: float, *, pause: float) -> str | None:
+    deadline = monotonic() + seconds
+    while (answer := answer_in(read())) is None and monotonic() < deadline:
+        sleep(pause)
+    return answer
+
+
 class StopRequest:
     def __init__(self, event_file: Path, attempt: str) -> None:
         self._path = event_file.with_name(f".stop-{file_stem(attempt)}")
@@ -30,20 +45,18 @@ class StopRequest:
     def ask_and_wait(self, seconds: float) -> str | None:
         """The job's answer. With none in time, the request stays for the job to find later."""
         self.ask()
-        deadline = monotonic() + seconds
-        while (answer := self.answer()) is None and self._path.exists() and monotonic() < deadline:
-            sleep(0.05)
-        if answer is None:
-            return None if self._path.exists() else HEEDED  # a job that ends clears its request away
-        self.withdraw()
-        return answer.strip()
+        if (answer := await_answer(self._text, seconds, pause=0.05)) is not None:
+            self.withdraw()
+        return answer
 
-    def answer(self) -> str | None:
-        """What the job has replied, once it has."""
-        with contextlib.suppress(OSError):
-            text = self._path.read_text(encoding="utf-8")
-            return text.removeprefix(_ANSWER) if text.startswith(_ANSWER) else None
-        return None
+    def _text(self) -> str:
+        """A job that ends clears its request away."""
+        try:
+            return self._path.read_text(encoding="utf-8")
+        except FileNotFoundError:
+            return answered(HEEDED)
+        except OSError:
+            return ""
 
     def heed(self, request_stop: Callable[[], str | None], *, may_wait: bool = False) -> None:
         """In the job. If `request_stop` may wait for other ranks, a thread answers, so that the record goes on."""
@@ -62,7 +75,7 @@ class StopRequest:
                     if os.path.samestat(status, os.fstat(file.fileno())) and file.read() == self._question:
                         reply = request_stop() or HEEDED
                         file.seek(0)
-                        file.write(f"{_ANSWER}{reply}".ljust(len(self._question)))
+                        file.write(answered(reply).ljust(len(self._question)))
 
     def withdraw(self) -> None:
         with contextlib.suppress(OSError):

@@ -7,6 +7,7 @@ stale or damaged: it says which bytes it covers, and counts only if the file sti
 import base64
 import contextlib
 import hashlib
+import io
 import os
 import zlib
 from collections.abc import Mapping, Sequence
@@ -28,6 +29,7 @@ from eventbus._state.rows import Item, first_of
 from eventbus._state.saved import Recent, Saved
 from eventbus._support.fields import ALREADY_SAFE
 
+SUFFIX = ".summary.json"
 _ENDS_BYTES = 256
 _MOST_BUCKETS = 4000
 _CHECKSUM, _RECENT = b'{"checksum":"%08x",', b'"recent":'
@@ -106,11 +108,11 @@ def ends_of(file: IO[bytes], offset: int) -> str:
 
 
 def beside(event_file: str | Path) -> str:
-    return f"{os.fspath(event_file).removesuffix('.jsonl')}.summary.json"
+    return f"{os.fspath(event_file).removesuffix('.jsonl')}{SUFFIX}"
 
 
-def in_cache(event_file: str | Path) -> str:
-    name = hashlib.sha256(os.fsencode(os.path.abspath(event_file))).hexdigest()[:32]
+def in_cache(full_path: str) -> str:
+    name = hashlib.sha256(os.fsencode(full_path)).hexdigest()[:32]
     return os.path.join(user_cache_dir("eventbus"), f"{name}.json")
 
 
@@ -124,15 +126,21 @@ def plain_json(value: object) -> bytes:
 
 
 def load(path: str) -> Summary | None:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return load_from(file)
+    return None
+
+
+def load_from(file: IO[bytes]) -> Summary | None:
     """This reads only the first line, which has all that a listing needs."""
-    with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+    with contextlib.suppress(ValueError):
         return _head_of(file)
     return None
 
 
-def load_with_recent(path: str) -> Part | None:
+def load_with_recent(data: bytes) -> Part | None:
     """The one part of a writer's summary, with the curves and results in its fold."""
-    with contextlib.suppress(OSError, ValueError, zlib.error), open(path, "rb") as file:
+    with contextlib.suppress(ValueError, zlib.error), io.BytesIO(data) as file:
         (part,) = _head_of(file).parts
         if part.fold is not None:
             rest = file.read(LONGEST_LINE).removeprefix(_RECENT).removesuffix(b"}\n")

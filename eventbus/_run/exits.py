@@ -10,6 +10,8 @@ from time import monotonic
 from typing import Protocol
 
 from eventbus._bus.channel import close_all, open_channels
+from eventbus._bus.uploads import close_uploads, has_uploads
+from eventbus._record.code import wait_for_code
 from eventbus._run.output import close_outputs
 from eventbus._run.signals import SignalGuard
 
@@ -87,7 +89,8 @@ def _at_exit() -> None:
             for run in tuple(_runs):
                 run.end_with_process(error)
             close_all()
-            return close_outputs()
+            close_outputs()
+            return _close_uploads()
         except KeyboardInterrupt:  # a launcher passes on the terminal's Ctrl-C, so it comes twice
             if monotonic() - began > _UNINTERRUPTED_SECONDS:
                 raise
@@ -108,6 +111,13 @@ def _end_by_signal() -> None:
         run.end_by_signal()
     close_all()
     close_outputs()
+    _close_uploads()
+
+
+def _close_uploads() -> None:
+    if has_uploads():
+        wait_for_code()
+        close_uploads()
 
 
 def _in_forked_child() -> None:

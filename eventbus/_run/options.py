@@ -11,6 +11,7 @@ from typing import Any, Literal
 from eventbus._bus.bus import Bus, channels
 from eventbus._bus.files import JsonlSink
 from eventbus._bus.registry import Sinks, make_sinks
+from eventbus._bus.uploads import local_target
 from eventbus._capture.model import modes_in
 from eventbus._monitor.options import Alerts, rule_options
 from eventbus._state.direction import Mode, beyond_names, mode_by_name
@@ -18,7 +19,7 @@ from eventbus._state.names import bare_name
 from eventbus._support.config import plain_config
 from eventbus._support.inherited import id_from_environment, inherited
 from eventbus._support.warn import Guard
-from eventbus._view.paths import default_folder, local_path
+from eventbus._view.paths import default_folder
 
 Folder = str | os.PathLike[str] | Literal[False] | None
 
@@ -75,7 +76,7 @@ class RunOptions:
         if not (
             self.folder is None or self.folder is False or (isinstance(self.folder, str | os.PathLike) and self.folder)
         ):
-            raise ValueError(f"folder must be a path, or False to record nothing, not {self.folder!r:.80}")
+            raise ValueError(f"folder must be a path or a URL, or False to record nothing, not {self.folder!r:.80}")
         if not isinstance(self.output, bool):
             raise ValueError(f"output must be True or False, not {self.output!r:.80}")
         rule_options(self.alerts)
@@ -153,7 +154,7 @@ def record_folder(options: RunOptions, sinks: Iterable[object]) -> Path | None:
     if options.folder is False:
         return None
     named = (sink.folder for sink in sinks if isinstance(sink, JsonlSink))
-    return local_path(options.folder or next(filter(None, named), None) or default_folder())
+    return local_target(options.folder or next(filter(None, named), None) or default_folder())
 
 
 def given_id(options: RunOptions) -> str | None:

@@ -15,6 +15,7 @@ from eventbus._bus.bus import Bus, channels
 from eventbus._bus.channel import Channel
 from eventbus._bus.publisher import Owner
 from eventbus._bus.registry import make_sinks
+from eventbus._bus.uploads import url_of
 from eventbus._capture.compiler import exempt_from_compiler
 from eventbus._capture.deferred import reason_for
 from eventbus._capture.histograms import build_histogram, capture_histogram
@@ -110,13 +111,18 @@ class Session:
         layers = Layers(model, layer_steps(options), start.rank) if options.layers and task == "train" else None
         # A trainer that `eventbus run` has attached keeps quiet inside the script's own run.
         self._is_shown = start.rank == 0 and not (options.is_automatic and exits.has_users_run())
+        folder = (
+            record_folder(options, channels[options.bus].sinks if options.bus else sinks or ())
+            if self._is_shown
+            else None
+        )
         self.bus = Bus(sinks, rank=int(not self._is_shown)) if options.bus is None else options.bus
         self._channel = channel = channels[self.bus]
         self._opened = Opened(self._completed(start.model_copy(update={"time": channel.clock()})))
-        if self._is_shown and channel.is_open and (folder := record_folder(options, channel.sinks)) is not None:
+        if folder is not None and channel.is_open:
             ids = [each["id"] for each in follows]
             self._opening = Opening(self.start, ids, channel.clock(), is_id_given=given_id(options) is not None)
-            self._opened = self._opening.open(folder)
+            self._opened = self._opening.open(folder, url_of(folder))
             if self._opened.file is not None:
                 self._keep_code(self._opened.file.path)
         start = self.start

@@ -29,6 +29,7 @@ class Pace:
     marks: tuple[tuple[int, float], ...] = ()
     evaluations: tuple[tuple[int, float], ...] = ()
     """The seconds spent evaluating after each recent step."""
+    stepped_at: float | None = None
 
     @classmethod
     def starting_at(cls, step: int, time: float) -> "Pace":
@@ -45,6 +46,7 @@ class Pace:
             self.next_mark_time, at = times[at] + _SECONDS_BETWEEN_MARKS, at + 1
         self.marks = (*self.marks, *marks)[-_WINDOW_MARKS:]
         self.step, self.busy_time, self.accounted_until = steps[-1], times[-1] - self.paused_seconds, times[-1]
+        self.stepped_at = times[-1]
 
     def paused(self, until: float, *, recurs: bool) -> None:
         """Count the time since the last step or pause as not spent on training."""

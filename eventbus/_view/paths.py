@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from eventbus._support.warn import WarnOnce
+from eventbus._view.urls import Place, shown_url, url_in
 
 FOLDER_VARIABLE = "EVENTBUS_DIR"
 # TensorBoard reads a folder's files in the order of their names, and so of their stamps.
@@ -13,13 +14,13 @@ OWN_BOARD_FILE = re.compile(
     r"events\.out\.tfevents\.(?P<stamp>\d+)\.(?P<run>\w{12})-(?P<first>\w{12})-(?P<attempt>\w{12}\.\w+)"
 )
 _LONGEST_BYTES = 120
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):[/\\]")  # `Path` keeps only one of the two slashes
 _warn_once = WarnOnce()
 
 
-def default_folder() -> Path:
+def default_folder() -> Place:
     """Where runs are recorded and looked for, unless something says otherwise."""
-    return Path(os.environ.get(FOLDER_VARIABLE) or "runs").expanduser()
+    given = os.environ.get(FOLDER_VARIABLE) or "runs"
+    return url_in(given) or Path(given).expanduser()
 
 
 def spare_folder(root: Path) -> Path:
@@ -44,15 +45,18 @@ def run_stem(name: str, id: str) -> str:
 
 
 def target_path(target: object) -> Path | str | None:
-    """A sink's target as a `Path`. One that ends in a slash stays a text, since `Path` would drop the slash."""
+    """A sink's target as a `Path`. A URL, or one that ends in a slash, stays a text, since `Path` would change it."""
     if target is not None and not isinstance(target, str | os.PathLike):
         raise ValueError(f"it must be a path, not {type(target).__name__}")
-    return target if target is None or (isinstance(target, str) and target.endswith(("/", os.sep))) else Path(target)
+    if target is None or (isinstance(target, str) and target.endswith(("/", os.sep))):
+        return target
+    return url_in(target) or Path(target)
 
 
 def local_path(target: str | os.PathLike[str]) -> Path:
     """Absolute, because the program may change directory later."""
     path = Path(target).expanduser().absolute()
-    if (match := _URL.match(os.fspath(target))) is not None:
-        _warn_once(path, f"{match[1]}:// is a URL, but only local files can be written; they are at {path}")
+    if (url := url_in(target)) is not None:
+        path = Path(shown_url(url)).absolute()
+        _warn_once(path, f"{shown_url(url)} is a URL, but this has to be a local file; it is at {path}")
     return path

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
 
 from eventbus import RunState, Sink
 from eventbus import events as ev
-from eventbus._view.paths import file_stem
-from eventbus.extending import Rows, require
-from eventbus.sinks._placing import default_folder, local_path
+from eventbus._view.paths import file_stem, run_stem, target_path
+from eventbus._view.urls import Place, place_of
+from eventbus.extending import Rows, local_target, require, url_of
+from eventbus.sinks._placing import default_folder
 from eventbus.sinks.tensorboard.folders import Board
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 class TensorBoardSink(Sink):
     """Event files for TensorBoard."""
 
-    path: Path | None = Field(None, description="the run's folder; runs/<name> by default")
+    path: Path | str | None = Field(None, description="the run's folder; runs/<name> by default")
     _: KW_ONLY
     layout: Literal["flat", "keras"] = Field("flat", description="keras gives each split a sub-run")
 
@@ -32,13 +33,18 @@ class TensorBoardSink(Sink):
     min_interval = 2.0
     is_durable = takes_rows = fields_are_options = True
 
+    @field_validator("path", mode="plain")
+    @classmethod
+    def _keep_url(cls, target: Any) -> Place | None:
+        return None if (given := target_path(target)) is None else place_of(given)
+
     def __post_init__(self) -> None:
         require("the tensorboard sink", "tensorboard", "tensorboardX", "crc32c", "numpy")
 
     def open(self) -> None:
         # Imported now: a fork during an import on another thread can hang the child.
         import_module("eventbus.sinks.tensorboard.attempt")
-        self._target = None if self.path is None else local_path(self.path)
+        self._target = None if self.path is None else local_target(self.path)
         self._boards: dict[Path, Board] = {}
         self._attempts: dict[tuple[str, float | None], Attempt] = {}
         """Also those that have ended, since events may follow an end."""
@@ -62,7 +68,11 @@ class TensorBoardSink(Sink):
             del self._unended[attempt]
 
     def _board_for(self, state: RunState) -> Board:
-        root = self._target or default_folder(state) / file_stem(state.name)
+        above = self._target or default_folder(state)
+        if url_of(above) is not None:  # other machines' runs are out of sight, so only the id can keep them apart
+            root = above / run_stem(state.name, state.id)
+        else:
+            root = self._target or above / file_stem(state.name)
         if root not in self._boards:
             self._boards[root] = Board(root, is_replay=self.bus_context.is_replay)
         return self._boards[root]

@@ -13,9 +13,8 @@ from eventbus import RunState, Sink
 from eventbus import events as ev
 from eventbus._view.ansi import unpainted
 from eventbus._view.console import Screen, has_bar, print_above_bars
-from eventbus._view.paths import run_stem, target_path
+from eventbus._view.paths import local_path, run_stem, target_path
 from eventbus.extending import AppendFile
-from eventbus.sinks._placing import local_path
 from eventbus.sinks.terminal import lines
 from eventbus.sinks.terminal.table import ResultsTable
 

@@ -219,9 +219,8 @@ def test_no_chart_is_empty():
     assert titles({"loss": 1}) == ["training and evaluation"]
 
 
-@pytest.mark.parametrize("sink", ["tensorboard", "jsonl", "terminal"])
-def test_a_url_as_a_target_warns_at_the_start_and_says_where_the_files_are(sink, warned):
-    with eventbus.track(sinks=f"{sink}:s3://bucket/logs"):
+def test_a_url_as_the_terminals_target_warns_at_the_start_and_says_where_the_file_is(warned):
+    with eventbus.track(sinks="terminal:s3://bucket/logs"):
         (warning,) = warned()
 
     assert Path(warning.rpartition(" at ")[2]).exists()

@@ -1,0 +1,156 @@
+"""Brings the runs that a start may continue from the store into its local folder.
+
+A process of its own does that, so that the job never imports the store's library.
+"""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from eventbus import events as ev
+from eventbus._record import summaries
+from eventbus._record.catalog import Catalog, file_of
+from eventbus._record.files import replace_file, replacing_file
+from eventbus._record.folders import attempt_path, folder_of_run, folders_with_ids, mark_settings, names_ids
+from eventbus._record.liveness import process_lives
+from eventbus._record.stores import layout
+from eventbus._record.timing import HEARTBEAT_SECONDS
+from eventbus._state.attempts import Attempt, RunRecord
+from eventbus._state.identity import has_id
+from eventbus._state.settings import fingerprint
+from eventbus._support.secrets import keep_environment_secret
+from eventbus._support.text import error_text
+from eventbus._support.warn import warn
+from eventbus._view.paths import file_stem
+from eventbus._view.urls import shown_url
+
+_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from eventbus._record.stores.fetching import main; main()"
+_PATIENCE_SECONDS = 20.0
+_SECONDS_FOR_A_SIGN = layout.PART_SECONDS + HEARTBEAT_SECONDS + 5
+
+
+def fetch_candidates(url: str, root: Path, start: ev.RunStart, ids: Sequence[str]) -> set[str]:
+    """Returns the attempts among them that are still alive elsewhere."""
+    ids = [*ids, str(start.id)] if has_id(start) else list(ids)
+    if not ids and not start.step:
+        return set()
+    question = {"url": url, "root": str(root), "start": start.model_dump_json(), "ids": ids}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("EVENTBUS_")}
+    try:
+        command = [sys.executable, "-c", _PROGRAM, *map(os.fspath, sys.path)]
+        printed = subprocess.run(
+            command, input=json.dumps(question).encode(), capture_output=True, env=environment
+        ).stdout
+        answer = json.loads(printed.splitlines()[-1])
+    except (OSError, ValueError, IndexError) as error:
+        answer = {"error": error_text(error)}
+    if "error" in answer:
+        warn(f"{shown_url(url)} cannot be read, so this job does not know of its earlier attempts: {answer['error']}")
+    return set(answer.get("alive", ()))
+
+
+def main() -> None:
+    keep_environment_secret()
+    question, moved_at = json.load(sys.stdin), time.monotonic()
+
+    def answer(**fields: object) -> None:
+        print("\n" + json.dumps(fields), flush=True)
+        os._exit(0)  # a request may hang
+
+    def note_progress(_: object = None) -> None:
+        nonlocal moved_at
+        moved_at = time.monotonic()
+
+    def watch() -> None:
+        while time.monotonic() - moved_at < _PATIENCE_SECONDS:
+            time.sleep(0.5)
+        answer(error=f"it has not answered for {_PATIENCE_SECONDS:g} s")
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        start = ev.RunStart.model_validate_json(question["start"])
+        answer(alive=_fetch(question["url"], Path(question["root"]), start, question["ids"], note_progress))
+    except (OSError, ValueError, ImportError) as error:
+        answer(error=getattr(error, "strerror", None) or str(error))
+
+
+def _fetch(
+    url: str, root: Path, start: ev.RunStart, ids: list[str], on_progress: Callable[[object], None]
+) -> list[str]:
+    from eventbus._record.stores.index import StoredRecord
+
+    has_an_id = names_ids(ids)
+
+    def is_wanted(folder: str) -> bool:
+        return has_an_id(folder) or (not ids and folder.startswith(f"{file_stem(start.name)}-"))
+
+    catalog = Catalog([StoredRecord(url, lambda key, text: None, on_progress, is_wanted)], on_progress)
+    catalog.refresh()
+    runs = [run for run in catalog.runs if ids or _may_be_continued(run, start)]
+    attempts = [attempt for run in runs for attempt in run.attempts]
+    alive = _alive_among(attempts, catalog, start.time, on_progress)
+    root.mkdir(parents=True, exist_ok=True)
+    local = Catalog(folders_with_ids(root, {run.id for run in runs}), may_be_absent=True, warn=lambda key, text: None)
+    local.refresh()
+    files = {each.key: file_of(each) for each in local.known.attempts}
+    for attempt in attempts:
+        _copy(attempt, root, files.get(attempt.key), on_progress)
+    return alive
+
+
+def _may_be_continued(run: RunRecord, start: ev.RunStart) -> bool:
+    is_done = run.main.status == "finished" and run.step != start.step
+    return not is_done and any(fingerprint(each.start) == fingerprint(start) for each in run.attempts)
+
+
+def _alive_among(
+    attempts: list[Attempt], catalog: Catalog, now: float, on_progress: Callable[[object], None]
+) -> list[str]:
+    """A job that has just spoken may be alive, or may be the pod that this one replaces. Its next part decides."""
+    unseen = {each: each.time for each in attempts if each.status is None and process_lives(each.start) is None}
+
+    def has_spoken(attempt: Attempt) -> bool:
+        return attempt.time > max(unseen[attempt], now)
+
+    def is_awaited(attempt: Attempt) -> bool:
+        return (
+            attempt.status is None and not has_spoken(attempt) and time.time() < attempt.heard_at + _SECONDS_FOR_A_SIGN
+        )
+
+    while any(map(is_awaited, unseen)):
+        time.sleep(2.0)
+        catalog.refresh(fully=True)
+        on_progress(None)
+    return [each.start.run for each in unseen if has_spoken(each) and each.status in (None, "finished")]
+
+
+def _copy(attempt: Attempt, root: Path, path: Path | None, on_progress: Callable[[object], None]) -> None:
+    from eventbus._record.stores.sent import Sent, SentFile
+
+    sources = [source for source, _ in attempt.parts]
+    if path is None:
+        folder = folder_of_run(root, attempt.run.name, attempt.run.id, attempt.run.first_attempt)
+        paths = (attempt_path(folder, number) for number in itertools.count(attempt.start.number or 1))
+        path = next(each for each in paths if not each.exists())
+    ledger = SentFile(root, path)
+    with ledger.locked(_PATIENCE_SECONDS):
+        if path.exists():
+            is_our_own = not (ledger.load() or Sent()).is_fetched
+            if is_our_own or path.stat().st_size == sum(part.end.offset for _, part in attempt.parts):
+                return
+        ledger.save(Sent(is_fetched=True))
+        with replacing_file(path) as copy:
+            for source in sources:
+                with source.open_file() as file:
+                    while data := file.read(2**20):
+                        on_progress(copy.write(data))
+    mark_settings(path.parent, attempt.start)
+    if len(sources) == 1 and (summary := sources[0].read_summary()):
+        replace_file(Path(summaries.beside(path)), summary)
+    os.utime(path, (attempt.heard_at, attempt.heard_at))

@@ -1,0 +1,1 @@
+"""Serves runs' figures to Prometheus."""
