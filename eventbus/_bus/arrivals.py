@@ -57,7 +57,8 @@ class Arrivals:
         If the reason is that the run is ending, `last_request` is the request that ends it.
         """
         lag = self.lags.setdefault(run, _Lag())
-        lag.first_lost_step = step if lag.first_lost_step is None else lag.first_lost_step
+        if lag.first_lost_step is None:
+            lag.first_lost_step = step
         lag.lost_values += sum(each.missing() if isinstance(each, LateMetrics) else 1 for each in values)
         if last_request is not None:
             lag.fault, lag.hangs = last_request.fault, True
@@ -70,7 +71,8 @@ class Arrivals:
         lag = self.lags.get(run)
         if lag is None or lag.fault is None or lag.first_lost_step is None or step <= lag.first_lost_step:
             return False
-        lag.void_steps += is_step
+        if is_step:
+            lag.void_steps += 1
         return True
 
     def last_events(self, end: ev.RunEnd) -> list[ev.Event]:
@@ -88,7 +90,8 @@ class Arrivals:
                     update={"status": "unknown", "error": ev.ErrorInfo(type="DeviceHang", message=text)}
                 )
         else:
-            text += f", and the {lag.void_steps:,} steps queued after it are left out" * bool(lag.void_steps)
+            if lag.void_steps:
+                text += f", and the {lag.void_steps:,} steps queued after it are left out"
             error = end.error or ev.ErrorInfo(type="RuntimeError", message=lag.fault)
             error = error.model_copy(update={"message": f"{text}: {error.message}"})
             end = end.model_copy(update={"status": "failed", "step": step, "error": error})

@@ -188,8 +188,11 @@ class Dispatcher:
             if build is result_part and type(event) is ev.EvalEnd:
                 self._results.add_part(event)
                 return True
-            for each in self._arrivals.last_events(event) if type(event) is ev.RunEnd else [event]:
-                self._results.add(each)
+            if type(event) is ev.RunEnd:
+                for each in self._arrivals.last_events(event):
+                    self._results.add(each)
+            else:
+                self._results.add(event)
         return True
 
     def _may_go_on(self, run: str, step: int, values: list[Deferred[Any]]) -> bool:
@@ -215,7 +218,7 @@ class Dispatcher:
     def _let_remarks_overtake(self) -> None:
         """Move alerts and messages that have waited for a moment ahead of the events that still wait for a device."""
         entries, now = list(self._waiting), monotonic()
-        places = [at for at in range(0, len(entries), 3) if _is_remark(entries[at + (entries[at] is ev.Event)])]
+        places = [at for at in range(0, len(entries), 3) if _holds_a_remark(entries[at], entries[at + 1])]
         since = self._remarks_since = {
             id(entries[at + 1]): self._remarks_since.get(id(entries[at + 1]), now) for at in places
         }
@@ -241,8 +244,9 @@ class Dispatcher:
             else:
                 request.drains = self._outlets.drain(request.only)
         finally:
-            for each in self._inbox.open_requests() if request.closes else ():
-                each.reached.open()
+            if request.closes:
+                for each in self._inbox.open_requests():
+                    each.reached.open()
             request.reached.open()
             self._inbox.open_requests()
 
@@ -255,6 +259,12 @@ class Dispatcher:
     def _report(self, error: Exception) -> None:
         self.first_error = self.first_error or error
         self._warn(type(error), f"an event could not be recorded: {error_text(error)}")
+
+
+def _holds_a_remark(how: object, what: object) -> bool:
+    if how is ev.Event:
+        return _is_remark(what)
+    return _is_remark(how)
 
 
 def _is_remark(kind: object) -> bool:

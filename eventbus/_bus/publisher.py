@@ -189,7 +189,8 @@ class Publisher:
         if live.owner is not None and live.fold.end is None:
             with self._guard:
                 found = live.owner.monitor.observe(_own(items), live.fold.snapshot)
-                found += [] if silent_until is None else live.owner.monitor.check_silence(silent_until)
+                if silent_until is not None:
+                    found += live.owner.monitor.check_silence(silent_until)
                 return list(map(live.fold.apply, map(live.owner.with_waits, found)))
         return []
 

@@ -26,7 +26,12 @@ class Worker:
         """A `lossless` worker is fed from a record, with no training to protect, so it is always waited for."""
         self.sink, self.writer = sink, Writer(sink)
         self.done = Latch()
-        self._patience = math.inf if lossless else PATIENCE_SECONDS if sink.overflow == "wait" else 0.0
+        if lossless:
+            self._patience = math.inf
+        elif sink.overflow == "wait":
+            self._patience = PATIENCE_SECONDS
+        else:
+            self._patience = 0.0
         self._backlog = Backlog(merges=sink.snapshot_seconds is None)
         self._changed = threading.Condition()
         self._drains: list[tuple[int, Drain]] = []

@@ -71,7 +71,8 @@ class Writer:
         count = count_events(items)
         if self.sink.is_durable and count > 1 and type(items[-1]) is RunEnd:  # there may be room for just the end
             last_words = self._as_taken(self._with_note(items[-1:], gap + count - 1))
-            count -= self._try(lambda: self.sink.write(last_words, state)) is None
+            if self._try(lambda: self.sink.write(last_words, state)) is None:
+                count -= 1
         with self._counting:
             self.failed += count
             if state.end is None and self.sink.is_durable:
@@ -81,8 +82,8 @@ class Writer:
         """If `gap` events were dropped, add a warning message, so that the sink's own record shows the gap."""
         if not gap or not issubclass(Message, self._wanted):
             return items
-        first, at = items[0], int(type(items[0]) is RunStart)
-        place = place_of(first_of(first))
+        at = 1 if type(items[0]) is RunStart else 0
+        place = place_of(first_of(items[0]))
         text = f"{gap:,} events were dropped because this sink could not keep up or could not write"
         return [*items[:at], Message(**place, level="warning", text=text), *items[at:]]
 

@@ -62,11 +62,9 @@ class Layers:
             self._measure_for(optimizer, step)
             return loss
 
-        return (
-            (args, {**kwargs, "closure": measuring})
-            if "closure" in kwargs
-            else ((args[0], measuring, *args[2:]), kwargs)
-        )
+        if "closure" in kwargs:
+            return args, {**kwargs, "closure": measuring}
+        return (args[0], measuring, *args[2:]), kwargs
 
     @never_compiled
     def _measure_for(self, optimizer: Any, step: int) -> None:
@@ -82,7 +80,8 @@ class Layers:
 
     @never_compiled
     def _measure(self, parameters: set[int], step: int, optimizer: Any = None) -> None:
-        self._measured = self._measured if self._measured[0] == step else (step, set())
+        if self._measured[0] != step:
+            self._measured = step, set()
         stepped = parameters - self._measured[1]
         self._measured[1].update(stepped)
         torch = sys.modules["torch"]
@@ -98,9 +97,11 @@ class Layers:
 
     def _parameters(self) -> Iterator[tuple[str, Any]]:
         for index, model in enumerate(reference() for reference in self._models):
+            if model is None:
+                continue
             is_wrapper = type(model).__name__ in ("DistributedDataParallel", "DataParallel")
             prefix = f"{index}." if len(self._models) > 1 else ""
-            for name, parameter in () if model is None else (model.module if is_wrapper else model).named_parameters():
+            for name, parameter in (model.module if is_wrapper else model).named_parameters():
                 yield prefix + ".".join(part for part in name.split(".") if part not in _WRAPPERS), parameter
 
     def _named(self, prefix: str, name: str, parameter: Any) -> str:
@@ -125,8 +126,7 @@ def _norms(tensors: Mapping[str, Any], scale: Any) -> dict[str, Any]:
     norms: dict[str, Any] = {}
     for (device, dtype), group in groups.items():
         found = torch._foreach_norm(list(group.values()), 2, dtype=torch.promote_types(dtype, torch.float32))  # noqa: SLF001
-        found = (
-            found if scale is None else (torch.stack(found) / scale.to(device, non_blocking=True).reshape(())).unbind()
-        )
+        if scale is not None:
+            found = (torch.stack(found) / scale.to(device, non_blocking=True).reshape(())).unbind()
         norms.update(zip(group, found, strict=True))
     return {name: norms[name] for name in tensors if name in norms}

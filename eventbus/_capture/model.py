@@ -93,7 +93,8 @@ def _parts_of(model: Any) -> Iterator[_Part]:
         yield _array(model, is_trainable=True)
     elif isinstance(model, list | tuple | Mapping):
         for each in model.values() if isinstance(model, Mapping) else model:
-            yield from () if isinstance(each, int | float | str | None) else _parts_of(each)
+            if not isinstance(each, int | float | str | None):
+                yield from _parts_of(each)
     else:
         jax = sys.modules.get("jax")
         tree = getattr(model, "params", model)  # a train state also holds the optimizer's moments
@@ -118,9 +119,12 @@ def _torch_parts(model: Any) -> Iterator[_Part]:
             # bitsandbytes packs two weights into each byte.
             count = 2 * stored * parameter.element_size() if _is_packed(parameter) else stored
             yield _Part(id(parameter), count, parameter.requires_grad, stored * parameter.element_size())
-    for buffer in model.buffers() if hasattr(model, "buffers") else ():
-        yield _Part(id(buffer), 0, False, _elements(buffer) * buffer.element_size())
-    for module in model.modules() if hasattr(model, "modules") else ():
+    if hasattr(model, "buffers"):
+        for buffer in model.buffers():
+            yield _Part(id(buffer), 0, False, _elements(buffer) * buffer.element_size())
+    if not hasattr(model, "modules"):
+        return
+    for module in model.modules():
         if (flat := getattr(module, "_flat_param", None)) is not None:
             yield from _flattened(flat)
         elif "qweight" in dict(module.named_buffers(recurse=False)):  # GPTQ and AWQ keep weights as a packed buffer

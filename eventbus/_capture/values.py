@@ -52,10 +52,11 @@ class MetricReader:
                 shipments.append(self._devices.ship_tensors(device, bundle))
             except Exception as error:
                 self._skip(call, [name for names, _ in bundle.values() for name in names], error)
-        try:
-            shipments += [self._devices.ship_jax(list(call.jax), list(call.jax.values()))] if call.jax else ()
-        except Exception as error:
-            self._skip(call, list(call.jax), error)
+        if call.jax:
+            try:
+                shipments.append(self._devices.ship_jax(list(call.jax), list(call.jax.values())))
+            except Exception as error:
+                self._skip(call, list(call.jax), error)
         return Shipped(call.values, shipments, self._warn) if shipments else call.values
 
     def _sort(self, call: _Call, metrics: Mapping[Any, Any], prefix: str, depth: int) -> None:

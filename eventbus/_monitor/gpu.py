@@ -95,9 +95,10 @@ class Nvml:
         """
         nvml, reading = self._library, allocator.latest
         uuid = None if reading is None else reading.properties.uuid
-        for kind in ("GPU", "MIG") if uuid is not None else ():
-            with contextlib.suppress(nvml.NVMLError):
-                return nvml.nvmlDeviceGetHandleByUUID(f"{kind}-{uuid}")
+        if uuid is not None:
+            for kind in ("GPU", "MIG"):
+                with contextlib.suppress(nvml.NVMLError):
+                    return nvml.nvmlDeviceGetHandleByUUID(f"{kind}-{uuid}")
         for index in range(nvml.nvmlDeviceGetCount()):
             with contextlib.suppress(nvml.NVMLError):
                 handle = nvml.nvmlDeviceGetHandleByIndex(index)

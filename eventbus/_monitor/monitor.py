@@ -207,7 +207,8 @@ class Monitor:
             if level != "info" and self._options[rule].stop:
                 self._request_stop()
             step = self._newest.step if step is None else step
-            text += self._layers.about(step) if rule in _ABOUT_VALUES and level != "info" else ""
+            if rule in _ABOUT_VALUES and level != "info":
+                text += self._layers.about(step)
             if self._relay is None or self._relay.is_news(rule, level, step):
                 alerts.append(self._event(ev.Alert, {"rule": rule, "level": level, "text": text, "step": step}))
         return alerts

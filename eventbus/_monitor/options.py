@@ -46,8 +46,12 @@ def _by_name(alerts: object) -> Mapping[str, Any]:
 
 def _options(name: str, given: Any) -> Rule.Options:
     model: type[Rule.Options] = BUILTIN[name].Options if name in BUILTIN else CheckOptions
+    if given is True:
+        given = {}
+    elif callable(given):
+        given = {"check": given}
     try:
-        return model.model_validate({} if given is True else {"check": given} if callable(given) else given)
+        return model.model_validate(given)
     except ValidationError as error:
         raise ValueError(
             f"alert rule {name!r}: {problems_in(error)}. Options: {', '.join(model.model_fields)}."

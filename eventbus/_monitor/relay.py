@@ -68,7 +68,9 @@ class Relay:
     def send(self, events: Sequence[Item]) -> None:
         if events and type(events[0]) is Block:
             self._reports.note_progress(events[0].time)
-        for event in events if self._start.rank else ():
+        if not self._start.rank:
+            return
+        for event in events:
             if type(event) is ev.Alert:
                 self._post(event, rule=event.rule, level=event.level, is_rule=event.rule in BUILTIN, text=event.text)
             elif type(event) is ev.Message and event.level in ("warning", "error"):

@@ -97,8 +97,9 @@ class Board:
     def renew(self) -> None:
         """Switch to the current generation of keys. Call this before each exchange."""
         prefix, self._prefix = self._prefix, run_prefix(self._store, self._run_key)
-        for letter in self._posted if prefix != self._prefix else ():
-            self._write(letter)
+        if prefix != self._prefix:
+            for letter in self._posted:
+                self._write(letter)
 
     def post(self, letter: dict[str, Any]) -> None:
         self._posted.append(letter)

@@ -77,7 +77,8 @@ class Stall(Rule):
         if type(item) is Block and item.has_steps:
             times = item.updates[0]
             self._gaps += (gap, *(later - earlier for earlier, later in pairwise(times[-_GAPS_KEPT - 1 :])))
-            self._total = totals.steps if (totals := item.newest_totals()) else self._total
+            if totals := item.newest_totals():
+                self._total = totals.steps
         elif type(item) is ev.EvalStep or type(item) is ev.PredictStep:
             self._batch_gaps.append(gap)
         elif type(item) is ev.RunStart:
@@ -87,7 +88,8 @@ class Stall(Rule):
 
     def count_from(self, time: float | None) -> None:
         """Count the silence from `time` instead. With None, no stall is reported until the run makes progress again."""
-        self._silent_since = None if self._silent_since is None else time
+        if self._silent_since is not None:
+            self._silent_since = time
 
     def _is_warm(self) -> bool:
         # An evaluation before training says nothing of how long the first steps take.

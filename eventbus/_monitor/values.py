@@ -41,8 +41,10 @@ class Nonfinite(Rule):
     def _check(self, step: int, watched: dict[str, float]) -> Iterator[Finding]:
         bad = sorted((name for name, value in watched.items() if not math.isfinite(value)), key=_is_norm)
         if not bad:
-            self._overflows = [] if any(map(_is_norm, watched)) else self._overflows
-            self._finite_steps += not self._open.isdisjoint(watched)
+            if any(map(_is_norm, watched)):
+                self._overflows = []
+            if not self._open.isdisjoint(watched):
+                self._finite_steps += 1
             if self._open and self._finite_steps >= _VALUES_TO_RECOVER:
                 yield Finding(f"{', '.join(sorted(self._open))} is finite again", "info", step)
                 self._open = set()
@@ -101,9 +103,10 @@ class Spike(Rule):
         losses = [at for at in _watched_among(names) if is_loss(names[at])]
         if "loss" not in self._losses and "loss" in names:
             self._losses = {"loss": _Loss("loss", self._options)}
-        for name in () if "loss" in self._losses else (names[at] for at in losses):
-            if name not in self._losses and len(self._losses) < self._MOST_NAMES:
-                self._losses[name] = _Loss(name, self._options)
+        if "loss" not in self._losses:
+            for name in (names[at] for at in losses):
+                if name not in self._losses and len(self._losses) < self._MOST_NAMES:
+                    self._losses[name] = _Loss(name, self._options)
         return [at for at in losses if names[at] in self._losses]
 
 
@@ -159,7 +162,8 @@ class _Loss:
         return None
 
     def _add_high(self, value: float, step: int) -> Finding | None:
-        self._first_above = self._first_above if self._above else step
+        if not self._above:
+            self._first_above = step
         self._above, self._below = self._above + 1, 0
         if self._above >= self._NEW_NORMAL:
             self._recent.clear()

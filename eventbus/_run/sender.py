@@ -155,7 +155,8 @@ class Sender:
         return {**metrics, **as_metrics(weights)} if metrics and weights and self.has_peers else metrics
 
     def log(self, metrics: Mapping[Any, Any], step: int | None = None) -> None:
-        self._logs += bool(metrics)
+        if metrics:
+            self._logs += 1
         if self._logs == _MOST_LOGS_BEFORE_A_STEP:
             self._tell_first_step(0)
         self._log(self.read(metrics), len(metrics), step)

@@ -111,12 +111,10 @@ class Session:
         layers = Layers(model, layer_steps(options), start.rank) if options.layers and task == "train" else None
         # A trainer that `eventbus run` has attached keeps quiet inside the script's own run.
         self._is_shown = start.rank == 0 and not (options.is_automatic and exits.has_users_run())
-        folder = (
-            record_folder(options, channels[options.bus].sinks if options.bus else sinks or ())
-            if self._is_shown
-            else None
-        )
-        self.bus = Bus(sinks, rank=int(not self._is_shown)) if options.bus is None else options.bus
+        folder = None
+        if self._is_shown:
+            folder = record_folder(options, channels[options.bus].sinks if options.bus else sinks or ())
+        self.bus = Bus(sinks, rank=0 if self._is_shown else 1) if options.bus is None else options.bus
         self._channel = channel = channels[self.bus]
         self._opened = Opened(self._completed(start.model_copy(update={"time": channel.clock()})))
         if folder is not None and channel.is_open:
@@ -409,7 +407,10 @@ class Session:
 
 
 def _output_paths(channel: Channel, opened: Opened) -> set[Path]:
-    return {*channel.output_paths(opened.start), *filter(None, [opened.root])}
+    paths = channel.output_paths(opened.start)
+    if opened.root is not None:
+        paths.add(opened.root)
+    return paths
 
 
 def _start_of(

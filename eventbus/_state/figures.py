@@ -141,7 +141,9 @@ class Figures:
 def _outermost(saves: Iterable[SavedAt]) -> tuple[SavedAt, ...]:
     values = {each: each.value for each in saves if each.value is not None and math.isfinite(each.value)}
     ordered = sorted(values, key=values.__getitem__)
-    return (*ordered[:1], *ordered[1:][-1:])
+    if len(ordered) < 2:
+        return tuple(ordered)
+    return ordered[0], ordered[-1]
 
 
 def note(metrics: dict[str, Extremes], name: str, found: Extremes, *, is_monitored: bool) -> None:

@@ -73,7 +73,8 @@ class Ledger:
             case ev.EvalEnd() | ev.PredictEnd():
                 self._end_pass(item.time, item.seconds)
             case ev.Checkpoint():
-                self.untimed_checkpoints += item.seconds is None
+                if item.seconds is None:
+                    self.untimed_checkpoints += 1
                 self._close_timed("checkpoints", item.time, item.seconds)
                 self._note_waits(item.data_wait_seconds)
             case ev.EpochStart() | ev.EpochEnd() | ev.Sample():
@@ -86,7 +87,8 @@ class Ledger:
             case ev.RunEnd():
                 self.straggled = item.system.get(STRAGGLER_SECONDS, self.straggled)
                 # If it ended well with no step, it was not on its way to one.
-                self.is_starting &= item.status not in ev.WENT_WELL
+                if item.status in ev.WENT_WELL:
+                    self.is_starting = False
                 self._close(self._current_use(), item.time)
                 self._note_waits(item.data_wait_seconds)
 
@@ -121,7 +123,8 @@ class Ledger:
         if self.is_in_pass:
             self._close("evaluation", time)
         else:
-            self.untimed_evaluations += seconds is None
+            if seconds is None:
+                self.untimed_evaluations += 1
             self._close_timed("evaluation", time, seconds)
         self.is_in_pass = False
 

@@ -248,7 +248,10 @@ def event_of(layout: Layout, row: bytes) -> Step | Log:
 def unpacked(items: Iterable[Item]) -> list[Event]:
     events: list[Event] = []
     for item in items:
-        events += item.events() if isinstance(item, Block) else (item,)
+        if isinstance(item, Block):
+            events += item.events()
+        else:
+            events.append(item)
     return events
 
 
@@ -260,7 +263,7 @@ def count_reports(item: Item) -> int:
     """How many events it is, not counting a start or a remark."""
     if type(item) is Block:
         return len(item)
-    return int(type(item) is not RunStart and not item.__traits__.is_remark)
+    return 0 if type(item) is RunStart or item.__traits__.is_remark else 1
 
 
 def first_of(item: Item) -> Item:

@@ -87,7 +87,9 @@ def clear_bars() -> None:
 
 def redraw_bars() -> None:
     # A forked child's copy of a bar is as old as the fork. The parent draws it again soon.
-    for bar in () if cursor.is_forked else _bars():
+    if cursor.is_forked:
+        return
+    for bar in _bars():
         bar.refresh(nolock=True)
 
 

@@ -163,4 +163,6 @@ def plain_number(value: numbers.Real | float) -> int | float | str:
     number = float(value)
     if math.isfinite(number):
         return number
-    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+    if math.isnan(number):
+        return "NaN"
+    return "Infinity" if number > 0 else "-Infinity"

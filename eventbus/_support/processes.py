@@ -8,7 +8,7 @@ from pathlib import Path
 def is_running(pid: int) -> bool:
     """Whether the process is alive. Call this only on POSIX: on Windows, signal 0 is Ctrl-C."""
     with contextlib.suppress(OSError):  # a zombie still takes signals
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+        return _stat_fields(pid)[0] != b"Z"
     try:
         os.kill(pid, 0)
     except OSError as error:
@@ -19,8 +19,13 @@ def is_running(pid: int) -> bool:
 def start_ticks(pid: int) -> int | None:
     """When the process began, on Linux. A later process that gets the same id has another number."""
     with contextlib.suppress(OSError):
-        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
+        return int(_stat_fields(pid)[19])
     return None
+
+
+def _stat_fields(pid: int) -> list[bytes]:
+    """Those after the process's name, which may hold spaces and brackets."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
 
 
 def pid_namespace() -> int | None:

@@ -159,7 +159,9 @@ def _without_named_values(text: str) -> str:
     parts, done = [], 0
     for match in _NAMED_VALUE.finditer(text):
         quoted = match["value"][0] in "'\"[{"
-        start, end = match.start("value") + quoted, match.end("value") - quoted
+        start, end = match.span("value")
+        if quoted:
+            start, end = start + 1, end - 1
         if start >= done and _names_a_secret(match, text[start:end], quoted):
             if not quoted and "pass" in match["name"].lower() and text[end : end + 1] in ("&", ";", "("):
                 # A password may hold punctuation.

@@ -19,14 +19,16 @@ class _TorchThread(_OwnThread):
 
 def start_thread(name: str, target: Callable[[], None]) -> threading.Thread:
     """Start a background thread. It cannot hold up the exit, and what it logs does not come back as messages."""
-    thread = _OwnThread(target=target, name=f"eventbus-{name}", daemon=True)
-    thread.start()
-    return thread
+    return _start(_OwnThread, name, target)
 
 
 def start_torch_thread(name: str, target: Callable[[], None]) -> threading.Thread:
     """The exit waits a little for this one, since a thread that comes back from torch during it aborts the process."""
-    thread = _TorchThread(target=target, name=f"eventbus-{name}", daemon=True)
+    return _start(_TorchThread, name, target)
+
+
+def _start(kind: type[_OwnThread], name: str, target: Callable[[], None]) -> threading.Thread:
+    thread = kind(target=target, name=f"eventbus-{name}", daemon=True)
     thread.start()
     return thread
 

@@ -68,5 +68,10 @@ def value_axis(values: Sequence[float], *, is_linear: bool = False) -> Axis:
     scale = Axis(0, 1, is_logarithmic)
     low, high = scale.scaled(ordered[0]), scale.scaled(ordered[-1])
     is_flat = high - low <= max(abs(high) * 1e-12, 1e-150)
-    margin = (abs(high) / 10 if abs(high) > 1e-150 else 1.0) if is_flat else (high - low) * 0.05
+    if not is_flat:
+        margin = (high - low) * 0.05
+    elif abs(high) > 1e-150:
+        margin = abs(high) / 10
+    else:
+        margin = 1.0
     return Axis(low - margin, high + margin, is_logarithmic)

@@ -17,8 +17,9 @@ def _load(*names: str) -> list[Any]:
         return [import_module(f"{_PACKAGE}.proto.{name}_pb2") for name in names]
     finally:
         # A later `import tensorboardX` has to get the real thing.
-        for name in [each for each in sys.modules if spec is not None and each.partition(".")[0] == _PACKAGE]:
-            del sys.modules[name]
+        if spec is not None:
+            for name in [each for each in sys.modules if each.partition(".")[0] == _PACKAGE]:
+                del sys.modules[name]
 
 
 api, event, hparams, layout, summary, types = _load("api", "event", "plugin_hparams", "layout", "summary", "types")

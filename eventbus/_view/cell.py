@@ -34,11 +34,13 @@ def render(
     if state.end is not None and state.end.error is not None:
         parts.append(html.error(state.end.error))
     parts += map(html.notice, state.alerts[-5:])
-    parts.append(html.block(html.image(chart, "curves of the run", WIDTH)) if chart else "")
+    if chart:
+        parts.append(html.block(html.image(chart, "curves of the run", WIDTH)))
     if chart and charted is not None and (age := state.time - charted.time) > _FRESH_SECONDS:
         parts.append(html.block(html.faint(f"The curves are from step {charted.step}, {fmt.duration(age)} ago.")))
     parts.append(html.results(state, _LIVE_ROWS if state.end is None else _FINAL_ROWS))
-    parts.append(html.sample(state.sample) if state.sample else "")
+    if state.sample:
+        parts.append(html.sample(state.sample))
     parts += [html.notice(note) if isinstance(note, ev.Message) else html.finished_prediction(note) for note in notes]
     parts += [html.system(state), html.time(state)]
     markup = f'<div class="eventbus" style="font-size:13px;line-height:1.5">{"".join(parts)}</div>'
@@ -48,7 +50,8 @@ def render(
 
 
 def _progress(state: RunState) -> list[str]:
-    return [*(phrases.progress(state) if state.trains else []), f"{fmt.duration(state.total_elapsed)} elapsed"]
+    parts = phrases.progress(state) if state.trains else []
+    return [*parts, f"{fmt.duration(state.total_elapsed)} elapsed"]
 
 
 def _times(state: RunState, started: float | None) -> str:

@@ -60,9 +60,12 @@ def draw(charts: Sequence[Sequence[Line]], inches: tuple[float, float], smoothin
     """
     with _drawing:
         panels = [_panel(lines[: len(COLOURS)], inches, smoothing) for lines in charts]
-    image = panels[0] if len(panels) == 1 else Image.new("RGBA", (panels[0].width, panels[0].height * len(panels)))
-    for number, panel in enumerate(panels if len(panels) > 1 else ()):
-        image.paste(panel, (0, number * panel.height))
+    if len(panels) == 1:
+        image = panels[0]
+    else:
+        image = Image.new("RGBA", (panels[0].width, panels[0].height * len(panels)))
+        for number, panel in enumerate(panels):
+            image.paste(panel, (0, number * panel.height))
     # A chart has few colours, and with a palette it is encoded several times faster.
     image.quantize(method=Image.Quantize.FASTOCTREE).save(file := io.BytesIO(), "png", compress_level=1)
     return file.getvalue()
@@ -121,11 +124,17 @@ class _Plot:
     def add_curve(self, curve: Line, colour: str, smoothing: float) -> None:
         finite, ink = [bucket for bucket in curve.buckets if bucket.size], _ink(colour)
         points = self._points([bucket.step for bucket in finite], [bucket.mean for bucket in finite])
-        points = _smoothed(points, smoothing) if smoothing and not curve.is_evaluation else points
-        for part in _dashes(points) if curve.is_evaluation and len(points) <= 40 else [points]:
-            self._pen.line(part, ink, 2 * _ZOOM)
-        for x, y in points if (curve.is_evaluation and len(points) <= 40) or len(points) == 1 else ():
-            self._pen.ellipse((x - 3.5 * _ZOOM, y - 3.5 * _ZOOM, x + 3.5 * _ZOOM, y + 3.5 * _ZOOM), ink)
+        if smoothing and not curve.is_evaluation:
+            points = _smoothed(points, smoothing)
+        is_dashed = curve.is_evaluation and len(points) <= 40
+        if is_dashed:
+            for dash in _dashes(points):
+                self._pen.line(dash, ink, 2 * _ZOOM)
+        else:
+            self._pen.line(points, ink, 2 * _ZOOM)
+        if is_dashed or len(points) == 1:
+            for x, y in points:
+                self._pen.ellipse((x - 3.5 * _ZOOM, y - 3.5 * _ZOOM, x + 3.5 * _ZOOM, y + 3.5 * _ZOOM), ink)
         y, arm = self._top * _ZOOM, 4 * _ZOOM
         for x in (self._x(bucket.step) * _ZOOM for bucket in curve.buckets if bucket.nonfinite is not None):
             for slope in (1, -1):

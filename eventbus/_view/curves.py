@@ -37,11 +37,15 @@ def leading_charts(state: RunState) -> list[list[Line]]:
     """The most important chart. If that has only evaluations, also the top chart of per-step metrics."""
     drawable = [lines for lines in charts_of(state).values() if any(len(line.buckets) > 1 for line in lines)]
     moving = [lines for lines in drawable if not lines[0].is_evaluation]
-    return drawable[:1] + [lines for lines in moving[:1] if lines is not drawable[0]]
+    if moving and moving[0] is not drawable[0]:
+        return [drawable[0], moving[0]]
+    return drawable[:1]
 
 
 def leading_lines(state: RunState) -> list[Line]:
     """The same for views that show one curve at a time."""
-    lines = [line for line in lines_of(state) if len(line.buckets) > line.is_evaluation]
+    lines = [line for line in lines_of(state) if len(line.buckets) >= (2 if line.is_evaluation else 1)]
     moving = [line for line in lines if not line.is_evaluation]
-    return lines[:1] + [line for line in moving[:1] if line is not lines[0]]
+    if moving and moving[0] is not lines[0]:
+        return [lines[0], moving[0]]
+    return lines[:1]

@@ -12,8 +12,10 @@ from eventbus._support.text import one_line as one_line
 
 def number(value: float) -> str:
     """Four significant digits, so that a small value never reads as zero."""
-    if not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "inf" if value > 0 else "-inf"
+    if math.isnan(value):
+        return "NaN"
+    if math.isinf(value):
+        return "inf" if value > 0 else "-inf"
     size = abs(value)
     if size < 1e7 and (value == int(value) or size >= 999.95):
         return str(round(value))

@@ -87,8 +87,11 @@ def results(state: RunState, most_rows: int) -> str:
         columns["Mean training loss"] = [NOT_LOGGED if loss is None else fmt.number(loss) for loss in losses]
     cells = [[*start, *numbers(row.metrics, names)] for *start, row in zip(*columns.values(), rows, strict=True)]
     best = next((index for index, row in enumerate(rows) if row.step == best_step), None)
-    notes = ["Earlier results are left out."] * (first > 0 or len(rows) >= MOST_RESULTS)
-    notes += [f"{len(logged) - len(names)} more metrics are left out."] * (len(logged) > len(names))
+    notes = []
+    if first > 0 or len(rows) >= MOST_RESULTS:
+        notes.append("Earlier results are left out.")
+    if len(logged) > len(names):
+        notes.append(f"{len(logged) - len(names)} more metrics are left out.")
     return table([*columns, *(text(name, 60) for name in names)], cells, best) + block(" ".join(notes), "opacity:0.7")
 
 
@@ -97,7 +100,10 @@ def _training_losses(state: RunState) -> str:
         return ""
     stretches = regroup(line.buckets, 10)
     rows = [(str(each.step), fmt.number(each.mean if each.nonfinite is None else each.nonfinite)) for each in stretches]
-    return table(["Step", f"{'Mean ' * any(each.size > 1 for each in stretches)}{text(line.name, 60)}"], rows)
+    label = text(line.name, 60)
+    if any(each.size > 1 for each in stretches):
+        label = f"Mean {label}"
+    return table(["Step", label], rows)
 
 
 def sample(event: ev.Sample) -> str:

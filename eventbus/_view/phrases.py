@@ -104,8 +104,10 @@ def identity(state: RunState) -> list[str]:
     """The run's id and, as far as they are known, its group, tags, scheduler job and commit."""
     start, origin = state.start, state.start.origin
     parts = [f"id {state.id}"]
-    if start is not None:
-        parts += [f"group {start.group}"] * bool(start.group) + [f"tags {', '.join(start.tags)}"] * bool(start.tags)
+    if start.group:
+        parts.append(f"group {start.group}")
+    if start.tags:
+        parts.append(f"tags {', '.join(start.tags)}")
     if origin is not None and origin.job_id:
         parts.append(f"job {origin.job_id}")
     if origin is not None and origin.git_commit:

@@ -38,8 +38,7 @@ class Rank(NamedTuple):
 
 
 def preference_of(state: RunState) -> Preference:
-    start = state.start
-    return Preference(start.show if start else (), best_name(state) or (start.monitor if start else None))
+    return Preference(state.start.show, best_name(state) or state.start.monitor)
 
 
 def best_name(state: RunState) -> str | None:
