@@ -53,7 +53,10 @@ def attach(
     The other arguments are those of `track`. Attaching again replaces the settings.
     """
     arguments = dict(locals())
-    return adapter_for(trainer)(trainer, options_among(arguments), **({"samples": samples} if samples else {}))
+    adapter, options = adapter_for(trainer), options_among(arguments)
+    if samples:
+        return adapter(trainer, options, samples=samples)
+    return adapter(trainer, options)
 
 
 def adapter_for(trainer: object) -> Any:

@@ -26,7 +26,8 @@ class _PassBlock:
         """Yield the batches and report progress through them."""
         progress = self._require_open()
         count = length_of(batches) if total is None else count_argument("total", total)
-        progress.total, self._iterated = None if count is None else progress.batches + count, True
+        progress.total = None if count is None else progress.batches + count
+        self._iterated = True
         return self._iterate(batches, progress)
 
     def _iterate(self, batches: Iterable[_T], progress: Pass) -> Iterator[_T]:

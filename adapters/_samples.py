@@ -34,8 +34,11 @@ class ExamplePicker:
 def _rows_in(batch: Any) -> int | None:
     if isinstance(batch, sys.modules["torch"].Tensor):
         return len(batch) if batch.ndim else None
-    parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list | tuple) else ()
-    return next(filter(None, map(_rows_in, parts)), None)
+    if isinstance(batch, Mapping):
+        batch = batch.values()
+    elif not isinstance(batch, list | tuple):
+        return None
+    return next(filter(None, map(_rows_in, batch)), None)
 
 
 def _row(batch: Any, index: int, size: int) -> Any:

@@ -92,9 +92,10 @@ class TqdmSink(Sink):
             prints.hold((id(self), run))
 
     def write(self, events: Sequence[Event], state: RunState) -> None:
-        for alert in events if self.bus_context.displays == 1 else ():  # otherwise another display tells it in full
-            if isinstance(alert, Alert):
-                self._print(f"ALERT {fmt.one_line(phrases.source(alert, alert.rule))}: {fmt.lines(alert.text)[0]}")
+        if self.bus_context.displays == 1:  # otherwise another display tells it in full
+            for alert in events:
+                if isinstance(alert, Alert):
+                    self._print(f"ALERT {fmt.one_line(phrases.source(alert, alert.rule))}: {fmt.lines(alert.text)[0]}")
         if state.end is not None:
             self._remove((state.run, "pass"))
             self._remove((state.run, "run"))
@@ -165,7 +166,10 @@ class TqdmSink(Sink):
                     return self._with_bar(line, state.fraction)
             if not training and not results:
                 return self._with_bar(line, state.fraction)
-            (training if len(training) > len(results) else results).pop()
+            if len(training) > len(results):
+                training.pop()
+            else:
+                results.pop()
 
     def _metrics(self, state: RunState) -> tuple[list[str], list[str]]:
         def shown(pairs: list[tuple[str, float]]) -> list[str]:

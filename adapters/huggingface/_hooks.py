@@ -52,7 +52,8 @@ class Hooks(FrameworkCallback, TrainerCallback):
         name = self._options.name or args.run_name
         config = config_of(args, state if task == "train" else None, model)
         if state.trial_params is not None:
-            self._trials += task == "train"
+            if task == "train":
+                self._trials += 1
             trial = trial_name(state, self._trials - 1)
             name = trial if state.trial_name and not name else f"{name or script_name()}-{trial}"
             config = {"trial": state.trial_params, **config}
@@ -123,9 +124,11 @@ class Hooks(FrameworkCallback, TrainerCallback):
         self._end_any_pass()
         done, before = session.epoch or 0, session.step
         if session.epoch is None and session.step:  # a resume, perhaps in mid-epoch
-            epoch_steps = session.totals.epoch_steps
-            done = session.step // epoch_steps if epoch_steps else int(state.epoch or 0)
-            before = done * epoch_steps if epoch_steps else before
+            if epoch_steps := session.totals.epoch_steps:
+                done = session.step // epoch_steps
+                before = done * epoch_steps
+            else:
+                done = int(state.epoch or 0)
         session.revise_totals(steps_before_epoch=before)
         session.start_epoch(done + 1)
         session.begin_wait()

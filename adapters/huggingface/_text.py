@@ -59,7 +59,8 @@ def text_sample(tokenizer: Any, warn: WarnOnce, model: Any, example: Any) -> tup
     limit = _LONGEST_OUTPUT
     if expected is not None:
         expected = expected[expected != _IGNORED][:_LONGEST_OUTPUT]
-        limit = limit if model.config.is_encoder_decoder else max(1, len(expected))
+        if not model.config.is_encoder_decoder:
+            limit = max(1, len(expected))
     output = _generate(model, tokenizer, prompt, limit)
     texts = [None if ids is None else tokenizer.decode(ids, skip_special_tokens=True) for ids in (prompt, expected)]
     return str(texts[0]), tokenizer.decode(output, skip_special_tokens=True), texts[1]

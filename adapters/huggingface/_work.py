@@ -29,7 +29,8 @@ class WorkCounter:
             counts["tokens"] = mask.sum() if mask is not None and mask.shape == main.shape else main.numel()
         # Trainer's own estimate goes through all the parameters each time.
         if (shape := tuple(main.shape)) not in self._flops:
-            self._flops = {} if len(self._flops) >= _MOST_SHAPES else self._flops
+            if len(self._flops) >= _MOST_SHAPES:
+                self._flops = {}
             self._flops[shape] = self._estimate(trainer, inputs, tensors.get(name))
         return {**counts, "flops": self._flops[shape] or None}
 

@@ -288,9 +288,8 @@ def _left_alone(optimizer: Any, settings: Any) -> list[str]:
 
 def _criterion_among(callbacks: list[Any]) -> Criterion | None:
     for kind in (keras.callbacks.ModelCheckpoint, keras.callbacks.EarlyStopping):
-        for callback in (
-            each for each in callbacks if isinstance(each, kind) and getattr(each, "save_best_only", True)
-        ):
-            monitor = callback.monitor if callback.monitor.startswith("val_") else f"{callback.monitor}_epoch"
-            return monitor, callback.mode if callback.mode in ("min", "max") else None
+        for callback in callbacks:
+            if isinstance(callback, kind) and getattr(callback, "save_best_only", True):
+                monitor = callback.monitor if callback.monitor.startswith("val_") else f"{callback.monitor}_epoch"
+                return monitor, callback.mode if callback.mode in ("min", "max") else None
     return None

@@ -136,7 +136,9 @@ class EventBusCallback(FrameworkCallback, Callback):
 
     def _step_of(self, trainer: Any) -> int:
         if self._task != "train" and self._loaded is not None:  # Lightning loads only the weights for an evaluation
-            return int((self._loaded[_STEPS_KEY] or (0, self._loaded["global_step"] or 0))[1])
+            if steps_at := self._loaded[_STEPS_KEY]:
+                return int(steps_at[1])
+            return int(self._loaded["global_step"] or 0)
         if trainer.lightning_module.automatic_optimization:
             return int(trainer.global_step)
         if trainer.global_step == self._steps_at[0]:

@@ -42,17 +42,15 @@ class Logged:
 
         Pass None for the only loader, or for the values over all.
         """
-        values = {
-            item.meta.name: private(item, "_computed", _SO)
-            for item in self._results.values()
-            if item.meta.dataloader_idx == index and not item.has_reset
-        }
+        values = {item.meta.name: private(item, "_computed", _SO) for item in self._items_of_loader(index)}
         return {name: value for name, value in values.items() if value is not None}
 
     def weights_of_loader(self, index: int | None) -> dict[str, Any]:
         """How each value of `of_loader` joins the other ranks'."""
-        items = [item for item in self._results.values() if item.meta.dataloader_idx == index and not item.has_reset]
-        return {item.meta.name: _weight_of(item) for item in items}
+        return {item.meta.name: _weight_of(item) for item in self._items_of_loader(index)}
+
+    def _items_of_loader(self, index: int | None) -> list[Any]:
+        return [item for item in self._results.values() if item.meta.dataloader_idx == index and not item.has_reset]
 
     def weights_of_training_epoch(self) -> dict[str, Any]:
         """The same for `of_training_epoch`. Call it while the epoch lasts, since its end resets the batch sizes."""

@@ -123,7 +123,8 @@ class EventBusLogger(CSVLogger):
                 follows=self._lineage if step else [],
                 can_stop=False,
             )
-            self._lineage = [self._session.lineage] if is_fit else self._lineage
+            if is_fit:
+                self._lineage = [self._session.lineage]
         return self._session
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:

@@ -12,8 +12,10 @@ _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
 def base_class(path: str) -> Any:
     """The class at a path such as `callbacks.Callback`, from the package that is in use."""
-    imported = [each for each in _PACKAGES if each in sys.modules]
-    return _class_in((imported or [_PACKAGES[not is_installed("lightning")]])[0], path)
+    for package in _PACKAGES:
+        if package in sys.modules:
+            return _class_in(package, path)
+    return _class_in("lightning.pytorch" if is_installed("lightning") else "pytorch_lightning", path)
 
 
 def derive_from_all(ours: type, path: str) -> None:

@@ -44,10 +44,9 @@ def config_of(trainer: Any, module: Any) -> dict[str, Any]:
 def defaults_of(trainer: Any, module: Any) -> list[str]:
     """The names in `config_of` that the user did not choose, or that repeat others."""
     names = [f"trainer.{name}" for name, usual in _SETTINGS.items() if getattr(trainer, name, None) in usual]
-    names += [
-        "trainer.accelerator",
-        *["trainer.strategy"] * (type(trainer.strategy).__name__ == "SingleDeviceStrategy"),
-    ]
+    names.append("trainer.accelerator")
+    if type(trainer.strategy).__name__ == "SingleDeviceStrategy":
+        names.append("trainer.strategy")
     return [name for name in (*names, "model", "cli") if name.partition(".")[0] not in module.hparams]
 
 

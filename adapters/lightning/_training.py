@@ -118,4 +118,8 @@ class Training:
         if self._awaits_late_logs:
             self._awaits_late_logs = False
             if late := self._logged.per_batch(hook="on_train_batch_end"):
-                (self._session.log if self._stepped else self._session.add)(without_prefixes(late, *_PREFIXES))
+                values = without_prefixes(late, *_PREFIXES)
+                if self._stepped:
+                    self._session.log(values)
+                else:
+                    self._session.add(values)

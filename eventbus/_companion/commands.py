@@ -27,7 +27,9 @@ def replay(catalog: Catalog, sinks: Sequence[Sink]) -> None:
     chosen = set(catalog.runs)
 
     def play_all(playback: Playback) -> bool:
-        for attempt in (each for each in catalog.known.attempts if each.run in chosen):
+        for attempt in catalog.known.attempts:
+            if attempt.run not in chosen:
+                continue
             while playback.play(attempt):
                 playback.end_round()
             if attempt.key in playback.open:

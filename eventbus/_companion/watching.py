@@ -65,7 +65,9 @@ class Watching:
         if self._is_first_look:
             self._meet_the_first(attempts)
             return
-        for attempt in (each for each in attempts if each.key not in self._old):
+        for attempt in attempts:
+            if attempt.key in self._old:
+                continue
             if attempt.time < self._clock() - _LONGEST_GAP_IN_A_SWEEP_SECONDS and not self._was_named(attempt):
                 self._take_as_history(attempt, is_shown=False)  # an old run that was copied in
             else:

@@ -69,8 +69,10 @@ def unknown(why: str) -> Cause:
 
 def out_of_memory() -> Cause:
     limit = memory_limit()
-    message = "it ran out of memory" + (f" at the limit of {size(limit)}" if limit else "") + ", and was killed"
-    return Cause("failed", {"type": "SIGKILL", "message": message})
+    message = "it ran out of memory"
+    if limit:
+        message += f" at the limit of {size(limit)}"
+    return Cause("failed", {"type": "SIGKILL", "message": f"{message}, and was killed"})
 
 
 def crash(stacks: str, killer: str | None = None) -> Cause:
@@ -81,7 +83,10 @@ def crash(stacks: str, killer: str | None = None) -> Cause:
 def _how(who: str, code: int, killer: str | None) -> str:
     if code < 0:
         return f"{who} was killed by {killer or f'signal {-code}'}"
-    return f"{who} ended with exit code {code}" + (f", which a shell gives for {killer}" if killer else "")
+    how = f"{who} ended with exit code {code}"
+    if killer:
+        how += f", which a shell gives for {killer}"
+    return how
 
 
 def _name(number: int) -> str | None:

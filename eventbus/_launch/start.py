@@ -139,7 +139,9 @@ def _name_of(command: Sequence[str]) -> str:
 def _environment(job: Inherited, sinks: list[str]) -> dict[str, str]:
     paths = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
     added = {VARIABLE: json.dumps(job._asdict()), "PYTHONPATH": os.pathsep.join(filter(None, paths))}
-    return {**os.environ, **added, **({"EVENTBUS_SINKS": ",".join(sinks)} if sinks else {})}
+    if sinks:
+        added["EVENTBUS_SINKS"] = ",".join(sinks)
+    return {**os.environ, **added}
 
 
 def _end_like(code: int) -> int:

@@ -95,8 +95,12 @@ class Supervisor:
         """A script that logs when the shell starts it with other settings has a run also when it fails before that."""
         scripts, pids = self._evidence.scripts.all, {each.start.pid for each in self._feed.attempts}
         silent = [each for each in scripts if each.gone_at and each.pid not in pids and each not in self._judged]
-        logging = {script_of(each.command) for each in scripts if each.pid in pids} - {None} if silent else set()
-        for script in (each for each in silent if script_of(each.command) in logging):
+        if not silent:
+            return
+        logging = {script_of(each.command) for each in scripts if each.pid in pids} - {None}
+        for script in silent:
+            if script_of(script.command) not in logging:
+                continue
             self._judged.add(script)
             if (cause := self._evidence.of_script(script)).status != "finished":
                 from eventbus._launch.own_run import OwnRun

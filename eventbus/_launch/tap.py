@@ -66,9 +66,8 @@ class Tap:
             ours, pipe = os.pipe()
             theirs.callback(os.close, pipe)
             theirs.callback(signal.pthread_sigmask, signal.SIG_SETMASK, _block_signals())
-            folder, program = os.path.split(
-                copier.__file__
-            )  # with no path in its command, `pkill -f eventbus` spares it
+            # With no path in its command, `pkill -f eventbus` spares it.
+            folder, program = os.path.split(copier.__file__)
             self._copier = subprocess.Popen(
                 [sys.executable, "-I", "-S", program, str(pipe), *(f"{a}:{b}" for a, b in targets.items())],
                 cwd=folder,

@@ -27,8 +27,14 @@ def alerts(waiting: Sequence[ev.Alert], state: RunState) -> Message:
     levels = {alert.level for alert in waiting}
     title = waiting[0].rule if len(waiting) == 1 else f"{len(waiting):,} alerts"
     lines = [*_alert_lines(waiting), *_progress(state)]
-    kind: _Kind = "info" if levels <= {"debug", "info"} else "warning"
-    return Message("failure" if "error" in levels else kind, f"{_name(state)}: {fmt.short(title, 40)}", lines)
+    kind: _Kind
+    if "error" in levels:
+        kind = "failure"
+    elif levels <= {"debug", "info"}:
+        kind = "info"
+    else:
+        kind = "warning"
+    return Message(kind, f"{_name(state)}: {fmt.short(title, 40)}", lines)
 
 
 def results(waiting: Sequence[tuple[str, Newest]], state: RunState) -> Message:

@@ -90,7 +90,8 @@ class DiscordCourier(Courier[DiscordOutbox]):
                 await self._edit(post, outbox)
             else:
                 message = await self._with_files_if_allowed(self._channel.send, post, outbox)
-                place.live_message = message if is_live else place.live_message
+                if is_live:
+                    place.live_message = message
         except discord.HTTPException as error:
             if error.status in (401, 403) or error.code in _CHANNEL_IS_GONE:
                 raise Unusable(str(error)) from None

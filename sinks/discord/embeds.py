@@ -46,7 +46,9 @@ def ending(state: RunState) -> Embed:
         if error.traceback:
             description += "\n" + code("\n".join(error.traceback.splitlines()[-14:]), 1200, keep_end=True)
     system = " · ".join(phrases.system(time_spent.figures_beside(state)))
-    fields = [*_scores(state), _field("System", plain(system, 300))] if system else _scores(state)
+    fields = _scores(state)
+    if system:
+        fields.append(_field("System", plain(system, 300)))
     if (spent := time_spent.closing(state)) is not None:
         fields.append(_field("Time", "\n".join(spent.lines)))
     return {**_status_embed(state), "description": description, "fields": fields}
@@ -69,7 +71,9 @@ def result(title: str, event: ev.EvalEnd | ev.PredictEnd | ev.Log, merged: int, 
 def alert(event: ev.Alert, state: RunState) -> Embed:
     icon, colour = _LEVELS.get(event.level, ("ℹ️", _BLUE))
     first, _, rest = event.text.partition("\n")
-    description = escaped(first, 700) + (f"\n{code(rest, 1200, keep_end=True)}" if rest.strip() else "")
+    description = escaped(first, 700)
+    if rest.strip():
+        description += f"\n{code(rest, 1200, keep_end=True)}"
     title = f"{icon} {phrases.source(event, fmt.clip(event.rule, 40))}"
     return {**_embed(title, colour, event.step, state), "description": description}
 
@@ -120,7 +124,9 @@ def _scores(state: RunState) -> list[dict[str, Any]]:
     fields = [_field("Latest", code("\n".join(lines), 600))] if lines else []
     if partial := phrases.partial_latest(state):
         fields.append(_field("Not the whole job", escaped("; ".join(partial), 300)))
-    return [*fields, _field("Best", escaped(phrases.best(state.best, state), 200))] if state.best else fields
+    if state.best:
+        fields.append(_field("Best", escaped(phrases.best(state.best, state), 200)))
+    return fields
 
 
 def _field(name: str, value: str) -> dict[str, Any]:

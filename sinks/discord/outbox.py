@@ -106,9 +106,8 @@ class DiscordOutbox(Outbox):
     def _results_post(self, *, with_end: bool) -> tuple[Post, Callable[[], None]]:
         state = self.state
         last = [embeds.ending(state)] if with_end else []  # results still waiting ride along with the end
-        fitting = _fitting([*last, *(self._embed(*item) for item in islice(self.results.items(), _MOST_EMBEDS))])[
-            len(last) :
-        ]
+        waiting = [self._embed(*item) for item in islice(self.results.items(), _MOST_EMBEDS)]
+        fitting = _fitting([*last, *waiting])[len(last) :]
         told = list(self.results.items())[: len(fitting)]
         pings = with_end and is_news(state)
         post = Post([*fitting, *last], notifies=pings, pings=pings, nonce=f"{self._salt}end" if with_end else None)
@@ -119,7 +118,9 @@ class DiscordOutbox(Outbox):
             self.told["end"] |= with_end
             self.forget_results(told)
 
-        return self._with_chart(post) if with_end else post, delivered
+        if with_end:
+            post = self._with_chart(post)
+        return post, delivered
 
     def _embed(self, title: str, result: Newest) -> embeds.Embed:
         if isinstance(result.event, ev.Sample):

@@ -57,7 +57,11 @@ def parse_mentions(text: str) -> tuple[list[int], list[int]]:
     for word in text.replace(",", " ").split():
         if (match := _MENTION.fullmatch(word)) is None:
             raise ValueError(f"a mention is a user's id, <@user id> or <@&role id>, not {word!r}")
-        (roles if match[1] == "&" else users).append(int(match[2] or match[3]))
+        number = int(match[2] or match[3])
+        if match[1] == "&":
+            roles.append(number)
+        else:
+            users.append(number)
     if len(users) + len(roles) > 20:
         raise ValueError("at most 20 users and roles can be mentioned")
     return users, roles

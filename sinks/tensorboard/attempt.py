@@ -44,7 +44,12 @@ class Attempt:
     def _set_early_events_aside(self, place: Place, state: RunState) -> None:
         """An attempt that learns its step late may have reported at step 0 until then."""
         start = state.start
-        events = [each for item in self._held for each in (item.events() if isinstance(item, Rows) else [item])]
+        events: list[ev.Event] = []
+        for item in self._held:
+            if isinstance(item, Rows):
+                events.extend(item.events())
+            else:
+                events.append(item)
         if early := [event for event in events if event.step < start.step and event.__traits__.measures]:
             writer = RunWriter(place, side_folder(place.home, early[0].step), start, keras=self._keras)
             writer.write(early, replace(state, step=start.step, end=None), is_last=True)

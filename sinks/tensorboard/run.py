@@ -142,7 +142,9 @@ class RunWriter:
             case ev.ConfigUpdate() if self._has_settings and event.step > self._start.step:
                 return "config", summaries.settings_text(state.config)
             case ev.RunEnd() if state.trains:
-                lines = [phrases.ENDINGS[event.status], *([event.error.traceback] if event.error else [])]
+                lines = [phrases.ENDINGS[event.status]]
+                if event.error:
+                    lines.append(event.error.traceback)
                 return "status", "\n".join([*lines, *phrases.system(event.system)])
             case ev.Sample():
                 expected = "" if event.expected is None else f"\nexpected: {event.expected}"

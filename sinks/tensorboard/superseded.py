@@ -66,7 +66,9 @@ def _windows_from_the_end(file: BinaryIO) -> Iterator[tuple[int, bytes, list[tup
             length *= 2
             continue
         yield start, data, located
-        end, length = start + located[0][0] if start else 0, _WINDOW
+        if not start:
+            return
+        end, length = start + located[0][0], _WINDOW
 
 
 def _steps_of_points(located: list[tuple[int, int, Any]]) -> list[int]:

@@ -107,7 +107,9 @@ def _time(state: RunState, width: int) -> list[str]:
 
 def _trend(line: curves.Line, state: RunState, width: int, unicode: bool) -> str:
     first, last = line.buckets[0], line.buckets[-1]
-    opening = fmt.number(first.mean if first.size else math.nan) + f" (mean of {first.size})" * (first.size > 1)
+    opening = fmt.number(first.mean if first.size else math.nan)
+    if first.size > 1:
+        opening += f" (mean of {first.size})"
     spark = sparkline(line.buckets, max(8, min(40, width - 55)), unicode)
     newest = dict(ranking.latest(state)).get(line.name, last.mean)
     return _labelled(fmt.one_line(line.name), f"{opening} {spark} {fmt.number(newest)}")

@@ -47,7 +47,9 @@ class ResultsTable:
         for each in phrases.partial(event.ranks, state.start.world_size):
             rows[-1] += painted(f"  {each}", "yellow")
         beyond = [f"{fmt.one_line(name)}={fmt.number(metrics[name])}" for name in metrics if name not in self._names]
-        return [*rows, "    " + "  ".join(beyond)] if beyond else rows
+        if beyond:
+            rows.append("    " + "  ".join(beyond))
+        return rows
 
     def epoch(self, event: EpochEnd, state: RunState, width: int) -> list[str]:
         """The epoch's time, and its means of the featured metrics and of whatever else has a column."""
@@ -75,7 +77,9 @@ class ResultsTable:
         width: int,
     ) -> list[str]:
         label = fmt.short(label, 24)
-        self._split_width = max(self._split_width, cell_len(label), len(_MEANS) * (state.epoch is not None))
+        self._split_width = max(self._split_width, cell_len(label))
+        if state.epoch is not None:
+            self._split_width = max(self._split_width, len(_MEANS))
         step_width = max(6, len(str(state.total_steps or event.step)))
         epoch_width = max(5, len(fmt.out_of(state.total_epochs or event.epoch or 0, state.total_epochs)))
 
@@ -83,7 +87,9 @@ class ResultsTable:
             split += " " * (self._split_width - cell_len(split))
             padded = [_right(cell, _column_width(name)) for name, cell in zip(self._names, cells, strict=True)]
             parts = [step.rjust(step_width), split, *padded, time.rjust(7)]
-            return "  ".join(parts if state.epoch is None else [epoch.rjust(epoch_width), *parts])
+            if state.epoch is not None:
+                parts.insert(0, epoch.rjust(epoch_width))
+            return "  ".join(parts)
 
         def heading() -> str:
             return line("epoch", "step", "split", [fmt.one_line(name) for name in self._names], "time")
