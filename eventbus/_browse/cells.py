@@ -58,8 +58,9 @@ def family_columns(comparison: Comparison, families: Sequence[Family], metrics: 
         Column(f"{heading}, mean ± sd", texts, True, True),
         *_settings(list(families[0].shared) if families else [], [each.shared for each in families]),
     ]
-    for name in (name for name in metrics if f"last {name}" != heading):
-        columns.append(Column(f"last {name}", [_spread(each.last(name)) for each in families], True))
+    for name in metrics:
+        if f"last {name}" != heading:
+            columns.append(Column(f"last {name}", [_spread(each.last(name)) for each in families], True))
     return columns
 
 

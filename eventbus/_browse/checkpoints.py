@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from eventbus._record.catalog import file_of
 from eventbus._state.attempts import Attempt, RunRecord
 from eventbus._state.figures import SavedAt
+from eventbus._view.urls import url_in
 
 Fate = Literal["overwritten", "not found", "not checked"]
 GONE = ("overwritten", "not found")
@@ -40,14 +41,23 @@ def saves_of(run: RunRecord, checkpoints: Mapping[str, SavedAt]) -> list[Save]:
             folder = "" if os.path.isabs(path) else folder_of(saver)
             parent, name = os.path.split(os.path.normpath(os.path.join(folder or "", path)))
             place = None if folder is None or "\0" in path else os.path.join(resolved(parent), name)
-        found.append(Save(path, place, at, saver.start.host == socket.gethostname()))
+        is_from_here = saver.start.host == socket.gethostname()
+        if place and "://" not in place and _is_stored(saver) and not is_from_here:
+            place = f"file://{saver.start.host}{place}"  # hosts that share a store need not share a disk
+        found.append(Save(path, place, at, is_from_here))
     return found
+
+
+def _is_stored(attempt: Attempt) -> bool:
+    return url_in(attempt.parts[-1][0].path) is not None
 
 
 def _working_folder(attempt: Attempt) -> str | None:
     """If that is not here, the project may have been moved or copied together with its record."""
     if not (folder := attempt.start.origin and attempt.start.origin.folder):
         return None
+    if _is_stored(attempt):
+        return folder
     record = file_of(attempt).absolute().parent.parent
     return str(record.parent) if record.name == "runs" and not os.path.isdir(folder) else folder
 

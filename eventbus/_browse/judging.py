@@ -51,7 +51,9 @@ class Score(NamedTuple):
         """It sorts from the best. With no direction, all finite values tie."""
         if not math.isfinite(self.value):
             return math.inf
-        return {"min": self.value, "max": -self.value, None: 0.0}[self.criterion.mode]
+        if self.criterion.mode is None:
+            return 0.0
+        return self.value if self.criterion.mode == "min" else -self.value
 
     def may_win_beside(self, leading: Criterion | None) -> bool:
         """A training loss wins nothing where other runs have results."""

@@ -47,13 +47,16 @@ class Listing:
         self._choice = choice
         self._folds, self._warn = Folds(), WarnOnce()
         self._entries: list[Entry] = []
+        self._is_stale = False
 
     def refresh(self) -> list[Entry]:
         """In the order of their starts. It is the same list as last time if nothing has changed."""
-        has_changed, now = self.catalog.refresh(), self.catalog.clock()
+        self._is_stale |= self.catalog.refresh()
+        now = self.catalog.clock()
         if self.catalog.is_cut_off:
             raise OSError("The store does not answer, so the runs may have changed.")
-        if has_changed or not all(each.is_still_true(now) for each in self._entries if each.main.status is None):
+        if self._is_stale or not all(each.is_still_true(now) for each in self._entries if each.main.status is None):
+            self._is_stale = False
             self._sum_up()
             # One that has only just ended looks dead, if its file was read before that.
             if any(each.status == "dead" for each in self._entries) and self.catalog.refresh():

@@ -119,7 +119,7 @@ class Upload(Sink):
 
     def _tell_of(self, error: Exception) -> None:
         cause = getattr(error, "strerror", None) or error_text(error)
-        text = f"{shown_url(self.url)} cannot be written: {cause}. The run is kept in {self.folder} until it can"
+        text = f"{shown_url(self.url)} cannot be written: {cause}. Meanwhile, the run is kept in {self.folder}"
         self._warn(getattr(error, "errno", None), text)
 
 

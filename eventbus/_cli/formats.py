@@ -141,7 +141,8 @@ def write_xlsx(columns: Collection[str], rows: Iterable[Row], path: Path) -> Non
 
     sheet = new_sheet()
     for index, row in enumerate(rows):
-        sheet = new_sheet() if index and not index % _SHEET_ROWS else sheet
+        if index and not index % _SHEET_ROWS:
+            sheet = new_sheet()
         sheet.append([cell(sheet, row.get(name)) for name in columns])
     book.save(path)
 

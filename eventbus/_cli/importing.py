@@ -14,13 +14,13 @@ from eventbus._heard.board_run import BoardRun
 from eventbus._heard.board_tree import Part, runs_below
 from eventbus._heard.folders import EVENT_FILE_MARK, log_dir_of, source_of
 from eventbus._record.catalog import Catalog
+from eventbus._record.folders import IMPORT_NOTE
 from eventbus._run.options import RunOptions
 from eventbus._support.inherited import ID_VARIABLE, VARIABLE
 from eventbus._view.format import one_line
 from eventbus._view.paths import OWN_BOARD_FILE
 from eventbus._view.urls import Place, shown_url
 
-_NOTE = ".imported"
 """In an imported run's folder: what it was made of."""
 _ABOUT_THIS_JOB = (ID_VARIABLE, VARIABLE, "EVENTBUS_SINKS")
 
@@ -61,7 +61,7 @@ class _Record:
         self._root, self._chosen = root, dict(chosen)
         self.new_runs = 0
         self._notes: dict[str, dict[Path, Any]] = {}
-        for path in root.glob(f"*/{_NOTE}"):
+        for path in root.glob(f"*/{IMPORT_NOTE}"):
             with contextlib.suppress(ValueError, KeyError):
                 note = json.loads(path.read_bytes())
                 self._notes.setdefault(note["folder"], {})[path.parent] = note
@@ -112,7 +112,9 @@ class _Record:
             run.record(RunOptions(name=name, folder=aside, sinks=[], **self._chosen))
             homes = list(Path(aside).iterdir())
             for home in homes:
-                (home / _NOTE).write_text(json.dumps({**note, "runs": len(homes), "attempts": _attempts_in(home)}))
+                (home / IMPORT_NOTE).write_text(
+                    json.dumps({**note, "runs": len(homes), "attempts": _attempts_in(home)})
+                )
             for home in earlier:
                 shutil.rmtree(home)
             for home in homes:

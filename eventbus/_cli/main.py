@@ -264,7 +264,10 @@ def _run(options: argparse.Namespace) -> int:
     from eventbus._launch.start import run
     from eventbus._support.inherited import ID_VARIABLE
 
-    if not (words := options.words[options.words[:1] == ["--"] :]):
+    words = options.words
+    if words[:1] == ["--"]:
+        words = words[1:]
+    if not words:
         raise ValueError("give the command after two dashes, as in: eventbus run -- python train.py")
     if options.id:
         os.environ[ID_VARIABLE] = options.id

@@ -27,8 +27,10 @@ def table_lines(
     room = (width or 200) - 1 - _MARGIN - sum(size + _GAP for each, size in sized if each.is_needed)
     shown, left_out = [], []
     for column, size in sized:
-        if column.is_needed or size <= room:
-            room -= 0 if column.is_needed else size + _GAP
+        if column.is_needed:
+            shown.append((column, size))
+        elif size <= room:
+            room -= size + _GAP
             shown.append((column, size))
         else:
             left_out.append(column.heading)

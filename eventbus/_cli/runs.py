@@ -25,7 +25,7 @@ from eventbus._support.screen import Screen
 from eventbus._support.text import suggest
 from eventbus._support.warn import WarnOnce
 from eventbus._view.ranking import matches
-from eventbus._view.urls import Place
+from eventbus._view.urls import Place, shown_url, url_in
 
 _LAST, _AT_BEST = 2, 4
 """How many metrics get a column unasked."""
@@ -62,7 +62,10 @@ def list_runs(paths: Sequence[Place], query: Query, form: str, *, is_live: bool)
         raise ValueError("--at-best is for single runs, so it cannot go with --seeds or --group-by")
     with progress("reading", paths) as on_progress:
         listing = Listing(paths, on_progress, choice=query.choice)
-        table = _Table(listing.refresh(), query)
+        table = _Table(entries := listing.refresh(), query)
+    if not entries:
+        for url in filter(None, map(url_in, paths)):
+            _warn_once(url, f"{shown_url(url)} holds no record, and in a store the folders below it are not searched")
     if is_live:
         _keep_showing(lambda: _Table(listing.refresh(), query))
     elif form == "table":
@@ -90,8 +93,9 @@ class _Table:
             self._families = _sorted(families_of(comparison, query.group_by), Family.value_of, query)
         logged = dict.fromkeys(name for each in chosen for name in each.metrics) if query.show else {}
         shown = [name for pattern in query.show for name in logged if matches(name, pattern)]
-        for pattern in (each for each in query.show if chosen and not any(matches(name, each) for name in shown)):
-            _warn_once(pattern, f"no run has logged a metric named {pattern!r}.{suggest(pattern, logged)}")
+        for pattern in query.show:
+            if chosen and not any(matches(name, pattern) for name in shown):
+                _warn_once(pattern, f"no run has logged a metric named {pattern!r}.{suggest(pattern, logged)}")
         self._metrics = list(dict.fromkeys(shown)) or comparison.leading_metrics(_AT_BEST if query.at_best else _LAST)
         self._is_asked_for = bool(shown)
         self._shows_errors = not set(query.statuses).isdisjoint(_WENT_WRONG)
@@ -140,7 +144,7 @@ def _check_choice(entries: Sequence[Entry], choice: Choice) -> None:
 
 def _sorted(best_first: list[_Row], value: Callable[[_Row, str], Any], query: Query) -> list[_Row]:
     if query.sort is None or query.sort == "best":
-        return best_first[:: -1 if query.reverse else 1]
+        return list(reversed(best_first)) if query.reverse else best_first
     return [best_first[at] for at in order_of([value(each, query.sort) for each in best_first], reverse=query.reverse)]
 
 

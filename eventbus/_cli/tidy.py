@@ -59,12 +59,14 @@ def remove(texts: Sequence[str], *, is_sure: bool) -> int:
         # The answer may have taken long enough for a job to resume.
         runs = [only_run(text).entry.run for text in texts]
         removing.check_removable(runs, time.time())
+    removing.remove_first_versions(runs)
     for run in runs:
         removing.remove(run)
     print(f"Deleted {len(entries)} {'run' if len(entries) == 1 else 'runs'}.")
     keys = {attempt.key for run in runs for attempt in run.attempts}
-    for copy in (each for each in removing.neighbours_of(runs) if each.main.key in keys):
-        print(fmt.one_line(f"A copy of {copy.shown_name} stays in {copy.main.parts[-1][0].path}."))
+    for copy in removing.neighbours_of(runs):
+        if copy.main.key in keys:
+            print(fmt.one_line(f"A copy of {copy.shown_name} stays in {copy.main.parts[-1][0].path}."))
     return 0
 
 

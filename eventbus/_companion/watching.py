@@ -16,6 +16,7 @@ from eventbus.events import WENT_WELL
 
 _LONGEST_GAP_IN_A_SWEEP_SECONDS = 600.0
 _SECONDS_FOR_A_NEXT_RUN = 2.0
+_SECONDS_TO_CATCH_UP = 60.0  # after an outage, a job's companion tries again later than we do
 _TWO_BEATS = 2 * HEARTBEAT_SECONDS + 2
 
 
@@ -41,8 +42,9 @@ class Watching:
         has_more = self._playback.play_in_order(attempts, self._note_unreadable)
         self._is_first_look = False
         unread = set(filter(self._playback.is_behind, attempts))
+        is_in_touch = not self._catalog.is_cut_off and self._clock() - self._catalog.cut_off_at > _SECONDS_TO_CATCH_UP
         for attempt in list(self._playback.open.values()):
-            if attempt not in unread and not self._catalog.is_cut_off:
+            if attempt not in unread and is_in_touch:
                 self._end_if_dead(attempt)
         self._playback.end_round()
         return has_more

@@ -69,7 +69,7 @@ def render_page(title: str, made_at: float | None, data: dict[str, Any]) -> str:
         title=title,
         made_at=made_at,
         data=data,
-        policy=policy + "; connect-src 'self'" * (made_at is None),
+        policy=f"{policy}; connect-src 'self'" if made_at is None else policy,
         style=Markup(_static("page.css")),
         scripts=list(map(Markup, scripts)),
     )

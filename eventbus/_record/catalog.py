@@ -59,8 +59,9 @@ class Catalog:
         self._urls = [each for each in given if isinstance(each, str)]
         self._stores = [each for each in places if not isinstance(each, str | os.PathLike)]
         self._stores += map(self._store_at, dict.fromkeys(each for each in searched if isinstance(each, str)))
-        self.is_cut_off = False
-        """Whether a store has stopped answering, so that its runs' silence proves nothing."""
+        self._silent_stores: set[StoredRecord] = set()
+        self.cut_off_at = -math.inf
+        """When a store last failed to answer."""
         self._sources: dict[str, Source] = {}
         self._attempts: dict[Key, Attempt] = {}
         self._shape: list[object] = []
@@ -78,15 +79,21 @@ class Catalog:
         has_looked = False
         for record in self._stores:
             try:
-                has_looked |= record.refresh(now, is_urgent=is_urgent)
+                if record.refresh(now, is_urgent=is_urgent):
+                    has_looked = True
+                    self._silent_stores.discard(record)
             except OSError as error:
                 if not record.has_answered:
                     raise
                 self._warn(record, f"{record.store.shown} cannot be read just now: {error.strerror}")
-                self.is_cut_off = True
-                return has_looked
-        self.is_cut_off &= not has_looked
+                self._silent_stores.add(record)
+                self.cut_off_at = now
         return has_looked
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether a store has stopped answering, so that its runs' silence proves nothing."""
+        return bool(self._silent_stores)
 
     def _all_sources(self) -> dict[str, Source]:
         found = {path: self._sources.get(path) or self._new_source(path) for path in self.finder.files()}
@@ -180,6 +187,9 @@ class Catalog:
         """Whether a place that was asked for is not there yet."""
         missing = [str(path) for path in self.paths if not path.exists()]
         return any(each not in self._names or not runs_named(each, self.known.all) for each in missing)
+
+    def sources(self) -> list[Source]:
+        return list(self._sources.values())
 
     def files(self) -> list[Path]:
         return list(map(Path, self._sources))

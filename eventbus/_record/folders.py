@@ -13,6 +13,7 @@ from eventbus._state.attempts import suffixed
 from eventbus._state.settings import fingerprint
 from eventbus._view.paths import file_stem, run_stem
 
+IMPORT_NOTE = ".imported"
 _OWNER, _SETTINGS = ".run-", ".settings-"
 
 

@@ -47,5 +47,8 @@ def _count_parts(record: dict[str, Any]) -> int:
     count, pending = 0, list(record.values())
     while pending and count <= _MOST_FIELDS:
         part, count = pending.pop(), count + 1
-        pending += part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
+        if isinstance(part, dict):
+            pending += part.values()
+        elif isinstance(part, list):
+            pending += part
     return count

@@ -84,6 +84,20 @@ def _files_of(run: RunRecord) -> list[Path]:
     return list(dict.fromkeys(filter(os.path.lexists, [*found, *event_files])))
 
 
+def remove_first_versions(runs: Sequence[RunRecord]) -> None:
+    """An attempt whose start was revised is in its store twice, and the first may be in another run's folder."""
+    own = [each for run in runs for each in _sources_of(run) if isinstance(each, StoredSource)]
+    if not own:
+        return
+    keys, paths = {attempt.key for run in runs for attempt in run.attempts}, {each.path for each in own}
+    catalog = Catalog({each.store.url for each in own}, may_be_absent=True, warn=lambda key, text: None)
+    catalog.refresh()
+    for source in catalog.sources():
+        is_a_version = bool(source.parts) and all(part.key in keys for part in source.parts)
+        if isinstance(source, StoredSource) and is_a_version and source.path not in paths:
+            source.delete([])
+
+
 def remove(run: RunRecord) -> None:
     for attempt in run.attempts:
         StopRequest(file_of(attempt), attempt.start.run).withdraw()
@@ -93,9 +107,7 @@ def remove(run: RunRecord) -> None:
         with contextlib.suppress(OSError):
             os.unlink(summaries.in_cache(source.full_path))
         if isinstance(source, StoredSource):
-            *parts, head = source.own_objects([labels_name(run)])
-            source.store.delete(parts)
-            source.store.delete([head])
+            source.delete([labels_name(run)])
     files = _files_of(run)
     folders = {file.parent for file in files if is_folder_of_a_run(file.parent)}
     for file in files:

@@ -54,7 +54,9 @@ class MetricTable:
         """`reserved` names the columns that the caller will add."""
         self.labels = labels_of(runs)
         self._has_superseded, self._reserved = superseded, reserved
-        self._patterns = None if metrics is None else [metrics] if isinstance(metrics, str) else list(metrics)
+        if isinstance(metrics, str):
+            metrics = [metrics]
+        self._patterns = None if metrics is None else list(metrics)
         self.place = ["run", "step", "epoch", "time"]
         if superseded:
             self.place += ["attempt", "superseded"]
@@ -87,7 +89,8 @@ class MetricTable:
         label, row = self.labels[run], Row(step=None)
         for number, attempt in enumerate(run.attempts, 1):
             for step, _, epoch, time, cells in self._entries(attempt):
-                if row["step"] != step or row.get("attempt", number) != number or not row.keys().isdisjoint(cells):
+                is_another_attempts = self._has_superseded and row.get("attempt") != number
+                if row["step"] != step or is_another_attempts or not row.keys().isdisjoint(cells):
                     if row["step"] is not None:
                         yield row
                     row = {"run": label, "step": step, "epoch": None if epoch == NO_EPOCH else epoch, "time": time}

@@ -27,7 +27,9 @@ def encode(items: Iterable[Event | Rows]) -> bytes:
 
 def heartbeat(run: str, time: float, signal: str | None = None) -> bytes:
     """No event, only a sign that the process lives."""
-    fields = {"kind": "heartbeat", "run": run, "time": time, **({} if signal is None else {"signal": signal})}
+    fields = {"kind": "heartbeat", "run": run, "time": time}
+    if signal is not None:
+        fields["signal"] = signal
     return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
@@ -81,11 +83,10 @@ def _template(layout: Layout) -> bytes:
     head = b'{"kind":%b,"run":%b,"time":%%b,"step":%%b' % (literal(kind), literal(layout.run))
     names = literal(layout.names)[1:-1]
     is_simple = b"\\" not in names and "," not in layout.names  # then `","` occurs only between two names
-    metrics = (
-        b",".join([literal(name) + b":%b" for name in layout.names])
-        if not is_simple
-        else names.replace(b'","', b'":%b,"') + b":%b" * bool(names)
-    )
+    if is_simple and names:
+        metrics = names.replace(b'","', b'":%b,"') + b":%b"
+    else:
+        metrics = b",".join([literal(name) + b":%b" for name in layout.names])
     more = b"" if layout.totals is None else b',"totals":' + layout.totals.model_dump_json().encode()
     if layout.ranks:
         more += b',"ranks":' + literal(dict(layout.ranks))

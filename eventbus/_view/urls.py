@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,6 +14,7 @@ Place: TypeAlias = Path | str
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+::)*[A-Za-z][A-Za-z0-9+.-]+://")
 _MANGLED_URL = re.compile(r"(s3a?|gs|gcs|az|abfss?):/(?=[^/])")
+_LOGIN = re.compile(r"://([^/@:]*:(?!\d+/).*|[^/?]*)@")  # a password may hold any character, but a port is none
 _LIBRARIES = {"gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs", "abfss": "adlfs"}
 
 
@@ -30,7 +32,7 @@ def place_of(target: str | os.PathLike[str]) -> Place:
 
 def shown_url(url: str) -> str:
     """Without a password or a signature."""
-    return re.sub(r"://[^/]*@", "://", url.partition("?")[0])
+    return _LOGIN.sub("://", url).partition("?")[0]
 
 
 def require_library(url: str) -> None:
@@ -44,8 +46,6 @@ def require_library(url: str) -> None:
 
 def staging_folder(url: str) -> Path:
     """Where all jobs on this machine write what goes to a URL, so that one can send what another has left."""
-    from tempfile import gettempdir
-
     from platformdirs import user_data_path
 
     name = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:16]
@@ -55,8 +55,16 @@ def staging_folder(url: str) -> Path:
             return folder
     except (OSError, RuntimeError):  # the second if the user has no home, as in many containers
         pass
-    (own := Path(gettempdir(), f"eventbus-stores-{os.getuid() if hasattr(os, 'getuid') else ''}")).mkdir(
-        0o700, exist_ok=True
-    )
-    (own / name).mkdir(exist_ok=True)
-    return own / name
+    (folder := _temporary_folder() / name).mkdir(exist_ok=True)
+    return folder
+
+
+@cache
+def _temporary_folder() -> Path:
+    from tempfile import gettempdir, mkdtemp
+
+    user = os.getuid() if hasattr(os, "getuid") else 0
+    (folder := Path(gettempdir(), f"eventbus-stores-{user}")).mkdir(0o700, exist_ok=True)
+    if folder.lstat().st_uid != user:  # its owner could read our runs, and have us upload theirs
+        return Path(mkdtemp(prefix=f"{folder.name}-"))
+    return folder

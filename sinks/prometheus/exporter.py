@@ -64,9 +64,9 @@ class Exporter(Collector):
                     run.system = dict(event.metrics)
                 elif isinstance(event, ev.Alert):
                     kind = _label(event.rule), event.level
-                    run.alerts[
-                        kind if kind in run.alerts or len(run.alerts) < MOST_RULES else ("other", event.level)
-                    ] += 1
+                    if kind not in run.alerts and len(run.alerts) >= MOST_RULES:
+                        kind = "other", event.level
+                    run.alerts[kind] += 1
 
     def _make_room(self, state: RunState) -> bool:
         """The run that ended first gives way. One that is going never does, or its series would come and go."""
@@ -96,7 +96,8 @@ class Exporter(Collector):
 def _samples(run: _Run, now: float) -> Iterator[tuple[str, dict[str, str], float | None]]:
     state = run.state
     yield "run_info", {"status": state.status}, 1
-    yield from ((name, {}, value) for name, value in (("step", state.step), ("planned_steps", state.total_steps)))
+    yield "step", {}, state.step
+    yield "planned_steps", {}, state.total_steps
     yield "epoch", {}, state.epoch
     if state.end is None:
         yield "steps_per_second", {}, state.rate

@@ -28,7 +28,8 @@ LOSSES = [(step, 100.0 + step) for step in range(1, 21)] + [(step, 200.0 + step)
 def original(tmp_path_factory):
     """A run that failed at step 30, and was resumed from step 20. The resume repeats its lowest result."""
     folder, clock = tmp_path_factory.mktemp("original"), Clock(1_700_000_000.0)
-    with eventbus.Bus([], strict=True, clock=clock) as bus:
+    with pytest.MonkeyPatch.context() as patch, eventbus.Bus([], strict=True, clock=clock) as bus:
+        patch.chdir(tmp_path_factory.mktemp("project"))
         for base, start, end, status in ((100, 0, 30, "failed"), (200, 20, 50, "finished")):
             options = {"id": "a", "start_step": start, "config": {"lr": 1}, "system": False, "alerts": False}
             run = eventbus.track("job", bus=bus, folder=folder, **options)

@@ -417,3 +417,9 @@ def test_runs_that_diverged_or_crashed_do_not_win(listed):
     assert [(row["name"], row["runs"], row["mean/best"]) for row in rows] == [("wild", 2, 0.2), ("safe", 2, 0.31)]
     assert [(row["counted"], row["status"]) for row in rows] == [(1, "1 finished, 1 diverged"), (2, "2 finished")]
     assert listed("plain").splitlines()[1].startswith("* whole")
+
+
+def test_a_metric_called_attempt_splits_no_row():
+    Job("job").steps([{"loss": 1, "attempt": 7}]).result(loss=2).end()
+
+    assert [(row["loss"], row["attempt"], row["val/loss"]) for row in eventbus.read_metrics("runs")] == [(1, 7, 2)]

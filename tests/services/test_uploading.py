@@ -14,10 +14,13 @@ import eventbus
 from eventbus import events as ev
 from eventbus._browse.listing import Listing
 from eventbus._cli.main import main
+from eventbus._record.folders import IMPORT_NOTE
 from eventbus._record.output_file import OutputFile
 from eventbus._record.printed import Line
 from eventbus._record.stores.client import Store
+from eventbus._record.stores.fetching import fetch_candidates
 from eventbus._record.stores.uploading import Uploading
+from eventbus._view.urls import shown_url
 
 
 @pytest.fixture
@@ -118,12 +121,15 @@ def test_output_that_was_cut_is_sent_once(url, job, capfd):
 
 
 def test_only_old_folders_that_the_store_has_are_cleared_away(url):
-    for name in ("sent", "unsent"):
-        eventbus.track(name, folder="local", sinks=[]).finish()
-        if name == "sent":
-            uploading(url).send(time.time(), is_last=True)
+    for name in ("imported", "killed", "sent"):
+        eventbus.track(name, id="a", folder="local", sinks=[]).finish()
+    Path("local/imported-a", IMPORT_NOTE).touch()
+    with Path("local/killed-a/attempt-1.jsonl").open("a") as file:
+        file.write('{"kind":"st')
+    uploading(url).send(time.time(), is_last=True)
+    eventbus.track("unsent", folder="local", sinks=[]).finish()
 
-    for days, left in ((6, ["sent", "unsent"]), (8, ["unsent"])):
+    for days, left in ((6, ["imported", "killed", "sent", "unsent"]), (8, ["imported", "unsent"])):
         uploading(url).clear_old_folders(time.time() + days * 86_400)
         assert sorted(row["name"] for row in eventbus.read_runs("local")) == left
 
@@ -145,3 +151,100 @@ def test_a_store_of_the_first_format_opens_whole(url, capfd):
     assert [row[name] for name in ("name", "status", "attempts", "best", "note")] == ["job", "finished", 2, 1, "kept"]
     assert [each["loss"] for each in eventbus.read_metrics(url)] == [3, 1, 4, 2]
     assert (main(["show", url, "--output"]), capfd.readouterr().out.count("made")) == (0, 5)
+
+
+def test_an_attempt_is_sent_although_the_fetch_of_one_with_its_name_has_failed(url, warned):
+    Job("job", "elsewhere/job-a/attempt-1.jsonl", id="a", number=1).steps([3]).end("failed")
+    Uploading(Store(url), Path("elsewhere").absolute()).send(time.time(), is_last=True)
+    fetch_candidates(url, Path("local").absolute(), ev.RunStart(name="job"), ["a"])
+    (fetched,) = Path("local").glob("*/attempt-1.jsonl")
+    fetched.unlink()  # as if the download had been cut short
+
+    Job("job", fetched, id="a", step=1, began=time.time()).steps([2]).end()
+    uploading(url).send(time.time(), is_last=True)
+    assert ([row["loss"] for row in eventbus.read_metrics(url)], warned()) == ([3, 2], [])
+
+
+def test_a_start_is_told_of_an_attempt_that_cannot_be_fetched(url, job, warned):
+    job.steps([1]).end()
+    uploading(url).send(time.time(), is_last=True)
+    next(Path("store").rglob("*.jsonl.gz")).unlink()
+
+    fetch_candidates(url, Path("other").absolute(), ev.RunStart(name="job"), ["a"])
+    (text,) = warned()
+    assert ("may not know of its earlier attempts" in text, "is missing" in text) == (True, True)
+
+
+def test_removing_a_run_takes_the_first_version_of_its_attempt_too(url, job, capfd):
+    Job("job", "local/job-a/attempt-9.jsonl", id="old").steps([1]).end()
+    uploading(url).send(time.time())
+    job.steps([2]).end()
+    Path("local/job-a-2").mkdir()
+    job.path.rename("local/job-a-2/attempt-1.jsonl")
+    uploading(url).send(time.time(), is_last=True)
+
+    assert main(["rm", f"{url}/job-a-2", "--yes"]) == 0
+    assert [row["id"] for row in eventbus.read_runs(url)] == ["old"]
+
+
+def test_what_is_printed_after_the_end_goes_once_a_minute(url, job):
+    sender, file, now = uploading(url), OutputFile(), time.time()
+    job.end()
+    for second in range(100):
+        file.add([Line(now, f"line {second}")])
+        file.save(job.path)
+        sender.send(now + second)
+
+    assert len(list(Path("store").rglob("*.log.gz"))) == 2
+
+
+def test_one_silent_store_among_several_cuts_a_listing_off_and_hides_no_change(url, monkeypatch):
+    def listed(self, folder):
+        if self.url == url and is_down:
+            raise OSError(5, "it is down")
+        return list_objects(self, folder)
+
+    list_objects, is_down, now = Store.listed, False, time.time()
+    monkeypatch.setattr(Store, "listed", listed)
+    local = Job("job", began=now).steps([1], seconds=0)
+    listing = Listing(["runs", url, f"{url}-2"], clock=lambda: now)
+    assert [each.status for each in listing.refresh()] == ["running"]
+
+    local.end()
+    is_down, now = True, now + 3
+    for _ in range(7):
+        with pytest.raises(OSError, match="does not answer"):
+            listing.refresh()
+        now += 1
+    is_down, now = False, now + 3
+    assert [each.status for each in listing.refresh()] == ["finished"]
+
+
+def test_pods_do_not_overwrite_each_others_checkpoints(url):
+    for number in range(2):
+        job = Job("job", f"local/job-{number}/attempt-1.jsonl", host=f"pod-{number}", began=1000 * (number + 1))
+        job.steps([1]).result(loss=1).add(ev.Checkpoint, path="/out/last.pt").end()
+    uploading(url).send(time.time(), is_last=True)
+
+    assert [row["best_checkpoint"] for row in eventbus.read_runs(url)] == ["/out/last.pt"] * 2
+
+
+def test_a_url_above_the_record_is_explained(url, job, warned):
+    Uploading(Store(f"{url}/team"), Path("local").absolute()).send(time.time())
+
+    assert main(["runs", url]) == 0
+    assert warned() == [f"eventbus: {url} holds no record, and in a store the folders below it are not searched"]
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("sftp://me:pa/ss@host/runs", "sftp://host/runs"),
+        ("sftp://me:pa?s@s@host/runs", "sftp://host/runs"),
+        ("https://token@host/runs?signature=1", "https://host/runs"),
+        ("https://host:80/runs/a@b", "https://host:80/runs/a@b"),
+        ("s3://bucket/a:b@c", "s3://bucket/a:b@c"),
+    ],
+)
+def test_a_url_is_shown_without_its_login(given, shown):
+    assert shown_url(given) == shown

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -13,6 +14,7 @@ from eventbus._view.urls import require_library, shown_url
 
 MOST_AT_ONCE = 64
 _T = TypeVar("_T")
+_REQUEST = re.compile(r"\?[^\s\"]*")
 _TIMES = ("LastModified", "mtime", "updated", "last_modified", "created")
 
 
@@ -53,9 +55,8 @@ class Store:
         except Exception as error:
             if isinstance(error, ImportError | ValueError) or "Credentials" in type(error).__name__:
                 raise Refused(errno.EINVAL, _cause(error), self.shown) from None
-            raise OSError(
-                errno.EIO, f"it cannot be reached ({redact(clip(error_text(error), 200))})", self.shown
-            ) from None
+            cause = redact(clip(_REQUEST.sub("", error_text(error)), 200))
+            raise OSError(errno.EIO, f"it cannot be reached ({cause})", self.shown) from None
 
     def listed(self, folder: str) -> dict[str, Listed]:
         """The objects in a folder and below it, by their names from there."""

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 from eventbus import events as ev
 from eventbus._record import summaries
@@ -31,6 +32,7 @@ from eventbus._view.paths import file_stem
 from eventbus._view.urls import shown_url
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from eventbus._record.stores.fetching import main; main()"
+_WAITING = "waiting for a sign of life"
 _PATIENCE_SECONDS = 20.0
 _SECONDS_FOR_A_SIGN = layout.PART_SECONDS + HEARTBEAT_SECONDS + 5
 
@@ -42,16 +44,22 @@ def fetch_candidates(url: str, root: Path, start: ev.RunStart, ids: Sequence[str
         return set()
     question = {"url": url, "root": str(root), "start": start.model_dump_json(), "ids": ids}
     environment = {name: value for name, value in os.environ.items() if not name.startswith("EVENTBUS_")}
+    command = [sys.executable, "-c", _PROGRAM, *map(os.fspath, sys.path)]
     try:
-        command = [sys.executable, "-c", _PROGRAM, *map(os.fspath, sys.path)]
-        printed = subprocess.run(
-            command, input=json.dumps(question).encode(), capture_output=True, env=environment
-        ).stdout
-        answer = json.loads(printed.splitlines()[-1])
-    except (OSError, ValueError, IndexError) as error:
+        with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment) as process:
+            assert process.stdin is not None
+            assert process.stdout is not None
+            with process.stdin:
+                process.stdin.write(json.dumps(question).encode())
+            last_line = b""
+            for last_line in process.stdout:
+                if last_line.strip() == _WAITING.encode():
+                    warn(f"waiting up to {_SECONDS_FOR_A_SIGN:g} s to see whether this run is still going elsewhere")
+        answer = json.loads(last_line)
+    except (OSError, ValueError) as error:
         answer = {"error": error_text(error)}
-    if "error" in answer:
-        warn(f"{shown_url(url)} cannot be read, so this job does not know of its earlier attempts: {answer['error']}")
+    if cause := answer.get("error"):
+        warn(f"{shown_url(url)} cannot be read, so this job may not know of its earlier attempts: {cause}")
     return set(answer.get("alive", ()))
 
 
@@ -75,14 +83,16 @@ def main() -> None:
     threading.Thread(target=watch, daemon=True).start()
     try:
         start = ev.RunStart.model_validate_json(question["start"])
-        answer(alive=_fetch(question["url"], Path(question["root"]), start, question["ids"], note_progress))
+        alive, skipped = _fetch(question["url"], Path(question["root"]), start, question["ids"], note_progress)
+        answer(alive=alive, error="; ".join(skipped))
     except (OSError, ValueError, ImportError) as error:
         answer(error=getattr(error, "strerror", None) or str(error))
 
 
 def _fetch(
     url: str, root: Path, start: ev.RunStart, ids: list[str], on_progress: Callable[[object], None]
-) -> list[str]:
+) -> tuple[list[str], list[str]]:
+    """Returns the attempts that are alive, and what could not be read."""
     from eventbus._record.stores.index import StoredRecord
 
     has_an_id = names_ids(ids)
@@ -90,7 +100,9 @@ def _fetch(
     def is_wanted(folder: str) -> bool:
         return has_an_id(folder) or (not ids and folder.startswith(f"{file_stem(start.name)}-"))
 
-    catalog = Catalog([StoredRecord(url, lambda key, text: None, on_progress, is_wanted)], on_progress)
+    skipped: dict[object, str] = {}
+    record = StoredRecord(url, skipped.__setitem__, on_progress, is_wanted)
+    catalog = Catalog([record], on_progress, warn=skipped.__setitem__)
     catalog.refresh()
     runs = [run for run in catalog.runs if ids or _may_be_continued(run, start)]
     attempts = [attempt for run in runs for attempt in run.attempts]
@@ -101,7 +113,8 @@ def _fetch(
     files = {each.key: file_of(each) for each in local.known.attempts}
     for attempt in attempts:
         _copy(attempt, root, files.get(attempt.key), on_progress)
-    return alive
+    skipped.pop(record, None)  # an outage that has passed
+    return alive, list(skipped.values())
 
 
 def _may_be_continued(run: RunRecord, start: ev.RunStart) -> bool:
@@ -123,15 +136,18 @@ def _alive_among(
             attempt.status is None and not has_spoken(attempt) and time.time() < attempt.heard_at + _SECONDS_FOR_A_SIGN
         )
 
-    while any(map(is_awaited, unseen)):
+    if any(map(is_awaited, unseen)):
+        print("\n" + _WAITING, flush=True)
+    while any(map(is_awaited, unseen)) or catalog.is_cut_off:
         time.sleep(2.0)
         catalog.refresh(fully=True)
-        on_progress(None)
+        if not catalog.is_cut_off:
+            on_progress(None)
     return [each.start.run for each in unseen if has_spoken(each) and each.status in (None, "finished")]
 
 
 def _copy(attempt: Attempt, root: Path, path: Path | None, on_progress: Callable[[object], None]) -> None:
-    from eventbus._record.stores.sent import Sent, SentFile
+    from eventbus._record.stores.sent import Sent, SentFile, digest_of
 
     sources = [source for source, _ in attempt.parts]
     if path is None:
@@ -144,7 +160,9 @@ def _copy(attempt: Attempt, root: Path, path: Path | None, on_progress: Callable
             is_our_own = not (ledger.load() or Sent()).is_fetched
             if is_our_own or path.stat().st_size == sum(part.end.offset for _, part in attempt.parts):
                 return
-        ledger.save(Sent(is_fetched=True))
+        with sources[0].open_file() as file:
+            first_line = file.read().partition(b"\n")[0] + b"\n"
+        ledger.save(Sent(is_fetched=True, first_bytes=digest_of(first_line)))
         with replacing_file(path) as copy:
             for source in sources:
                 with source.open_file() as file:

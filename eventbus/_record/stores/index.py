@@ -31,7 +31,7 @@ class StoredRecord:
             return False
         self._looked_at = now
         index = self.store.listed(layout.INDEX)
-        if not (index or self.has_answered):
+        if not index:
             index = self._index_of_the_parent()
         self._take(index, now)
         self.has_answered = True

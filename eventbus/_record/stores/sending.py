@@ -1,7 +1,6 @@
 """Sends one growing file to the store, as parts that never change."""
 
 import contextlib
-import hashlib
 import re
 import struct
 from pathlib import Path
@@ -13,7 +12,7 @@ from eventbus._record.output_file import output_beside
 from eventbus._record.stop_requests import StopRequest, answer_in, answered
 from eventbus._record.stores import layout
 from eventbus._record.stores.client import Store
-from eventbus._record.stores.sent import Sent, SentFile
+from eventbus._record.stores.sent import Sent, SentFile, digest_of
 
 _PART_BYTES, _TAIL_BYTES, _BYTES_WORTH_A_SUMMARY = 2**23, 256, 2**18
 _SECONDS_BETWEEN_URGENT_PARTS, _SECONDS_FOR_THE_JOBS_ANSWER = 1.0, 10.0
@@ -45,8 +44,10 @@ class Sending:
 
     def is_settled(self) -> bool:
         """Whether the store has all that the file has now."""
-        sent = self._ledger.load()
-        return sent is not None and (sent.is_fetched or sent.size == self._path.stat().st_size)
+        if (sent := self._ledger.load()) is None:
+            return False
+        self._sent = sent
+        return sent.is_fetched or not self._next_part()  # a killed job may leave half a line
 
     def forget(self) -> None:
         self._ledger.delete()
@@ -100,8 +101,7 @@ class AttemptSending(Sending):
         self._sent.has_ended |= _END.search(data) is not None
 
     def is_settled(self) -> bool:
-        sent = self._ledger.load()
-        return sent is not None and super().is_settled() and (sent.is_fetched or sent.parts_in_head == len(sent.ends))
+        return super().is_settled() and self._sent.parts_in_head == len(self._sent.ends)
 
     def _send(self, now: float, *, is_last: bool) -> None:
         with self._path.open("rb") as file:
@@ -118,7 +118,8 @@ class AttemptSending(Sending):
             self._send_head(summary, now, is_last=is_last)
         elif sent.has_ended and sent.size == self._path.stat().st_size:
             self._send_head(summary, now, is_last=True)
-        if is_last or sent.has_ended or _is_over(sent.output_at, layout.OUTPUT_SECONDS, now):
+        has_just_ended = sent.has_ended and sent.output_at < sent.sent_at
+        if is_last or has_just_ended or _is_over(sent.output_at, layout.OUTPUT_SECONDS, now):
             self._send_output(now)
         self._send_code()
         is_speaking = now - self._path.stat().st_mtime < layout.HEAD_SECONDS
@@ -131,7 +132,7 @@ class AttemptSending(Sending):
 
     def _begin_again_if_rewritten(self, start: bytes) -> None:
         """Readers join the two as copies of one attempt."""
-        first_bytes, sent = hashlib.sha256(start).hexdigest()[:12], self._sent
+        first_bytes, sent = digest_of(start), self._sent
         if first_bytes != sent.first_bytes:
             self._sent, self._searched_to = Sent(first_bytes=first_bytes), 0
         elif self._path.stat().st_size < (sent.next_end or sent.size):
@@ -148,7 +149,7 @@ class AttemptSending(Sending):
 
     def _send_head(self, summary: bytes, now: float, *, is_last: bool) -> None:
         sent, first_line = self._sent, summary.partition(b"\n")[0] + b"\n"
-        digest, beyond = hashlib.sha256(first_line).hexdigest()[:12], len(sent.ends) - sent.parts_in_head
+        digest, beyond = digest_of(first_line), len(sent.ends) - sent.parts_in_head
         is_final = (is_last or sent.has_ended) and (beyond > 0 or digest != sent.summary_in_head)
         is_old = beyond > 0 and _is_over(sent.head_at, layout.HEAD_SECONDS - layout.PART_SECONDS, now)
         if not (is_final or is_old or beyond >= _MOST_PARTS_BEYOND_THE_HEAD):

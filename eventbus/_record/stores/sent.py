@@ -41,14 +41,22 @@ class Sent:
         return self.ends[-1] if self.ends else 0
 
 
+def digest_of(line: bytes) -> str:
+    return hashlib.sha256(line).hexdigest()[:12]
+
+
 class SentFile:
     def __init__(self, root: Path, file: Path) -> None:
         name = hashlib.sha256(os.fsencode(file.relative_to(root))).hexdigest()[:24]
-        self._path = root / ".sent" / f"{name}.json"
+        self._file, self._path = file, root / ".sent" / f"{name}.json"
 
     def load(self) -> Sent | None:
         with contextlib.suppress(FileNotFoundError, ValueError):
             sent: Sent = adapter_for(Sent).validate_json(self._path.read_bytes())
+            if sent.is_fetched:
+                with self._file.open("rb") as file:
+                    if digest_of(file.readline()) != sent.first_bytes:  # the fetch failed, and a job took the name
+                        return None
             return sent
         return None
 

@@ -142,6 +142,11 @@ class StoredSource(Source):
         }
         return found | {layout.head_of(self.stream): len(self.head.encoded())}
 
+    def delete(self, beside_the_head: Sequence[str]) -> None:
+        *parts, head = self.own_objects(beside_the_head)
+        self.store.delete(parts)
+        self.store.delete([head])
+
 
 class _Parts(io.RawIOBase):
     """The parts as one file. It fetches further ahead the longer it is read in order."""

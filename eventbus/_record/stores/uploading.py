@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from eventbus._record.folders import is_folder_of_a_run
+from eventbus._record.folders import IMPORT_NOTE, is_folder_of_a_run
 from eventbus._record.output_file import output_beside
 from eventbus._record.stores.client import Store
 from eventbus._record.stores.sending import AttemptSending, Sending
@@ -69,6 +69,8 @@ class Uploading:
     def clear_old_folders(self, now: float) -> None:
         """Those that the store has all of, and that nothing has touched for a week."""
         for folder in filter(is_folder_of_a_run, list(self._root.iterdir())):
+            if (folder / IMPORT_NOTE).exists():  # without it, the next import would add the run again
+                continue
             with contextlib.suppress(OSError):
                 sendings = list(map(self._sending, self._files(folder)))
                 is_old = all(now - each.stat().st_ctime > _SECONDS_KEPT for each in (folder, *folder.iterdir()))
