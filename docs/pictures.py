@@ -52,11 +52,12 @@ def sweep(page) -> None:
         job = start(rate, 2)
         while rate == 0.03 and len(list(Path("checkpoints/lr0.03-seed2").glob("epoch-*"))) < 7:
             time.sleep(0.01)
-        job.kill() if rate == 0.03 else None
+        if rate == 0.03:
+            job.kill()
         job.wait()
     subprocess.run([sys.executable, "-m", "eventbus", "report"], check=True)
     page.goto(Path("report.html").absolute().as_uri())
-    page.locator("#smoothing").fill("0.9")
+    page.locator("#smoothing").fill("0.4")
     page.wait_for_timeout(2000)
     page.screenshot(path=DOCS / "page.png")
 

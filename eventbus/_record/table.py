@@ -78,6 +78,10 @@ class MetricTable:
         return list({shape: None for each in attempts for shape, _ in self._tables(each, self._cache.of(each))})
 
     @cached_property
+    def _logged(self) -> set[str]:
+        return {name for shape in self._shapes for name in shape.names}
+
+    @cached_property
     def columns(self) -> list[str]:
         names = (name for shape in self._shapes for name in (*self._chosen_of(shape), *self._ranks_of(shape)))
         return list(dict.fromkeys(chain(self.place, names)))
@@ -150,7 +154,7 @@ class MetricTable:
         columns = []
         for name in shape.names:
             column = name
-            while column in self.place or column in self._reserved or (column != name and column in shape.names):
+            while column in self.place or column in self._reserved or (column != name and column in self._logged):
                 column = f"train/{column}"
             columns.append(column)
         return columns

@@ -423,3 +423,10 @@ def test_a_metric_called_attempt_splits_no_row():
     Job("job").steps([{"loss": 1, "attempt": 7}]).result(loss=2).end()
 
     assert [(row["loss"], row["attempt"], row["val/loss"]) for row in eventbus.read_metrics("runs")] == [(1, 7, 2)]
+
+
+def test_a_metric_that_is_renamed_never_shares_a_column():
+    Job("job").steps([{"time": 1}, {"train/time": 2}]).end()
+
+    rows = eventbus.read_metrics("runs")
+    assert [(row.get("train/train/time"), row.get("train/time")) for row in rows] == [(1, None), (None, 2)]
