@@ -34,6 +34,7 @@ class BestCheckpoint(NamedTuple):
 
 def saves_of(run: RunRecord, checkpoints: Mapping[str, SavedAt]) -> list[Save]:
     found, folder_of, resolved = [], cache(_working_folder), cache(os.path.realpath)
+    this_host, is_stored = socket.gethostname(), cache(_is_stored)
     for path, at in checkpoints.items():
         saver = next((each for each in reversed(run.attempts) if each.start.time <= at.time), run.main)
         place: str | None = path
@@ -41,8 +42,8 @@ def saves_of(run: RunRecord, checkpoints: Mapping[str, SavedAt]) -> list[Save]:
             folder = "" if os.path.isabs(path) else folder_of(saver)
             parent, name = os.path.split(os.path.normpath(os.path.join(folder or "", path)))
             place = None if folder is None or "\0" in path else os.path.join(resolved(parent), name)
-        is_from_here = saver.start.host == socket.gethostname()
-        if place and "://" not in place and _is_stored(saver) and not is_from_here:
+        is_from_here = saver.start.host == this_host
+        if place and "://" not in place and not is_from_here and is_stored(saver):
             place = f"file://{saver.start.host}{place}"  # hosts that share a store need not share a disk
         found.append(Save(path, place, at, is_from_here))
     return found

@@ -25,24 +25,26 @@ _GAP_IN_THE_OUTPUT = b" [eventbus: lines are left out here. The store has them.]
 
 def fetched(store: Store, versions: Mapping[str, str]) -> list[bytes | None]:
     """The objects with these names. A version of one is fetched only once, for as long as the cache keeps it."""
-    found = {name: _from_cache(store, name, version) for name, version in versions.items()}
+    folder = cache_folder()
+    paths = {name: folder / _name_in_cache(store, name, version) for name, version in versions.items()}
+    found = {name: _from_cache(path) for name, path in paths.items()}
     lacking = [name for name, data in found.items() if data is None]
     for name, data in zip(lacking, store.get_all(lacking), strict=True):
         found[name] = data
         if data is not None:
             with contextlib.suppress(OSError):
-                replace_file(_path_in_cache(store, name, versions[name]), data, mode=0o600)
+                replace_file(paths[name], data, mode=0o600)
                 note_stored(len(data))
     return list(found.values())
 
 
-def _path_in_cache(store: Store, name: str, version: str) -> Path:
-    return cache_folder() / f"{hashlib.sha256(ascii((store.shown, name, version)).encode()).hexdigest()[:32]}.object"
+def _name_in_cache(store: Store, name: str, version: str) -> str:
+    return f"{hashlib.sha256(ascii((store.shown, name, version)).encode()).hexdigest()[:32]}.object"
 
 
-def _from_cache(store: Store, name: str, version: str) -> bytes | None:
+def _from_cache(path: Path) -> bytes | None:
     with contextlib.suppress(OSError):
-        return _path_in_cache(store, name, version).read_bytes() or None
+        return path.read_bytes() or None
     return None
 
 
@@ -187,7 +189,7 @@ class _Parts(io.RawIOBase):
         try:
             data = layout.unzipped(zipped, name)
         except ValueError:  # it may be only the cache's copy
-            _path_in_cache(self._store, name, "").unlink(missing_ok=True)
+            (cache_folder() / _name_in_cache(self._store, name, "")).unlink(missing_ok=True)
             data = layout.unzipped(self._store.get(name) or b"?", f"{self._store.shown}/{name}")
         if len(data) != self._ends[at] - self._begin_of(at):
             raise ValueError(f"{self._store.shown}/{name} is not the part that its job wrote")
