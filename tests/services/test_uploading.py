@@ -248,3 +248,11 @@ def test_a_url_above_the_record_is_explained(url, job, warned):
 )
 def test_a_url_is_shown_without_its_login(given, shown):
     assert shown_url(given) == shown
+
+
+def test_a_store_is_read_where_there_can_be_no_cache(url, job, monkeypatch):
+    job.steps([1, 2]).end()
+    uploading(url).send(time.time(), is_last=True)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(job.path.absolute()))
+
+    assert [row["loss"] for row in eventbus.read_metrics(url)] == [1, 2]

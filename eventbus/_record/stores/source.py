@@ -25,7 +25,10 @@ _GAP_IN_THE_OUTPUT = b" [eventbus: lines are left out here. The store has them.]
 
 def fetched(store: Store, versions: Mapping[str, str]) -> list[bytes | None]:
     """The objects with these names. A version of one is fetched only once, for as long as the cache keeps it."""
-    folder = cache_folder()
+    try:
+        folder = cache_folder()
+    except OSError:
+        return store.get_all(list(versions))
     paths = {name: folder / _name_in_cache(store, name, version) for name, version in versions.items()}
     found = {name: _from_cache(path) for name, path in paths.items()}
     lacking = [name for name, data in found.items() if data is None]
@@ -189,7 +192,8 @@ class _Parts(io.RawIOBase):
         try:
             data = layout.unzipped(zipped, name)
         except ValueError:  # it may be only the cache's copy
-            (cache_folder() / _name_in_cache(self._store, name, "")).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                (cache_folder() / _name_in_cache(self._store, name, "")).unlink()
             data = layout.unzipped(self._store.get(name) or b"?", f"{self._store.shown}/{name}")
         if len(data) != self._ends[at] - self._begin_of(at):
             raise ValueError(f"{self._store.shown}/{name} is not the part that its job wrote")
