@@ -41,7 +41,7 @@ def rows(markup):
 
 
 def page_after(*events):
-    return render(state_after(events), None, [])["text/html"]
+    return render(state_after(events), None)["text/html"]
 
 
 def test_a_saved_notebook_keeps_progress_table_and_chart_without_kernel_or_widgets():
