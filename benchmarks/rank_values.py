@@ -5,21 +5,23 @@ Ranks 0 and 1 are real runs, each in a process of its own, and rank 0 serves the
 
 import multiprocessing
 import os
+import random
 import resource
 import sys
 import time
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import torch.distributed as dist
 from measure import Cost, cost_of, side_by_side, verdict
-from pydantic_core import to_json
 
 import eventbus
 from eventbus._monitor import posts, store
+from eventbus._monitor.packing import pack
+from eventbus._monitor.tally import Place
 from eventbus._state.rank_figures import LOW_IS_WORSE, MAPPED
 
 RANKS, STEP_SECONDS, STEPS, WARM_STEPS = 1024, 0.2, 200, 25
@@ -38,6 +40,15 @@ class Arrivals(eventbus.Sink):
     def write(self, events: Sequence[Any], state: eventbus.RunState) -> None:
         self.delays += [time.time() - each.time for each in events]
         self.right += sum(each.metrics[NAMES[0]] == each.step + (RANKS - 1) / 2 and not each.ranks for each in events)
+
+
+def in_turn(ranks: Collection[int], period: float) -> Iterator[int]:
+    """Each rank, when its clock reaches the next tick. With `--skewed`, their clocks differ by up to a whole period."""
+    tick, skew = store.seconds_to_tick(period) + time.time(), 0.9 * period if "--skewed" in sys.argv else 0.01
+    for rank in ranks:
+        if (early := tick + skew * rank / RANKS - time.time()) > 0:
+            time.sleep(early)
+        yield rank
 
 
 def join(rank: int, connection: Any) -> None:
@@ -67,6 +78,16 @@ def rank_one(port: int, ready: Any, share: Any) -> None:
     share.value = real_rank(1, time.time(), [])
 
 
+def post_of(rank: int, posted: int, reached: int) -> bytes:
+    rows = [
+        (Place(step, "step", "", step, 0), array("d", [step + rank] * len(NAMES)).tobytes())
+        for step in range(posted + 1, reached + 1)
+    ]
+    state = {"rank": rank, "reached": reached, "in_pass": False, "counts_from_zero": True}
+    end = {"status": "finished"} if reached == STEPS else None
+    return pack({**state, "end": end, "work": {"tokens": 1e3 * reached}}, {tuple(NAMES): rows})
+
+
 def played_ranks(port: int, ready: Any) -> None:
     """Each makes the calls that a `Poster` and a heartbeat make. They share connections, which are slow to open."""
     shared = [dist.TCPStore("127.0.0.1", port) for _ in range(8)]
@@ -75,23 +96,19 @@ def played_ranks(port: int, ready: Any) -> None:
     posted, gap, prefix = dict.fromkeys(connections, 0), posts.gap_seconds(RANKS), f"eventbus/1/{RUN_KEY}/values"
     ready.wait()
     began = time.time()
-    for turn in range(round(STEPS * STEP_SECONDS / gap) + 1):
-        for rank, connection in connections.items():
-            time.sleep(max(0.0, began + gap * (turn + rank / RANKS) - time.time()))
-            reached = min(STEPS, int((time.time() - began) / STEP_SECONDS))
-            rows = [
-                [[step, "step", "", step, 0], array("d", [step + rank] * len(NAMES)).tobytes().hex()]
-                for step in range(posted[rank] + 1, reached + 1)
-            ]
-            posted[rank], end = reached, {"status": "finished"} if reached == STEPS else None
-            state = {"rank": rank, "reached": reached, "in_pass": False, "end": end, "work": {"tokens": 1e3 * reached}}
-            connection.append(f"{prefix}/{rank // 32}", to_json({**state, "tables": [[NAMES, rows]]}) + b"\n")
-            if (turn + rank) % 5 == 0:
-                connection.add(f"{prefix}/reads", 0)
-            if (turn + rank) % round(4 * BEAT_SECONDS / gap) == 0:
+    for turn in range(round(STEPS * STEP_SECONDS / gap) + 2):
+        # Real ranks pack their posts in parallel, so this is done ahead of the tick. Their dispatchers lag a little.
+        due = int((time.time() + store.seconds_to_tick(gap) - began) / STEP_SECONDS)
+        reached = {rank: min(STEPS, max(0, due - random.randrange(3))) for rank in connections}
+        packed, posted = {rank: post_of(rank, posted[rank], reached[rank]) for rank in connections}, reached
+        for rank in in_turn(connections, gap):
+            connections[rank].append(f"{prefix}/{rank // 32}", packed[rank])
+            if turn % 5 == 0:
+                connections[rank].add(f"{prefix}/reads", 0)
+            if turn % round(4 * BEAT_SECONDS / gap) == 0:
                 boards[rank].renew()
-            if (turn + rank) % round(BEAT_SECONDS / gap) == 0:
-                place = {"host": "node", "step": reached, "collectives": {"0": 0}, "beat": turn, "figures": FIGURES}
+            if turn % round(BEAT_SECONDS / gap) == 0:
+                place = {"host": "node", "step": due, "collectives": {"0": 0}, "beat": turn, "figures": FIGURES}
                 phases = [turn * each for each in (4, 8, 0.01, 8, 0.5, 1, 0)]
                 boards[rank].show_position(rank, {**place, "phases": phases})
 

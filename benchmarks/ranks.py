@@ -9,7 +9,7 @@ from functools import partial
 
 import torch.distributed as dist
 from measure import cost_of, verdict
-from rank_values import FIGURES, RANKS, RUN_KEY
+from rank_values import BEAT_SECONDS, FIGURES, RANKS, RUN_KEY, in_turn
 
 import eventbus
 from eventbus._monitor import store
@@ -22,7 +22,8 @@ def other_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
     boards = {rank: store.Board(shared[rank % len(shared)], RUN_KEY, is_reader=False) for rank in range(1, RANKS)}
     ready.set()
     for beat in range(1000):
-        for rank, board in boards.items():
+        for rank in in_turn(boards, BEAT_SECONDS):
+            board = boards[rank]
             place = {"host": f"node{rank // 8}", "step": 10 * (rank != 700)}
             if beat < 2 or not beat % 4:
                 board.renew()
@@ -35,7 +36,6 @@ def other_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
                 board.post(
                     {**place, "rank": rank, "rule": "nonfinite", "is_rule": True, "level": "error", "text": "NaN"}
                 )
-            time.sleep(1 / 250)
 
 
 def rank_zero(step: Callable[[], None]) -> None:

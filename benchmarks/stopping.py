@@ -8,6 +8,7 @@ from functools import partial
 
 import torch.distributed as dist
 from measure import Cost, cost_of, side_by_side, verdict
+from rank_values import in_turn
 
 import eventbus
 from eventbus._monitor import store
@@ -15,7 +16,7 @@ from eventbus._run.ballot import Ballot, seconds_between_looks
 
 RANKS = 1024
 CONNECTIONS = 16
-STEPS = 100_000
+STEPS = 20_000
 
 
 def stepping(world_size: int) -> Cost:
@@ -26,15 +27,11 @@ def stepping(world_size: int) -> Cost:
 
 
 def idle_ranks(port: int, ready: "multiprocessing.synchronize.Event") -> None:
-    """The looks are spread evenly, which wakes the store most often."""
     ballots = [Ballot(dist.TCPStore("127.0.0.1", port), rank, RANKS, "run") for rank in range(CONNECTIONS)]
     ready.set()
-    due = time.monotonic()
     while True:
-        for ballot in ballots:
-            ballot.is_called()
-            due += seconds_between_looks(RANKS) / RANKS
-            time.sleep(max(0.0, due - time.monotonic()))
+        for rank in in_turn(range(RANKS), seconds_between_looks(RANKS)):
+            ballots[rank % CONNECTIONS].is_called()
 
 
 if __name__ == "__main__":
@@ -43,11 +40,11 @@ if __name__ == "__main__":
     others = context.Process(target=idle_ranks, args=(server.port, ready := context.Event()), daemon=True)
     others.start()
     ready.wait()
-    idle = cost_of(partial(time.sleep, 20))
+    idle = cost_of(partial(time.sleep, 2 * seconds_between_looks(RANKS)))
     others.kill()
     share = idle.process / idle.wall
     store.default_store = server.clone
-    alone, together = side_by_side({str(size): partial(stepping, size) for size in (1, 2)}, 5).values()
+    alone, together = side_by_side({str(size): partial(stepping, size) for size in (1, 2)}, 41).values()
     times = f"{together.thread / STEPS * 1e6:.2f} us, against {alone.thread / STEPS * 1e6:.2f} us alone"
     verdicts = [
         verdict("the store", f"{share:.2%} of a core", share < 0.005, "0.5%"),

@@ -7,6 +7,7 @@ from time import monotonic, sleep
 from typing import Any, NamedTuple
 
 from eventbus import events as ev
+from eventbus._monitor.packing import unpack
 from eventbus._monitor.peers import Peers
 from eventbus._monitor.posts import Collector, gap_seconds
 from eventbus._monitor.sharing import place_of_result, place_of_row, round_seconds, without_weights
@@ -41,7 +42,7 @@ class Merging:
         self.round_seconds = round_seconds(start.world_size)
         self._world_size = start.world_size
         self._seconds_at_the_end = min(PATIENCE_SECONDS, 0.4 * close_seconds)
-        self._transit_seconds = 0.5 + 1.25 * gap_seconds(start.world_size)
+        self._transit_seconds = max(0.5, self.round_seconds) + 1.25 * gap_seconds(start.world_size)
         self._places = Places(start.step)
         self._held: deque[_Held] = deque()
         self._joined_by: float | None = None
@@ -118,9 +119,8 @@ class Merging:
 
     def _hear(self) -> float:
         """Read the new posts. Returns the step that all ranks which may still post have reached."""
-        has_store, lines = self._collector.has_store, self._collector.lines
-        while lines:
-            self._peers.read(lines.popleft())
+        has_store, received = self._collector.has_store, self._collector.received
+        self._peers.read(post for _ in range(len(received)) for post in unpack(received.popleft()))
         if not has_store:
             return math.inf
         if self._awaits_ranks():

@@ -1,12 +1,12 @@
 """What rank 0 knows of the other ranks that have its run: how far they are, their values, and how they ended."""
 
 import math
+from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
-from pydantic_core import from_json
-
 from eventbus import events as ev
+from eventbus._monitor.packing import Post, read_heading
 from eventbus._monitor.tally import Place, Tally
 
 _MOST_PLACES = 200_000
@@ -32,25 +32,39 @@ class Peers:
         self._work: dict[int, dict[str, float]] = {}
         self._ends: dict[int, dict[str, Any]] = {}
 
-    def read(self, line: bytes) -> None:
-        post = from_json(line)
-        if self._start_step and post["counts_from_zero"]:
-            _add_steps(post, self._start_step)
-        rank, tallies = post["rank"], self.tallies
-        for listed, rows in post["tables"]:
-            names = tuple(listed)
-            for place, values in rows:
-                key: Any = tuple(place)  # equals a Place, and is quicker to make
-                if split := key[2]:
-                    self.shared_splits.add(split)
-                tally = tallies.get(key)
-                if tally is None:
-                    if place[0] < self.done_before or len(tallies) >= _MOST_PLACES:
-                        continue
-                    if key[:4] == self._forgotten[:4] and key[4] <= self._forgotten.repeat:
-                        continue
-                    tally = tallies[Place(*place)] = Tally()
-                tally.rows.setdefault(names, []).append(values)
+    def read(self, posts: Iterable[Post]) -> None:
+        alike: dict[tuple[str, int], list[bytes]] = {}
+        for post, tables in posts:
+            steps_before = self._start_step if post["counts_from_zero"] else 0
+            post["reached"] += steps_before
+            self._note_state(post)
+            for heading, values in tables:
+                alike.setdefault((heading, steps_before), []).append(values)
+        for (heading, steps_before), of_ranks in alike.items():
+            self._add_tables(heading, steps_before, of_ranks)
+
+    def _add_tables(self, heading: str, steps_before: int, of_ranks: list[bytes]) -> None:
+        names, places = read_heading(heading)
+        row_bytes = 8 * len(names)
+        for at, place in enumerate(places):
+            if steps_before:
+                place = place._replace(reached=place.reached + steps_before, step=place.step + steps_before)
+            if place.split:
+                self.shared_splits.add(place.split)
+            if place not in self.tallies:
+                if self._is_left_out(place):
+                    continue
+                self.tallies[place] = Tally()
+            row = slice(at * row_bytes, (at + 1) * row_bytes)
+            self.tallies[place].rows.setdefault(names, []).extend([each[row] for each in of_ranks])
+
+    def _is_left_out(self, place: Place) -> bool:
+        if place.reached < self.done_before or len(self.tallies) >= _MOST_PLACES:
+            return True
+        return place[:4] == self._forgotten[:4] and place.repeat <= self._forgotten.repeat
+
+    def _note_state(self, post: dict[str, Any]) -> None:
+        rank = post["rank"]
         if post["reached"] != self.reached.get(rank):
             self.late.discard(rank)
         self.reached[rank], self._work[rank] = post["reached"], post["work"]
@@ -95,11 +109,3 @@ class Peers:
             error = ev.ErrorInfo(type="RankNotFinished", message=text)
             return end.model_copy(update={"status": "unknown", "error": error})
         return end if worst is None else end.model_copy(update={"status": "stopped"})
-
-
-def _add_steps(post: dict[str, Any], steps: int) -> None:
-    post["reached"] += steps
-    for _, rows in post["tables"]:
-        for row in rows:
-            place = Place(*row[0])
-            row[0] = place._replace(reached=place.reached + steps, step=place.step + steps)

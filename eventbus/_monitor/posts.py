@@ -1,4 +1,4 @@
-"""Carries lines from all ranks to rank 0 through torch.distributed's store, on background threads.
+"""Carries posts from all ranks to rank 0 through torch.distributed's store, on background threads.
 
 A rank appends to a key that it shares with a few others, and rank 0 empties those keys. So a post is one call, and
 rank 0 needs few calls for many ranks. If the store fails, the threads end quietly: the relay gives the warning.
@@ -19,7 +19,8 @@ from eventbus._support.threads import start_torch_thread
 _RANKS_A_KEY = 32
 _POSTS_A_SECOND = 512
 """Of all ranks together, since rank 0 may be serving the store."""
-_LONGEST_GAP_SECONDS = 2.5
+_LONGEST_GAP_SECONDS = 2.0
+"""With a round on each side, a value must still reach rank 0 before its patience ends."""
 _SPARING_GAP_SECONDS = 1.0
 _LOOK_SECONDS = 0.25
 _CHECK_SECONDS = 10.0
@@ -29,7 +30,7 @@ _connections: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary(
 
 
 def gap_seconds(world_size: int) -> float:
-    """The least time between a rank's posts."""
+    """A rank posts at most once in this time."""
     return min(world_size / _POSTS_A_SECOND, _LONGEST_GAP_SECONDS)
 
 
@@ -50,9 +51,9 @@ def _prefix(found: Any, run_key: str) -> str:
 
 
 class Poster:
-    def __init__(self, run_key: str, rank: int, world_size: int, next_line: Callable[[bool], bytes]) -> None:
-        """`next_line` is called on the poster's thread. It gives all that is new, or with True only the results."""
-        self._run_key, self._key, self._next_line = run_key, rank // _RANKS_A_KEY, next_line
+    def __init__(self, run_key: str, rank: int, world_size: int, next_post: Callable[[bool], bytes]) -> None:
+        """`next_post` is called on the poster's thread. It gives all that is new, or with True only the results."""
+        self._run_key, self._key, self._next_post = run_key, rank // _RANKS_A_KEY, next_post
         self._gap_seconds = gap_seconds(world_size)
         self._prefix, self._reads = "", 0
         self._checked_at = self._read_at = monotonic()
@@ -75,19 +76,20 @@ class Poster:
             while found is not None:
                 self._has_news.clear()
                 is_last, is_sparing = self._closing.is_set(), store.is_overgrown(found)
-                self._post(found, self._next_line(is_sparing), is_last=is_last)
+                self._post(found, self._next_post(is_sparing), is_last=is_last)
                 if is_last:
                     return
-                self._closing.wait(max(self._gap_seconds, _SPARING_GAP_SECONDS if is_sparing else 0.0))
+                gap = max(self._gap_seconds, _SPARING_GAP_SECONDS if is_sparing else 0.0)
+                self._closing.wait(store.seconds_to_tick(gap))
                 self._has_news.wait(None if self._unconfirmed is None else 1.0)
 
-    def _post(self, found: Any, line: bytes, *, is_last: bool) -> None:
-        lines, now = [line], monotonic()
+    def _post(self, found: Any, post: bytes, *, is_last: bool) -> None:
+        posts, now = [post], monotonic()
         if self._unconfirmed is not None:
-            self._unconfirmed.append(line)
+            self._unconfirmed.append(post)
             prefix, self._prefix = self._prefix, _prefix(found, self._run_key)
             if prefix != self._prefix:
-                lines, self._read_at = list(self._unconfirmed), now
+                posts, self._read_at = list(self._unconfirmed), now
                 self._reads = found.add(f"{self._prefix}/reads", 0)
         if self._unconfirmed is not None or now - self._checked_at >= _CHECK_SECONDS:
             reads, self._checked_at = found.add(f"{self._prefix}/reads", 0), now
@@ -95,14 +97,15 @@ class Poster:
                 self._reads, self._read_at, self._unconfirmed = reads, now, None
         # While rank 0 has no such run, the store must not fill up.
         if is_last or self._checked_at - self._read_at < 3 * _CHECK_SECONDS:
-            found.append(f"{self._prefix}/{self._key}", b"".join(lines))
+            found.append(f"{self._prefix}/{self._key}", b"".join(posts))
         if is_last:  # `append` does not wait for an answer, and the process may be about to exit
             found.add(f"{self._prefix}/reads", 0)
 
 
 class Collector:
     def __init__(self, run_key: str, world_size: int) -> None:
-        self.lines: deque[bytes] = deque()
+        self.received: deque[bytes] = deque()
+        """Each item is some whole posts."""
         self.is_hurried = False
         self._run_key, self._world_size = run_key, world_size
         self._is_connected = self._has_failed = False
@@ -140,7 +143,7 @@ class Collector:
             found.add(f"{prefix}/reads", 1)
             for key, data in zip(taken, found.multi_get(list(taken)), strict=True):
                 if data:
-                    self.lines += data[taken[key] :].splitlines()
+                    self.received.append(data[taken[key] :])
                     # The key stays as it is if a rank has appended meanwhile, and is emptied the next time.
                     left = found.compare_set(key, data, b"")
                     taken[key] = len(data) if left else 0

@@ -159,8 +159,10 @@ class Relay:
                     self._exchange(board, end)
                 if end is not None:
                     return
-                is_idle = board is not None and self._start.rank and not board.may_have_to_post_again
-                self._wake.wait(self._beat_seconds if is_idle else min(self._beat_seconds, _POLL_SECONDS))
+                if board is not None and self._start.rank and not board.may_have_to_post_again:
+                    self._wake.wait(self._next_beat - time.monotonic())
+                else:
+                    self._wake.wait(min(self._beat_seconds, _POLL_SECONDS))
         except Exception as error:
             self._has_failed = True
             if self._end is None:
@@ -178,7 +180,7 @@ class Relay:
             self._show(board, has_ended=True, figures=dict(end.system))
             self._call_the_roll(board, end)
         elif time.monotonic() >= self._next_beat:
-            self._next_beat = time.monotonic() + self._beat_seconds * 0.95
+            self._next_beat = store.seconds_to_tick(self._beat_seconds) + time.monotonic()
             self._beat(board)
         if not self._start.rank:
             letters = board.collect()

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from time import monotonic
 from typing import Any
 
-from pydantic_core import to_json
-
 from eventbus import events as ev
+from eventbus._monitor.packing import Rows, pack
 from eventbus._monitor.posts import Poster, gap_seconds
 from eventbus._monitor.reports import short_error
 from eventbus._monitor.tally import CUT_SHORT, Names, Place, Places, is_shared, metrics_among
@@ -16,11 +15,12 @@ from eventbus._state.rows import Block, Item, Layout, shared_layout
 
 _MOST_ROWS_WAITING = 50_000
 _LONGEST_BATCH_SECONDS = 60.0
+_SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.2, 0.75
 
 
 def round_seconds(world_size: int) -> float:
     """A checkpoint on rank 0 waits for the others' next round, so a small job has short ones."""
-    return max(0.2, gap_seconds(world_size))
+    return min(max(_SHORTEST_ROUND_SECONDS, gap_seconds(world_size)), _LONGEST_ROUND_SECONDS)
 
 
 def place_of_row(places: Places, layout: Layout, row: bytes) -> Place:
@@ -60,7 +60,7 @@ class Sharing:
         self._counts_from_zero = start.step == 0
         """Whether it counts its steps from 0, so that they come on top of a `start_step` that rank 0 alone has."""
         self._moved_at = 0.0
-        self._poster = Poster(run_key, start.rank, start.world_size, self._next_line)
+        self._poster = Poster(run_key, start.rank, start.world_size, self._next_post)
 
     def take(self, item: Item) -> Iterable[Item]:
         changes: dict[str, Any] = {}
@@ -101,20 +101,23 @@ class Sharing:
         self._poster.close()
         return ()
 
-    def _next_line(self, only_results: bool) -> bytes:
+    def _next_post(self, only_results: bool) -> bytes:
         state = self._state
         tables: dict[Names, list[tuple[Place, bytes]]] = {}
         for _ in range(len(self._rows)):
             place, names, values = self._rows.popleft()
             if place.kind not in ("step", "log") or not only_results:
                 tables.setdefault(names, []).append((place, values))
-        encoded = [_encoded(names, rows) for names, rows in tables.items()]
-        post = {**state, "counts_from_zero": self._counts_from_zero, "work": self._work(), "tables": encoded}
-        return to_json(post) + b"\n"
+        post = {**state, "counts_from_zero": self._counts_from_zero, "work": self._work()}
+        return pack(post, _shared_columns(tables))
 
 
-def _encoded(names: Names, rows: list[tuple[Place, bytes]]) -> tuple[Names, list[tuple[Place, str]]]:
-    kept = [at for at, name in enumerate(names) if is_shared(name)]
-    if len(kept) < len(names):
-        rows = [(place, b"".join(values[8 * at : 8 * at + 8] for at in kept)) for place, values in rows]
-    return tuple(names[at] for at in kept), [(place, values.hex()) for place, values in rows]
+def _shared_columns(tables: Mapping[Names, Rows]) -> dict[Names, Rows]:
+    shared: dict[Names, Rows] = {}
+    for names, rows in tables.items():
+        kept = [at for at, name in enumerate(names) if is_shared(name)]
+        if len(kept) < len(names):
+            rows = [(place, b"".join(values[8 * at : 8 * at + 8] for at in kept)) for place, values in rows]
+        names = tuple(names[at] for at in kept)
+        shared[names] = [*shared.get(names, ()), *rows]
+    return shared

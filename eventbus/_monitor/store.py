@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable
-from time import monotonic
+from time import monotonic, time
 from typing import Any
 
 from eventbus._support.rank import process_group
@@ -30,6 +30,14 @@ def default_store() -> Any | None:
         return None
     store = distributed.distributed_c10d._get_default_store()  # noqa: SLF001
     return store.clone() if hasattr(store, "clone") else store
+
+
+def seconds_to_tick(period: float) -> float:
+    """Ranks make their regular calls together, at multiples of `period` on the wall clock.
+
+    The store then wakes once for all of them, which costs far less. Nothing else depends on their clocks agreeing.
+    """
+    return period - time() % period
 
 
 def begin_generation(store: Any) -> None:
@@ -145,4 +153,6 @@ class Board:
     def _read(self, keys: list[str]) -> dict[str, Any]:
         if keys and not self._store.check(keys):
             keys = [key for key in keys if self._store.check([key])]
-        return dict(zip(keys, map(json.loads, self._store.multi_get(keys)), strict=True)) if keys else {}
+        if not keys:
+            return {}
+        return dict(zip(keys, json.loads(b"[%b]" % b",".join(self._store.multi_get(keys))), strict=True))

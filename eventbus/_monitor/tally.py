@@ -1,6 +1,7 @@
 """Says which values of different ranks belong together, and makes one value of them."""
 
 import math
+from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -62,8 +63,8 @@ class Tally:
     """What the other ranks have at one place. Rows stay packed, so that builtins do the work for a thousand ranks."""
 
     def __init__(self) -> None:
-        self.rows: dict[Names, list[str]] = {}
-        """By their names: each rank's float64 values, in hexadecimal."""
+        self.rows: dict[Names, list[bytes]] = {}
+        """By their names: each rank's float64 values."""
         self.is_closed = False
         self._taken: set[str] = set()
 
@@ -78,18 +79,20 @@ class Tally:
 
     def merge(self, own: Mapping[str, float], *, takes_all: bool) -> dict[str, tuple[float, int | None]]:
         """The value of each of rank 0's names, or of every name, and its number of ranks. That is None if whole."""
-        columns = {name: ([own[name]], [own.get(WEIGHT_OF + name, 1.0)]) for name in metrics_among(tuple(own))}
+        columns = {
+            name: (array("d", [own[name]]), [own.get(WEIGHT_OF + name, 1.0)]) for name in metrics_among(tuple(own))
+        }
         if takes_all:
-            columns |= {name: ([], []) for name in self.untaken() if name not in columns}
+            columns |= {name: (array("d"), []) for name in self.untaken() if name not in columns}
         for names, rows in self.rows.items():
-            cells, index = memoryview(bytes.fromhex("".join(rows))).cast("d"), {n: at for at, n in enumerate(names)}
+            cells, index = array("d", b"".join(rows)), {n: at for at, n in enumerate(names)}
             for name in columns.keys() & index.keys():
                 values, weights = columns[name]
-                values += cells[index[name] :: len(names)].tolist()
+                values += cells[index[name] :: len(names)]
                 if (at := index.get(WEIGHT_OF + name)) is None:
                     weights += [1.0] * len(rows)
                 else:
-                    weights += cells[at :: len(names)].tolist()
+                    weights += cells[at :: len(names)]
         self._taken.update(columns)
         self.is_closed = takes_all
         merged: dict[str, tuple[float, int | None]] = {}

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Protocol
 
+from eventbus._monitor.store import seconds_to_tick
 from eventbus._run.ballot import Ballot, Promise, Result, seconds_between_looks, seconds_to_answer
 from eventbus._support.text import error_text
 from eventbus._support.threads import start_torch_thread
@@ -163,7 +164,7 @@ class Agreement:
 
     def _rest(self) -> None:
         with contextlib.suppress(queue.Empty):
-            self._wakes.get(timeout=self._look_seconds)
+            self._wakes.get(timeout=seconds_to_tick(self._look_seconds))
 
     def _take_part(self, ballot: Ballot, current: Round) -> Result:
         if self._is_requested:
