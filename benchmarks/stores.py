@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 from measure import verdict
 from sweeps import write_sweep
@@ -61,7 +62,7 @@ def main(scratch: Path) -> bool:
         near.requests.clear()
         play_a_day(server.new_url(), scratch / "day")
         os.environ.update(far.environment)
-        first, later, count = seconds_to_list(url), seconds_to_list(url), len(near.requests)
+        first, later, count = seconds_to_list(url), median(seconds_to_list(url) for _ in range(5)), len(near.requests)
     return all(
         [
             verdict("first listing", f"{first:.1f} s", first <= 10, "10 s"),

@@ -69,8 +69,9 @@ class Entry:
 
     def learn_of_saves(self, saved_last: Mapping[str, float]) -> None:
         self.saved_last = saved_last
-        if self.saves:
-            vars(self).pop("row", None)  # its best checkpoint may have gone
+        if self.saves:  # its best checkpoint may have gone
+            vars(self).pop("best_checkpoint", None)
+            vars(self).pop("row", None)
 
     def is_still_true(self, now: float) -> bool:
         return self.status == status_of(self.main, self._folds[self.main], now)
@@ -179,17 +180,17 @@ class Entry:
     def saves(self) -> list[Save]:
         return saves_of(self.run, self._trained.scores.figures.checkpoints)
 
-    @property
+    @cached_property
     def best_checkpoint(self) -> BestCheckpoint:
         """Of all that it saved, the one with the best value at its own step. A worse one never stands in for it."""
         if self.best is None:
             return BestCheckpoint()
-        badness = {each: self._badness_at(each.at, self.best) for each in self.saves}
+        badness = [self._badness_at(each.at, self.best) for each in self.saves]
         replaced = [self._badness_at(each, self.best) for each in self._trained.scores.figures.overwritten]
-        if (least := min([*badness.values(), *replaced], default=math.inf)) == math.inf:
+        if (least := min([*badness, *replaced], default=math.inf)) == math.inf:
             return BestCheckpoint()
         fate: Fate | None = "overwritten"
-        for save in (each for each in self.saves if badness[each] == least):
+        for save in (each for each, own in zip(self.saves, badness, strict=True) if own == least):
             if (fate := fate_of(save, self.run, self.saved_last)) not in GONE:
                 return BestCheckpoint(save.path, fate)
         return BestCheckpoint(fate=fate)

@@ -1,9 +1,11 @@
 """`eventbus runs`: one row a run, as a table, JSON or CSV."""
 
+import contextlib
+import gc
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -52,6 +54,18 @@ class Query:
     choice: Choice = field(default_factory=Choice)
 
 
+@contextlib.contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """A listing makes many objects that stay, which Python's collector would go through again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_rarely()
 def list_runs(paths: Sequence[Place], query: Query, form: str, *, is_live: bool) -> int:
     for status in query.statuses:
         if status not in STATUSES:
