@@ -72,7 +72,7 @@ class Dispatcher:
         start_thread("dispatcher", self._run)
 
     def _run(self) -> None:
-        round_at = monotonic() + self._outlets.round_seconds()
+        round_at = monotonic() + self._round_seconds()
         while self._closed_by is None:
             is_woken = self._take_entries(min(round_at, self._results.due_at))
             self._dispatch()
@@ -82,7 +82,12 @@ class Dispatcher:
                 is_woken = True
             if self._closed_by is None and (is_woken or monotonic() >= round_at):
                 self._guarded(self._end_round)
-                round_at = monotonic() + min(self._outlets.round_seconds(), self.gates.round_seconds)
+                round_at = monotonic() + self._round_seconds()
+
+    def _round_seconds(self) -> float:
+        if self.gates.by_run and not self._outlets.workers:  # a rank with no sinks only has to fill its posts
+            return self.gates.round_seconds
+        return min(self._outlets.round_seconds(), self.gates.round_seconds)
 
     def _take_entries(self, round_at: float) -> bool:
         """Returns whether somebody asked for them to be handled now."""

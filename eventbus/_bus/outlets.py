@@ -15,7 +15,7 @@ from eventbus._state.snapshot import RunState
 from eventbus._support.text import error_text
 from eventbus._support.warn import warn
 
-_SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.1, 1.0
+_SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.1, 0.5
 
 
 def open_sinks(sinks: Iterable[Sink], context: SinkContext, *, strict: bool, lossless: bool = False) -> list[Worker]:

@@ -1,5 +1,6 @@
 """`eventbus runs`: one row a run, as a table, JSON or CSV."""
 
+import atexit
 import contextlib
 import gc
 import os
@@ -56,9 +57,10 @@ class Query:
 
 @contextlib.contextmanager
 def _collecting_rarely() -> Iterator[None]:
-    """A listing makes many objects that stay, which Python's collector would go through again and again."""
+    """A listing makes many objects that stay, which Python's collector would go through often, and at the exit."""
     usual = gc.get_threshold()
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         yield
     finally:

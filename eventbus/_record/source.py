@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import attrgetter
@@ -152,6 +153,7 @@ class Source:
             return self.open_file()
         if (unpacked := self._unpacked) is None:  # each part would otherwise unpack all that comes before it
             unpacked = tempfile.NamedTemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, unpacked.close)  # the exit may collect nothing
             with self.open_file() as file:
                 shutil.copyfileobj(file, unpacked)
             unpacked.flush()

@@ -5,6 +5,8 @@ import itertools
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -112,6 +114,18 @@ def test_copies_and_parts_give_the_whole_run_once(whole, change, warned):
 
     assert views() == whole
     assert [text for text in warned() if "torn" not in change or "skipped a torn line" not in text] == []
+
+
+def test_listing_a_gzipped_file_of_many_runs_leaves_no_unpacked_copy():
+    for number in range(6):
+        Job(f"job{number}", "all.jsonl").steps([1, 2]).end()
+    write("packed/all.jsonl.gz", [Path("all.jsonl").read_bytes()])
+    Path("scratch").mkdir()
+
+    command = [sys.executable, "-m", "eventbus", "runs", "packed"]
+    table = subprocess.run(command, env={**os.environ, "TMPDIR": "scratch"}, capture_output=True, check=True).stdout
+
+    assert (table.count(b"finished"), os.listdir("scratch")) == (6, [])
 
 
 def test_no_cut_or_copy_loses_a_step_behind_a_remark_from_another_thread():
