@@ -122,7 +122,8 @@ def test_listing_a_gzipped_file_of_many_runs_leaves_no_unpacked_copy():
     write("packed/all.jsonl.gz", [Path("all.jsonl").read_bytes()])
     Path("scratch").mkdir()
 
-    command = [sys.executable, "-m", "eventbus", "runs", "packed"]
+    program = "import gc; gc.disable(); from eventbus._cli.main import main; main(['runs', 'packed'])"
+    command = [sys.executable, "-c", program]
     table = subprocess.run(command, env={**os.environ, "TMPDIR": "scratch"}, capture_output=True, check=True).stdout
 
     assert (table.count(b"finished"), os.listdir("scratch")) == (6, [])
