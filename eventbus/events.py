@@ -282,6 +282,8 @@ class _PassEnd(_PassEvent):
     metrics: Metrics = Field(default_factory=lambda: NO_METRICS)
     seconds: Seconds | None = None
     ranks: dict[Text, Count] | None = None
+    lag_seconds: Seconds | None = None
+    """How much longer than rank 0 the slowest rank took. `seconds` includes it."""
 
 
 class EvalStart(_PassEvent):

@@ -110,7 +110,7 @@ class Dispatcher:
             self._let_remarks_overtake()
         # While events wait for a device, the run is making no progress, however many more the training thread queues.
         self._publisher.end_round(
-            lambda: not self.gates.are_holding and (bool(self._waiting) or self._inbox.is_empty())
+            lambda: bool(self._waiting) or self._inbox.is_empty(), is_held_up=self.gates.are_holding
         )
         say_unsaid()
 

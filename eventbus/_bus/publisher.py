@@ -202,10 +202,13 @@ class Publisher:
         else:
             self._outlets.send(items, state, lambda sink: True)
 
-    def end_round(self, is_caught_up: Callable[[], bool] = lambda: True) -> None:
-        """Publish what has gathered, and let time pass for runs that are silent."""
-        now = self._clock()
-        silent_until = now if is_caught_up() else None
+    def end_round(self, is_caught_up: Callable[[], bool] = lambda: True, *, is_held_up: bool = False) -> None:
+        """Publish what has gathered, and let time pass for runs that are silent.
+
+        A run whose values are held up for other ranks' is not silent, but its sinks must still hear from it.
+        """
+        now, lets_time_pass = self._clock(), is_caught_up()
+        silent_until = now if lets_time_pass and not is_held_up else None
         self.publish()
         for live in self._live.values():
             if found := self._findings(live, [], silent_until):
@@ -213,10 +216,6 @@ class Publisher:
                 self._send(live, found, now)
             # A run that has just reported may have more events in the inbox, which an update of its state would
             # overtake.
-            if (
-                silent_until is not None
-                and not live.heard_this_round
-                and not 0 <= now - live.published_at < _TICK_SECONDS
-            ):
+            if lets_time_pass and not live.heard_this_round and not 0 <= now - live.published_at < _TICK_SECONDS:
                 self._send(live, [], now)
             live.heard_this_round = False

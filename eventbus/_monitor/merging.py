@@ -197,6 +197,8 @@ class Merging:
             self._peers.shared_splits.discard(place.split)
         if CUT_SHORT in result.metrics:
             fields = {"metrics": {}}
+        if result.seconds is not None and (longest := self._peers.tallies[place].longest_pass()) > result.seconds:
+            fields |= {"seconds": longest, "lag_seconds": longest - result.seconds}
         merged: ev.Event = type(result)(**{**dict(result), **fields})
         return merged
 

@@ -10,7 +10,7 @@ from eventbus import events as ev
 from eventbus._monitor.packing import Rows, pack
 from eventbus._monitor.posts import Poster, gap_seconds
 from eventbus._monitor.reports import short_error
-from eventbus._monitor.tally import CUT_SHORT, Names, Place, Places, is_shared, metrics_among
+from eventbus._monitor.tally import CUT_SHORT, PASS_SECONDS, Names, Place, Places, is_shared, metrics_among
 from eventbus._state.rows import Block, Item, Layout, shared_layout
 
 _MOST_ROWS_WAITING = 50_000
@@ -74,7 +74,8 @@ class Sharing:
                 self._rows.append((place, layout.names, row[16:]))
             item, changes = without_weights(item), {"reached": self._places.reached}
         elif isinstance(item, ev.EvalEnd | ev.PredictEnd):
-            names, values = tuple(item.metrics), array("d", item.metrics.values())
+            cells = item.metrics if item.seconds is None else {**item.metrics, PASS_SECONDS: item.seconds}
+            names, values = tuple(cells), array("d", cells.values())
             self._rows.append((place_of_result(self._places, item), names, values.tobytes()))
             metrics = {name: item.metrics[name] for name in metrics_among(names)}
             item, changes = type(item)(**{**dict(item), "metrics": metrics}), {"in_pass": False}

@@ -14,7 +14,7 @@ from eventbus.events import Checkpoint, Event, Message, RunStart
 
 # Left out while they are empty: steps stay short, and a file of version 0.1 is copied unchanged.
 _OPTIONAL = (
-    *("totals", "ranks", "id", "continues", "group", "tags", "show", "defaults", "origin"),
+    *("totals", "ranks", "lag_seconds", "id", "continues", "group", "tags", "show", "defaults", "origin"),
     *("first_attempt", "number", "parent", "parent_attempt", "awaits_step", "is_starting"),
     *("mode_from", "modes", "by_rank"),
 )

@@ -111,11 +111,11 @@ class RunFold:
                 self._advance_activity(event)
             case ev.EvalEnd():
                 self._activity = None
-                progress.pace.paused(event.time, recurs=True)
+                progress.pace.paused(event.time, recurs=True, lag=event.lag_seconds)
                 self.scores.add_result(event)
             case ev.PredictEnd():
                 self._activity = None
-                progress.pace.paused(event.time, recurs=False)
+                progress.pace.paused(event.time, recurs=False, lag=event.lag_seconds)
                 self.scores.add_prediction(event)
                 self._notes = (*self._notes, event)[-_MOST_NOTES:]
             case ev.Message() if event.level != "debug":

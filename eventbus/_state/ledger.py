@@ -43,6 +43,8 @@ class Ledger:
     """Both are since then."""
     waited_in_stalls: float = 0.0
     straggled: float = 0.0
+    others_evaluate_until: float = 0.0
+    """Rank 0's next step may have to wait that long."""
 
     @classmethod
     def unknown(cls, start: ev.RunStart, until: float) -> "Ledger":
@@ -72,6 +74,8 @@ class Ledger:
                 self.is_in_pass = True
             case ev.EvalEnd() | ev.PredictEnd():
                 self._end_pass(item.time, item.seconds)
+                if item.lag_seconds:
+                    self.others_evaluate_until = max(self.others_evaluate_until, item.time) + item.lag_seconds
             case ev.Checkpoint():
                 if item.seconds is None:
                     self.untimed_checkpoints += 1
@@ -104,7 +108,12 @@ class Ledger:
         self.until = max(self.until, time)
         return seconds
 
+    def _wait_for_others(self, time: float) -> None:
+        if self.until < self.others_evaluate_until:
+            self._assign("evaluation", min(time, self.others_evaluate_until))
+
     def _close(self, use: Use, time: float) -> None:
+        self._wait_for_others(time)
         if self.is_stalled:
             self.recent_stalls += self._assign("stalls", time)
             self.is_stalled = False
@@ -140,6 +149,8 @@ class Ledger:
         self.steps += len(times) - 1
 
     def _add_step(self, time: float, step: int) -> None:
+        self._wait_for_others(time)
+        self.others_evaluate_until = 0.0
         if self.is_starting:  # the first step loads and compiles
             self._close("starting", time)
         elif not self.is_stalled and self._is_a_pause(time - self.until):

@@ -30,6 +30,7 @@ class Pace:
     evaluations: tuple[tuple[int, float], ...] = ()
     """The seconds spent evaluating after each recent step."""
     stepped_at: float | None = None
+    others_evaluate_until: float = 0.0
 
     @classmethod
     def starting_at(cls, step: int, time: float) -> "Pace":
@@ -40,6 +41,9 @@ class Pace:
 
         About one step a second is kept as a possible start of the window over which the rate is measured.
         """
+        if self.others_evaluate_until > self.accounted_until:
+            self.paused(min(times[0], self.others_evaluate_until), recurs=self.step in dict(self.evaluations))
+        self.others_evaluate_until = 0.0
         at, marks = 0, []
         while (at := bisect_left(times, self.next_mark_time, at)) < len(times):
             marks.append((steps[at], times[at] - self.paused_seconds))
@@ -48,8 +52,13 @@ class Pace:
         self.step, self.busy_time, self.accounted_until = steps[-1], times[-1] - self.paused_seconds, times[-1]
         self.stepped_at = times[-1]
 
-    def paused(self, until: float, *, recurs: bool) -> None:
-        """Count the time since the last step or pause as not spent on training."""
+    def paused(self, until: float, *, recurs: bool, lag: float | None = None) -> None:
+        """Count the time since the last step or pause as not spent on training.
+
+        Other ranks go on for `lag` seconds. That counts too, as far as it holds the next step up.
+        """
+        if lag:
+            self.others_evaluate_until = max(self.others_evaluate_until, until) + lag
         seconds = max(0.0, until - self.accounted_until)
         self.paused_seconds += seconds
         self.accounted_until = max(until, self.accounted_until)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from accounts import on_replay, on_the_page, parts
 from recorded import Job
-from support import Clock, copy_of_released, of_kind, wait_until
+from support import Clock, copy_of_released, of_kind, state_after, wait_until
 
 import eventbus
 from eventbus import events as ev
@@ -59,6 +59,27 @@ def remarks(account):
 def remove_summaries():
     for path in Path("runs").rglob("*.summary.json"):
         path.unlink()
+
+
+@pytest.mark.parametrize(("gap", "evaluation", "rate"), [(9 + 2, 1 + 9, 1 / 2), (3, 1 + 3, 3 / 4)])
+def test_the_wait_for_a_larger_shard_is_evaluation_as_far_as_it_holds_rank_zero_up(gap, evaluation, rate):
+    events = (
+        ev.RunStart(time=0, world_size=2),
+        ev.Step(time=2, step=1),
+        ev.Step(time=4, step=2),
+        ev.EvalStart(time=4, step=2, split="val"),
+        ev.EvalEnd(time=5, step=2, split="val", metrics={"loss": 1}, seconds=10, lag_seconds=9),
+        ev.EpochStart(time=5, step=2, epoch=2),
+        ev.Step(time=5 + gap, step=3),
+        ev.Step(time=7 + gap, step=4),
+        ev.RunEnd(time=7 + gap, step=4, status="finished"),
+    )
+
+    state = state_after(events)
+
+    spent = {use: seconds for use, seconds in state._account.seconds.items() if seconds}
+    assert spent == {"starting": 2, "evaluation": evaluation, "steps": 5 + gap - evaluation}
+    assert state.rate == rate
 
 
 def test_a_requeued_run_has_one_account_everywhere(track, bus, recorder, clock):

@@ -103,6 +103,13 @@ JOB = """
             val.add(loss=rank)
         run.checkpoint_saved("saved.pt")
 
+    with bus("held") as each, eventbus.track("held", bus=each, system=False) as run:
+        run.step(loss=1)
+        with run.evaluation("val") as val:
+            val.add(loss=rank)
+            if rank == 2:  # rank 0's result is held meanwhile
+                wait_until(lambda: '"heartbeat"' in text_of("held"), 40)
+
     with bus("outer") as one, eventbus.track(bus=one) as outer:
         with bus("inner") as other, eventbus.track(bus=other) as inner:
             for number in range(5 * (rank == 1)):
@@ -269,6 +276,13 @@ def test_a_rank_that_is_still_evaluating_is_waited_for(job):
     result, saved, end = events_of(job / "large shard.jsonl", "eval_end", "checkpoint", "run_end")
 
     assert (result.metrics, result.ranks, saved.kind, end.status) == ({"loss": 1}, None, "checkpoint", "finished")
+    assert (result.seconds >= 5.5, result.seconds - result.lag_seconds >= 0.5) == (True, True)
+
+
+def test_the_record_shows_life_while_a_result_waits_for_another_rank(job):
+    kinds = [json.loads(line)["kind"] for line in (job / "held.jsonl").read_text().splitlines()]
+
+    assert kinds.index("heartbeat") < kinds.index("eval_end")
 
 
 def test_results_at_steps_that_have_drifted_are_kept_apart(job):
