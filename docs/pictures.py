@@ -71,10 +71,7 @@ def notebook(page) -> None:
 
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = "1"
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.chdir(folder),
-        browser_page(viewport={"width": 1400, "height": 800}) as browser,
-    ):
+    with browser_page(viewport={"width": 1400, "height": 880}) as browser:
         for draw in (terminal, sweep, notebook):
-            draw(browser)
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+                draw(browser)
