@@ -43,8 +43,8 @@ class Arrivals(eventbus.Sink):
 
 
 def in_turn(ranks: Collection[int], period: float) -> Iterator[int]:
-    """Each rank, when its clock reaches the next tick. With `--skewed`, their clocks differ by up to a whole period."""
-    tick, skew = store.seconds_to_tick(period) + time.time(), 0.9 * period if "--skewed" in sys.argv else 0.01
+    """Each rank, when its clock reaches the next tick. With `--skewed`, their clocks differ by most of a period."""
+    tick, skew = store.seconds_to_tick(period) + time.time(), 0.6 * period if "--skewed" in sys.argv else 0.01
     for rank in ranks:
         if (early := tick + skew * rank / RANKS - time.time()) > 0:
             time.sleep(early)
@@ -99,12 +99,13 @@ def played_ranks(port: int, ready: Any) -> None:
     for turn in range(round(STEPS * STEP_SECONDS / gap) + 2):
         # Real ranks pack their posts in parallel, so this is done ahead of the tick. Their dispatchers lag a little.
         due = int((time.time() + store.seconds_to_tick(gap) - began) / STEP_SECONDS)
-        reached = {rank: min(STEPS, max(0, due - random.randrange(3))) for rank in connections}
+        reached = {rank: min(STEPS, max(0, due - random.randrange(5))) for rank in connections}
         packed, posted = {rank: post_of(rank, posted[rank], reached[rank]) for rank in connections}, reached
         for rank in in_turn(connections, gap):
             connections[rank].append(f"{prefix}/{rank // 32}", packed[rank])
             if turn % 5 == 0:
                 connections[rank].add(f"{prefix}/reads", 0)
+        for rank in in_turn(connections, gap / 4):  # heartbeats have ticks of their own
             if turn % round(4 * BEAT_SECONDS / gap) == 0:
                 boards[rank].renew()
             if turn % round(BEAT_SECONDS / gap) == 0:

@@ -283,7 +283,7 @@ class _PassEnd(_PassEvent):
     seconds: Seconds | None = None
     ranks: dict[Text, Count] | None = None
     lag_seconds: Seconds | None = None
-    """How much longer than rank 0 the slowest rank took. `seconds` includes it."""
+    """How long after rank 0 the last rank was done. `seconds` includes it."""
 
 
 class EvalStart(_PassEvent):

@@ -69,9 +69,8 @@ class Entry:
 
     def learn_of_saves(self, saved_last: Mapping[str, float]) -> None:
         self.saved_last = saved_last
-        if self.saves:  # its best checkpoint may have gone
-            vars(self).pop("best_checkpoint", None)
-            vars(self).pop("row", None)
+        if self.saves:
+            vars(self).pop("row", None)  # its best checkpoint may have gone
 
     def is_still_true(self, now: float) -> bool:
         return self.status == status_of(self.main, self._folds[self.main], now)
@@ -180,7 +179,7 @@ class Entry:
     def saves(self) -> list[Save]:
         return saves_of(self.run, self._trained.scores.figures.checkpoints)
 
-    @cached_property
+    @property
     def best_checkpoint(self) -> BestCheckpoint:
         """Of all that it saved, the one with the best value at its own step. A worse one never stands in for it."""
         if self.best is None:

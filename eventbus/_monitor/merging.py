@@ -33,6 +33,7 @@ class _Held(NamedTuple):
     since: float
     begun: float
     """For the result of a pass, when the pass began."""
+    end_of_pass: float = math.inf
 
 
 class Merging:
@@ -72,9 +73,12 @@ class Merging:
             for row in map(_Row, item.layouts, item.data):
                 self._held.append(_Held(row, place_of_row(self._places, *row), now, now))
         elif isinstance(item, ev.EvalEnd | ev.PredictEnd):
-            begun = now if item.seconds is None else self._pass_began
-            self._held.append(_Held(item, place_of_result(self._places, item), now, begun))
-            self._last_pass = self._held[-1]
+            held = _Held(item, place_of_result(self._places, item), now, now)
+            if item.seconds is not None:
+                end_of_pass = self._places.end_of_pass(item.time, item.seconds)
+                held = held._replace(begun=self._pass_began, end_of_pass=end_of_pass)
+            self._held.append(held)
+            self._last_pass = held
             self._own_splits.add(item.split)
         elif isinstance(item, ev.RunEnd):
             yield from self._end(item)
@@ -137,13 +141,13 @@ class Merging:
         while held and self._may_go(held[0], reached, deadline):
             if held[0] is self._last_pass:
                 self._last_pass = None
-            what, place, _, _ = held.popleft()
+            what, place, _, _, end_of_pass = held.popleft()
             if isinstance(what, _Row) and place is not None:
                 rows.append((what, place))
             elif isinstance(what, ev.Event):
                 yield from self._merged_rows(rows)
                 rows = []
-                yield what if place is None else self._merged_result(what, place)
+                yield what if place is None else self._merged_result(what, place, end_of_pass)
         yield from self._merged_rows(rows)
 
     def _may_go(self, held: _Held, reached: float, deadline: float) -> bool:
@@ -191,14 +195,14 @@ class Merging:
         ranks = {name: count for name, (_, count) in merged.items() if count is not None and count < self._world_size}
         return {"metrics": {name: value for name, (value, _) in merged.items()}, "ranks": ranks or None}
 
-    def _merged_result(self, result: Any, place: Place) -> ev.Event:
+    def _merged_result(self, result: Any, place: Place, end_of_pass: float) -> ev.Event:
         fields = self._merge(place, result.metrics, takes_all=result.seconds is not None)
         if not self._peers.tallies[place].rows:
             self._peers.shared_splits.discard(place.split)
         if CUT_SHORT in result.metrics:
             fields = {"metrics": {}}
-        if result.seconds is not None and (longest := self._peers.tallies[place].longest_pass()) > result.seconds:
-            fields |= {"seconds": longest, "lag_seconds": longest - result.seconds}
+        if (lag := self._peers.tallies[place].last_end_of_pass() - end_of_pass) > 0:
+            fields |= {"seconds": result.seconds + lag, "lag_seconds": lag}
         merged: ev.Event = type(result)(**{**dict(result), **fields})
         return merged
 

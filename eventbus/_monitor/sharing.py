@@ -10,7 +10,7 @@ from eventbus import events as ev
 from eventbus._monitor.packing import Rows, pack
 from eventbus._monitor.posts import Poster, gap_seconds
 from eventbus._monitor.reports import short_error
-from eventbus._monitor.tally import CUT_SHORT, PASS_SECONDS, Names, Place, Places, is_shared, metrics_among
+from eventbus._monitor.tally import CUT_SHORT, PASS_END, Names, Place, Places, is_shared, metrics_among
 from eventbus._state.rows import Block, Item, Layout, shared_layout
 
 _MOST_ROWS_WAITING = 50_000
@@ -25,6 +25,8 @@ def round_seconds(world_size: int) -> float:
 
 def place_of_row(places: Places, layout: Layout, row: bytes) -> Place:
     kind = "step" if layout.kind is ev.Step else "log"
+    if kind == "step":
+        places.stepped_at = memoryview(row).cast("d")[0]
     return places.of(kind, "", memoryview(row).cast("q")[1], metrics_among(layout.names))
 
 
@@ -74,7 +76,9 @@ class Sharing:
                 self._rows.append((place, layout.names, row[16:]))
             item, changes = without_weights(item), {"reached": self._places.reached}
         elif isinstance(item, ev.EvalEnd | ev.PredictEnd):
-            cells = item.metrics if item.seconds is None else {**item.metrics, PASS_SECONDS: item.seconds}
+            cells = dict(item.metrics)
+            if item.seconds is not None:
+                cells[PASS_END] = self._places.end_of_pass(item.time, item.seconds)
             names, values = tuple(cells), array("d", cells.values())
             self._rows.append((place_of_result(self._places, item), names, values.tobytes()))
             metrics = {name: item.metrics[name] for name in metrics_among(names)}

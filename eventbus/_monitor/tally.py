@@ -13,8 +13,8 @@ from eventbus._state.rows import WEIGHT_OF
 
 CUT_SHORT = WEIGHT_OF
 """The one name in the result of a pass that an exception ended."""
-PASS_SECONDS = WEIGHT_OF * 2
-"""Names a pass's duration in a rank's row. Like a weight, it is no metric."""
+PASS_END = WEIGHT_OF * 2
+"""Names `Places.end_of_pass` in a rank's row. Like a weight, it is no metric."""
 RULES = {"sum": -1.0, "min": -2.0, "max": -3.0, "whole": -4.0}
 """These stand in for the weight of a value that is not to be averaged. A whole one is the job's already."""
 
@@ -37,7 +37,12 @@ class Places:
 
     def __init__(self, step: int) -> None:
         self.reached = step
+        self.stepped_at: float | None = None
         self._repeats: Counter[tuple[str, str, int, str]] = Counter()
+
+    def end_of_pass(self, time: float, seconds: float) -> float:
+        """In seconds since the last step, which the ranks made together, as their clocks may differ."""
+        return seconds if self.stepped_at is None else time - self.stepped_at
 
     def of(self, kind: str, split: str, step: int, names: Iterable[str]) -> Place:
         if kind == "step":
@@ -73,9 +78,9 @@ class Tally:
     def ranks_with(self, names: Collection[str]) -> int:
         return sum(len(rows) for theirs, rows in self.rows.items() if all(name in theirs for name in names))
 
-    def longest_pass(self) -> float:
-        timed = ((names.index(PASS_SECONDS), rows) for names, rows in self.rows.items() if PASS_SECONDS in names)
-        return max((array("d", row)[at] for at, rows in timed for row in rows), default=0.0)
+    def last_end_of_pass(self) -> float:
+        timed = ((names.index(PASS_END), rows) for names, rows in self.rows.items() if PASS_END in names)
+        return max((array("d", row)[at] for at, rows in timed for row in rows), default=-math.inf)
 
     def untaken(self) -> list[str]:
         if self.is_closed:

@@ -1,5 +1,6 @@
 """The rules about a run's pace."""
 
+import math
 import sys
 import threading
 import traceback
@@ -55,6 +56,7 @@ class Stall(Rule):
         self._last: Item | None = None
         self._silent_since: float | None = None
         """When the run last made progress. None while a silence cannot count as a stall."""
+        self._others_evaluate_until = -math.inf
         self._gaps: deque[float] = deque(maxlen=_GAPS_KEPT)
         self._batch_gaps: deque[float] = deque(maxlen=_GAPS_KEPT)
         self._chores: dict[type[Item], float] = {}
@@ -68,7 +70,12 @@ class Stall(Rule):
             first = first_of(item)
             gap = 0.0 if self._silent_since is None else max(0.0, first.time - self._silent_since)
             self._note_gaps(item, gap)
-            self._last, self._silent_since = item.part(-1) if type(item) is Block else item, item.time
+            if isinstance(item, ev.EvalEnd | ev.PredictEnd) and item.lag_seconds:
+                self._others_evaluate_until = item.time + item.lag_seconds
+            elif type(item) is Block and item.has_steps:
+                self._others_evaluate_until = -math.inf
+            self._last = item.part(-1) if type(item) is Block else item
+            self._silent_since = max(item.time, self._others_evaluate_until)
             if self._is_open:
                 self._is_open = False
                 yield Finding(f"progress has resumed after {fmt.duration(gap)}", "info", first.step)

@@ -152,8 +152,8 @@ class Source:
         if not is_compressed(self.path) or len(self.parts) <= _MOST_PARTS_TO_UNPACK_AGAIN:
             return self.open_file()
         if (unpacked := self._unpacked) is None:  # each part would otherwise unpack all that comes before it
-            unpacked = tempfile.NamedTemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, unpacked.close)  # the exit may collect nothing
+            unpacked = tempfile.NamedTemporaryFile(delete=False)  # noqa: SIM115
+            weakref.finalize(unpacked, os.unlink, unpacked.name)  # also at an exit that collects nothing
             with self.open_file() as file:
                 shutil.copyfileobj(file, unpacked)
             unpacked.flush()

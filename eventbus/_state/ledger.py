@@ -75,7 +75,7 @@ class Ledger:
             case ev.EvalEnd() | ev.PredictEnd():
                 self._end_pass(item.time, item.seconds)
                 if item.lag_seconds:
-                    self.others_evaluate_until = max(self.others_evaluate_until, item.time) + item.lag_seconds
+                    self.others_evaluate_until = max(self.others_evaluate_until, item.time + item.lag_seconds)
             case ev.Checkpoint():
                 if item.seconds is None:
                     self.untimed_checkpoints += 1

@@ -58,7 +58,7 @@ class Pace:
         Other ranks go on for `lag` seconds. That counts too, as far as it holds the next step up.
         """
         if lag:
-            self.others_evaluate_until = max(self.others_evaluate_until, until) + lag
+            self.others_evaluate_until = max(self.others_evaluate_until, until + lag)
         seconds = max(0.0, until - self.accounted_until)
         self.paused_seconds += seconds
         self.accounted_until = max(until, self.accounted_until)

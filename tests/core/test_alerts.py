@@ -13,6 +13,7 @@ from support import ROOT, kinds, of_kind, wait_until
 import eventbus
 from eventbus import events as ev
 from eventbus._monitor.options import BUILTIN
+from eventbus._monitor.timing import Stall
 from eventbus._state.rows import block_of
 
 
@@ -228,6 +229,16 @@ def test_quick_evaluation_batches_do_not_make_slow_steps_a_stall(bus, recorder, 
                 run.step()
 
     assert alerts(recorder) == []
+
+
+def test_silence_counts_from_when_the_last_rank_ended_its_evaluation():
+    stall = Stall(Stall.Options())
+    steps = block_of([ev.Step(time=step, step=step) for step in range(1, 11)])
+    result = ev.EvalEnd(time=11, step=10, split="val", seconds=601, lag_seconds=600)
+
+    assert list(stall.observe([steps, result, ev.EpochStart(time=11, step=10, epoch=2)])) == []
+
+    assert [len(list(stall.check(now, str))) for now in (611 + 49, 611 + 51)] == [0, 1]
 
 
 def test_one_hung_save_does_not_hide_later_stalls(bus, recorder, clock):

@@ -103,6 +103,14 @@ JOB = """
             val.add(loss=rank)
         run.checkpoint_saved("saved.pt")
 
+    with bus("together") as each, eventbus.track(bus=each) as run:
+        dist.barrier()
+        run.step(loss=1)
+        time.sleep(0 if rank else 4)  # as if it saved, while the others wait inside their pass
+        with run.evaluation("val") as val:
+            val.add(loss=rank)
+            dist.barrier()
+
     with bus("held") as each, eventbus.track("held", bus=each, system=False) as run:
         run.step(loss=1)
         with run.evaluation("val") as val:
@@ -276,7 +284,13 @@ def test_a_rank_that_is_still_evaluating_is_waited_for(job):
     result, saved, end = events_of(job / "large shard.jsonl", "eval_end", "checkpoint", "run_end")
 
     assert (result.metrics, result.ranks, saved.kind, end.status) == ({"loss": 1}, None, "checkpoint", "finished")
-    assert (result.seconds >= 5.5, result.seconds - result.lag_seconds >= 0.5) == (True, True)
+    assert (result.lag_seconds > 2, result.seconds - result.lag_seconds >= 0.5) == (True, True)
+
+
+def test_ranks_that_end_a_pass_together_have_no_lag_however_early_some_began_it(job):
+    (result,) = events_of(job / "together.jsonl", "eval_end")
+
+    assert (result.ranks, (result.lag_seconds or 0) < 2) == (None, True)
 
 
 def test_the_record_shows_life_while_a_result_waits_for_another_rank(job):
