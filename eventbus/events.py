@@ -86,6 +86,11 @@ class _Record(BaseModel):
         val_json_bytes="base64",
     )
 
+    def model_post_init(self, context: object, /) -> None:
+        # One that a TypeAdapter has read can come before its class is built, and older pydantic cannot write it then.
+        if not self.__pydantic_complete__:
+            self.model_rebuild()
+
 
 class ErrorInfo(_Record):
     """The exception that ended a run."""

@@ -3,7 +3,7 @@ import itertools
 import math
 
 import pytest
-from support import state_after
+from support import run_script, state_after
 
 import eventbus
 from eventbus import events as ev
@@ -107,3 +107,14 @@ def test_a_snapshot_cannot_be_changed():
         state.step = 3
     with pytest.raises(TypeError):
         state.training["loss"] = 3
+
+
+def test_an_event_that_was_only_read_can_be_written_into_a_summary():
+    result = run_script("""
+        from eventbus import events as ev
+        from eventbus._record.summaries import adapter_for, plain_json
+
+        print(plain_json([adapter_for(ev.AnyEvent).validate_json('{"kind": "message", "text": "kept"}')]))
+    """)
+
+    assert '"text":"kept"' in result.stdout, result.stderr

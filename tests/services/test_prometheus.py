@@ -68,11 +68,8 @@ def test_prometheus_scrapes_a_job_and_watch():
         for each in processes:
             each.kill()
             each.wait()
-    listening = [
-        each.laddr.ip
-        for each in psutil.Process().net_connections()
-        if each.laddr.port == own and each.status == "LISTEN"
-    ]
+    sockets = psutil.net_connections()
+    listening = [each.laddr.ip for each in sockets if each.status == "LISTEN" and each.laddr.port == own]
     assert listening == ["127.0.0.1"]
 
 
