@@ -48,6 +48,11 @@ def side_by_side(variants: dict[str, Callable[[], Cost]], rounds: int) -> dict[s
     return {name: Cost(*map(median, zip(*each[1:], strict=True))) for name, each in costs.items()}  # [0] warms up
 
 
+def thread_ratio(variant: Callable[[], Cost], baseline: Callable[[], Cost], rounds: int) -> float:
+    """The median of neighbouring pairs' ratios. For costs that differ by less than the machine's speed does."""
+    return median(variant().thread / baseline().thread for _ in range(rounds))
+
+
 @contextlib.contextmanager
 def on_a_terminal() -> Iterator[None]:
     """Point stdout and stderr at a pseudo-terminal that another process empties."""

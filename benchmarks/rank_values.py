@@ -16,7 +16,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch.distributed as dist
-from measure import Cost, cost_of, side_by_side, verdict
+from measure import Cost, cost_of, thread_ratio, verdict
 
 import eventbus
 from eventbus._monitor import posts, store
@@ -146,9 +146,8 @@ def main() -> bool:
     ]
     store.default_store = posts.process_group = lambda: None
     for has_weight in (False, True):
-        variants = {str(size): partial(stepping, size, has_weight=has_weight) for size in (1, RANKS)}
-        alone, among = side_by_side(variants, 41).values()
-        label, ratio = "a step with a weight" if has_weight else "a step", among.thread / alone.thread
+        among, alone = (partial(stepping, size, has_weight=has_weight) for size in (RANKS, 1))
+        label, ratio = "a step with a weight" if has_weight else "a step", thread_ratio(among, alone, 61)
         met.append(verdict(f"{label}, against one process", f"{ratio:.2f}x", ratio < 1.1, "1x, within 10%"))
     return all(met)
 

@@ -7,7 +7,7 @@ import time
 from functools import partial
 
 import torch.distributed as dist
-from measure import Cost, cost_of, side_by_side, verdict
+from measure import Cost, cost_of, thread_ratio, verdict
 from rank_values import in_turn
 
 import eventbus
@@ -44,10 +44,9 @@ if __name__ == "__main__":
     others.kill()
     share = idle.process / idle.wall
     store.default_store = server.clone
-    alone, together = side_by_side({str(size): partial(stepping, size) for size in (1, 2)}, 41).values()
-    times = f"{together.thread / STEPS * 1e6:.2f} us, against {alone.thread / STEPS * 1e6:.2f} us alone"
+    ratio = thread_ratio(partial(stepping, 2), partial(stepping, 1), 41)
     verdicts = [
         verdict("the store", f"{share:.2%} of a core", share < 0.005, "0.5%"),
-        verdict("a step and should_stop", times, together.thread < 1.1 * alone.thread, "1.1x"),
+        verdict("a step and should_stop, against one process", f"{ratio:.2f}x", ratio < 1.1, "1.1x"),
     ]
     sys.exit(not all(verdicts))
