@@ -266,8 +266,7 @@ def test_the_chart_keeps_a_spike_marks_nan_and_ignores_the_users_settings():
 @given(st.lists(any_event(), min_size=1, max_size=20))
 def test_any_events_give_a_page_with_only_our_tags(events):
     state = state_after(events)
-    notes = [event for event in events if isinstance(event, ev.Message | ev.PredictEnd)]
-    markup = render(state, chart.LiveChart((3, 2)).png(state), notes)["text/html"]
+    markup = render(state, chart.LiveChart((3, 2)).png(state), state)["text/html"]
 
     ours = {"div", "span", "b", "br", "img", "table", "thead", "tbody", "tr", "th", "td", "details", "summary", "pre"}
     assert set(re.findall(r"</?([^\s>]*)", markup)) <= ours
