@@ -116,7 +116,7 @@ def test_a_requeued_run_has_one_account_everywhere(track, bus, recorder, clock):
     assert lines.summary(state.end, state, 100, unicode=False)[-1].endswith(sentence)
     assert embeds.ending(state)["fields"][-1]["value"].endswith(sentence)
     assert messages.ending([], [], state, with_chart=False).lines[-1] == sentence
-    assert sentence in cell.render(state, None, ())["text/html"]
+    assert sentence in cell.render(state, None)["text/html"]
 
 
 def test_what_was_not_measured_is_said_and_not_guessed(track, recorder, clock):

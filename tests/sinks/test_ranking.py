@@ -36,7 +36,7 @@ def test_every_view_leads_with_the_monitored_metric():
 
     assert [line.name for line in curves.leading_charts(state)[0]] == ["reward", "eval/reward"]
     assert [line.name for line in curves.leading_lines(state)] == ["eval/reward", "loss"]
-    assert re.search("loss</th><th [^>]*>eval/reward<", cell.render(state, None, [])["text/html"])
+    assert re.search("loss</th><th [^>]*>eval/reward<", cell.render(state, None)["text/html"])
     assert embeds.live(state)["fields"][0]["value"].startswith("```\neval/reward")
     assert "Latest: eval/reward=2, loss=2" in "".join(messages.ending([], [], state, with_chart=False).lines)
 
