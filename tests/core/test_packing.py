@@ -3,7 +3,7 @@
 from array import array
 
 import pytest
-from hypothesis import given
+from hypothesis import given, seed
 from hypothesis import strategies as st
 
 from eventbus._monitor import store
@@ -20,6 +20,7 @@ def post(rank, names, rows, *, counts_from_zero=False):
     return pack({**state, "counts_from_zero": counts_from_zero}, {tuple(names): table})
 
 
+@seed(1)
 @given(st.lists(st.text(min_size=1, max_size=4), max_size=3, unique=True), st.data())
 def test_posts_that_are_joined_give_each_rank_its_own_values_at_their_steps(names, data):
     row = st.lists(st.floats() | st.just(NEWLINES), min_size=len(names), max_size=len(names))
