@@ -3,7 +3,6 @@
 import os
 import socket
 from collections.abc import Iterable, Mapping
-from functools import cache
 from typing import Literal, NamedTuple
 
 from eventbus._record.catalog import file_of
@@ -33,20 +32,49 @@ class BestCheckpoint(NamedTuple):
 
 
 def saves_of(run: RunRecord, checkpoints: Mapping[str, SavedAt]) -> list[Save]:
-    found, folder_of, resolved = [], cache(_working_folder), cache(os.path.realpath)
-    this_host, is_stored = socket.gethostname(), cache(_is_stored)
+    found, this_host, places = [], socket.gethostname(), _Places()
     for path, at in checkpoints.items():
-        saver = next((each for each in reversed(run.attempts) if each.start.time <= at.time), run.main)
-        place: str | None = path
-        if "://" not in path:
-            folder = "" if os.path.isabs(path) else folder_of(saver)
-            parent, name = os.path.split(os.path.normpath(os.path.join(folder or "", path)))
-            place = None if folder is None or "\0" in path else os.path.join(resolved(parent), name)
-        is_from_here = saver.start.host == this_host
-        if place and "://" not in place and not is_from_here and is_stored(saver):
+        saver = _saver_of(at, run)
+        place, is_from_here = places.of(path, saver), saver.start.host == this_host
+        if place and "://" not in place and not is_from_here and _is_stored(saver):
             place = f"file://{saver.start.host}{place}"  # hosts that share a store need not share a disk
         found.append(Save(path, place, at, is_from_here))
     return found
+
+
+def _saver_of(at: SavedAt, run: RunRecord) -> Attempt:
+    for attempt in reversed(run.attempts):
+        if attempt.start.time <= at.time:
+            return attempt
+    return run.main
+
+
+class _Places:
+    """A run's checkpoints share a few folders, and each is resolved once."""
+
+    def __init__(self) -> None:
+        self._folders: dict[tuple[Attempt, str], str | None] = {}
+
+    def of(self, path: str, saver: Attempt) -> str | None:
+        if "://" in path:
+            return path
+        if "\0" in path:
+            return None
+        parent, separator, name = os.path.normpath(path).rpartition(os.sep)
+        if (key := (saver, parent + separator)) not in self._folders:
+            self._folders[key] = _resolved(*key)
+        if (folder := self._folders[key]) is None:
+            return None
+        return os.path.normpath(folder + name) if name in (os.curdir, os.pardir) else folder + name
+
+
+def _resolved(saver: Attempt, folder: str) -> str | None:
+    """It ends with a separator."""
+    if not os.path.isabs(folder):
+        if (working := _working_folder(saver)) is None:
+            return None
+        folder = os.path.normpath(os.path.join(working, folder))
+    return os.path.join(os.path.realpath(folder), "")
 
 
 def _is_stored(attempt: Attempt) -> bool:
@@ -57,10 +85,10 @@ def _working_folder(attempt: Attempt) -> str | None:
     """If that is not here, the project may have been moved or copied together with its record."""
     if not (folder := attempt.start.origin and attempt.start.origin.folder):
         return None
-    if _is_stored(attempt):
+    if os.path.isdir(folder) or _is_stored(attempt):
         return folder
     record = file_of(attempt).absolute().parent.parent
-    return str(record.parent) if record.name == "runs" and not os.path.isdir(folder) else folder
+    return str(record.parent) if record.name == "runs" else folder
 
 
 def last_saves(saves: Iterable[Save]) -> dict[str, float]:

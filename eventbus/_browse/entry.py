@@ -182,17 +182,24 @@ class Entry:
     @property
     def best_checkpoint(self) -> BestCheckpoint:
         """Of all that it saved, the one with the best value at its own step. A worse one never stands in for it."""
-        if self.best is None:
-            return BestCheckpoint()
-        badness = [self._badness_at(each.at, self.best) for each in self.saves]
-        replaced = [self._badness_at(each, self.best) for each in self._trained.scores.figures.overwritten]
-        if (least := min([*badness, *replaced], default=math.inf)) == math.inf:
+        if self._best_saves is None:
             return BestCheckpoint()
         fate: Fate | None = "overwritten"
-        for save in (each for each, own in zip(self.saves, badness, strict=True) if own == least):
+        for save in self._best_saves:
             if (fate := fate_of(save, self.run, self.saved_last)) not in GONE:
                 return BestCheckpoint(save.path, fate)
         return BestCheckpoint(fate=fate)
+
+    @cached_property
+    def _best_saves(self) -> list[Save] | None:
+        """None if no save has a value, and empty if the run has itself saved over the best."""
+        if self.best is None:
+            return None
+        badness = [self._badness_at(each.at, self.best) for each in self.saves]
+        replaced = [self._badness_at(each, self.best) for each in self._trained.scores.figures.overwritten]
+        if (least := min([*badness, *replaced], default=math.inf)) == math.inf:
+            return None
+        return [each for each, own in zip(self.saves, badness, strict=True) if own == least]
 
     def _badness_at(self, saved: SavedAt, best: Score) -> float:
         """A save has the value of the run's own metric. Of another, only the best step's is known."""
@@ -200,7 +207,7 @@ class Entry:
             return best.badness if saved.step == best.step else math.inf
         if saved.value is None or saved.metric != self._trained.scores.monitor:
             return math.inf
-        return best._replace(value=saved.value).badness
+        return best.criterion.badness_of(saved.value)
 
     @property
     def file(self) -> str:

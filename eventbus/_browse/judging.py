@@ -39,6 +39,14 @@ class Criterion(NamedTuple):
     def heading(self) -> str:
         return f"{'best' if self.grade is Grade.BEST else 'last'} {self.metric}"
 
+    def badness_of(self, value: float) -> float:
+        """It sorts from the best. With no direction, all finite values tie."""
+        if not math.isfinite(value):
+            return math.inf
+        if self.mode is None:
+            return 0.0
+        return value if self.mode == "min" else -value
+
 
 class Score(NamedTuple):
     criterion: Criterion
@@ -48,12 +56,7 @@ class Score(NamedTuple):
 
     @property
     def badness(self) -> float:
-        """It sorts from the best. With no direction, all finite values tie."""
-        if not math.isfinite(self.value):
-            return math.inf
-        if self.criterion.mode is None:
-            return 0.0
-        return self.value if self.criterion.mode == "min" else -self.value
+        return self.criterion.badness_of(self.value)
 
     def may_win_beside(self, leading: Criterion | None) -> bool:
         """A training loss wins nothing where other runs have results."""

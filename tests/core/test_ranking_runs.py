@@ -12,6 +12,7 @@ from support import saved
 
 import eventbus
 from eventbus import events as ev
+from eventbus._browse.listing import Listing
 from eventbus._cli.main import main
 from eventbus._state.direction import mode_by_name
 
@@ -178,6 +179,17 @@ def test_a_checkpoint_is_followed_through_a_link_and_a_move_of_the_project(liste
     os.unlink("saved/deleted2.pt")
 
     assert best_checkpoints() == {"linked": None, "kept": "saved/kept2.pt", "deleted": None}
+
+
+def test_a_checkpoint_folder_is_one_place_however_it_is_spelt():
+    Path("out/inner").mkdir(parents=True)
+    spellings = ["out", "out/", "./out/inner/..", os.path.abspath("out"), ".", ".."]
+    for number, path in enumerate(spellings):
+        folder = os.path.abspath({".": "out", "..": "out/inner"}.get(path, "."))
+        job = Job(f"job{number}", f"runs/{number}.jsonl", origin=ev.Origin(folder=folder))
+        job.steps([1]).result(loss=1).add(ev.Checkpoint, path=path).end()
+
+    assert {save.place for entry in Listing([]).refresh() for save in entry.saves} == {os.path.realpath("out")}
 
 
 def test_only_a_folder_for_output_is_no_setting_and_a_branch_is_no_seed(listed):
