@@ -103,7 +103,7 @@ def played_ranks(port: int, ready: Any) -> None:
         packed, posted = {rank: post_of(rank, posted[rank], reached[rank]) for rank in connections}, reached
         for rank in in_turn(connections, gap):
             connections[rank].append(f"{prefix}/{rank // 32}", packed[rank])
-            if turn % 5 == 0:
+            if turn % round(posts.TRUST_SECONDS / gap) == 0:
                 connections[rank].add(f"{prefix}/reads", 0)
         for rank in in_turn(connections, gap / 4):  # heartbeats have ticks of their own
             if turn % round(4 * BEAT_SECONDS / gap) == 0:

@@ -33,7 +33,7 @@ class Peers:
         self._ends: dict[int, dict[str, Any]] = {}
 
     def read(self, posts: Iterable[Post]) -> None:
-        alike: dict[tuple[str, int], list[bytes]] = {}
+        alike: dict[tuple[bytes, int], list[bytes]] = {}
         for post, tables in posts:
             steps_before = self._start_step if post["counts_from_zero"] else 0
             post["reached"] += steps_before
@@ -43,7 +43,7 @@ class Peers:
         for (heading, steps_before), of_ranks in alike.items():
             self._add_tables(heading, steps_before, of_ranks)
 
-    def _add_tables(self, heading: str, steps_before: int, of_ranks: list[bytes]) -> None:
+    def _add_tables(self, heading: bytes, steps_before: int, of_ranks: list[bytes]) -> None:
         names, places = read_heading(heading)
         row_bytes = 8 * len(names)
         for at, place in enumerate(places):

@@ -23,7 +23,8 @@ _LONGEST_GAP_SECONDS = 2.0
 """With a round on each side, a value must still reach rank 0 before its patience ends."""
 _SPARING_GAP_SECONDS = 1.0
 _LOOK_SECONDS = 0.25
-_CHECK_SECONDS = 10.0
+TRUST_SECONDS = 30.0
+"""For this long after a sign that rank 0 reads, a rank posts without asking again."""
 _CLOSE_SECONDS = 2.0
 
 _connections: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
@@ -56,7 +57,7 @@ class Poster:
         self._run_key, self._key, self._next_post = run_key, rank // _RANKS_A_KEY, next_post
         self._gap_seconds = gap_seconds(world_size)
         self._prefix, self._reads = "", 0
-        self._checked_at = self._read_at = monotonic()
+        self._read_at = monotonic()
         self._unconfirmed: deque[bytes] | None = deque(maxlen=100)
         """The posts so far, until it is known that the rank 0 of this generation is there."""
         self._has_news, self._closing = threading.Event(), threading.Event()
@@ -91,12 +92,12 @@ class Poster:
             if prefix != self._prefix:
                 posts, self._read_at = list(self._unconfirmed), now
                 self._reads = found.add(f"{self._prefix}/reads", 0)
-        if self._unconfirmed is not None or now - self._checked_at >= _CHECK_SECONDS:
-            reads, self._checked_at = found.add(f"{self._prefix}/reads", 0), now
+        if self._unconfirmed is not None or now - self._read_at >= TRUST_SECONDS:
+            reads = found.add(f"{self._prefix}/reads", 0)
             if reads != self._reads:
                 self._reads, self._read_at, self._unconfirmed = reads, now, None
         # While rank 0 has no such run, the store must not fill up.
-        if is_last or self._checked_at - self._read_at < 3 * _CHECK_SECONDS:
+        if is_last or now - self._read_at < TRUST_SECONDS:
             found.append(f"{self._prefix}/{self._key}", b"".join(posts))
         if is_last:  # `append` does not wait for an answer, and the process may be about to exit
             found.add(f"{self._prefix}/reads", 0)

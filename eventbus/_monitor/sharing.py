@@ -11,7 +11,7 @@ from eventbus._monitor.packing import Rows, pack
 from eventbus._monitor.posts import Poster, gap_seconds
 from eventbus._monitor.reports import short_error
 from eventbus._monitor.tally import CUT_SHORT, PASS_END, Names, Place, Places, is_shared, metrics_among
-from eventbus._state.rows import Block, Item, Layout, shared_layout
+from eventbus._state.rows import Block, Item, Layout, shared_layout, time_and_step
 
 _MOST_ROWS_WAITING = 50_000
 _LONGEST_BATCH_SECONDS = 60.0
@@ -25,9 +25,10 @@ def round_seconds(world_size: int) -> float:
 
 def place_of_row(places: Places, layout: Layout, row: bytes) -> Place:
     kind = "step" if layout.kind is ev.Step else "log"
+    time, step = time_and_step(row)
     if kind == "step":
-        places.stepped_at = memoryview(row).cast("d")[0]
-    return places.of(kind, "", memoryview(row).cast("q")[1], metrics_among(layout.names))
+        places.stepped_at = time
+    return places.of(kind, "", step, metrics_among(layout.names))
 
 
 def place_of_result(places: Places, result: ev.EvalEnd | ev.PredictEnd) -> Place:

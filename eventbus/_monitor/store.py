@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from time import monotonic, time
 from typing import Any
 
+from pydantic_core import from_json
+
 from eventbus._support.rank import process_group
 
 _MOST_READ_AT_ONCE = 256
@@ -58,10 +60,15 @@ def run_prefix(store: Any, run_key: str) -> str:
     return f"{_job_prefix(store)}/{run_key}"
 
 
+def _encoded(fields: dict[str, Any]) -> bytes:
+    """A stack can hold a file name that is not Unicode, which the reader would refuse."""
+    return json.dumps(fields, ensure_ascii=False).encode(errors="replace")
+
+
 def post_to_all_runs(letter: dict[str, Any]) -> None:
     """For the crash of a rank that has no run. Only the job's first is kept."""
     if (store := default_store()) is not None:
-        store.compare_set(f"{_job_prefix(store)}/crash", "", json.dumps(letter))
+        store.compare_set(f"{_job_prefix(store)}/crash", "", _encoded(letter))
 
 
 def is_overgrown(store: Any) -> bool:
@@ -115,7 +122,7 @@ class Board:
 
     def _write(self, letter: dict[str, Any]) -> None:
         number = self._store.add(f"{self._prefix}/posted", 1)
-        self._store.set(f"{self._prefix}/letter/{number}", json.dumps(letter))
+        self._store.set(f"{self._prefix}/letter/{number}", _encoded(letter))
 
     def collect(self) -> list[dict[str, Any]]:
         """The letters not yet collected, and any that is for all runs.
@@ -134,7 +141,7 @@ class Board:
         return [*letters.values(), *self._read([f"{self._prefix.rpartition('/')[0]}/crash"]).values()]
 
     def show_position(self, rank: int, position: dict[str, Any]) -> None:
-        self._store.set(f"{self._prefix}/position/{rank}", json.dumps(position))
+        self._store.set(f"{self._prefix}/position/{rank}", _encoded(position))
 
     def ask_to_abort(self) -> None:
         if not self._has_asked_to_abort:
@@ -155,4 +162,4 @@ class Board:
             keys = [key for key in keys if self._store.check([key])]
         if not keys:
             return {}
-        return dict(zip(keys, json.loads(b"[%b]" % b",".join(self._store.multi_get(keys))), strict=True))
+        return dict(zip(keys, from_json(b"[%b]" % b",".join(self._store.multi_get(keys))), strict=True))

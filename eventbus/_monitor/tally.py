@@ -90,33 +90,47 @@ class Tally:
 
     def merge(self, own: Mapping[str, float], *, takes_all: bool) -> dict[str, tuple[float, int | None]]:
         """The value of each of rank 0's names, or of every name, and its number of ranks. That is None if whole."""
-        columns = {
-            name: (array("d", [own[name]]), [own.get(WEIGHT_OF + name, 1.0)]) for name in metrics_among(tuple(own))
-        }
+        parts = {name: [_own_part(own, name)] for name in metrics_among(tuple(own))}
         if takes_all:
-            columns |= {name: (array("d"), []) for name in self.untaken() if name not in columns}
+            parts |= {name: [] for name in self.untaken() if name not in parts}
         for names, rows in self.rows.items():
             cells, index = array("d", b"".join(rows)), {n: at for at, n in enumerate(names)}
-            for name in columns.keys() & index.keys():
-                values, weights = columns[name]
-                values += cells[index[name] :: len(names)]
-                if (at := index.get(WEIGHT_OF + name)) is None:
-                    weights += [1.0] * len(rows)
-                else:
-                    weights += cells[at :: len(names)]
-        self._taken.update(columns)
+            for name in parts.keys() & index.keys():
+                at = index.get(WEIGHT_OF + name)
+                weights = None if at is None else cells[at :: len(names)]
+                parts[name].append(_Part(cells[index[name] :: len(names)], weights))
+        self._taken.update(parts)
         self.is_closed = takes_all
-        merged: dict[str, tuple[float, int | None]] = {}
-        for name, (values, weights) in columns.items():
-            if weights[0] == RULES["whole"] or not is_shared(name):
-                merged[name] = values[0], None
-            else:
-                merged[name] = _one_value(values, weights), len(values)
-        return merged
+        return {name: _merged(name, each) for name, each in parts.items()}
 
 
-def _one_value(values: Sequence[float], weights: Sequence[float]) -> float:
-    rule = weights[0]
+class _Part(NamedTuple):
+    """One metric's values on some ranks."""
+
+    values: "array[float]"
+    weights: "array[float] | None"
+    """None if each counts once."""
+
+
+def _own_part(own: Mapping[str, float], name: str) -> _Part:
+    weight = own.get(WEIGHT_OF + name)
+    return _Part(array("d", [own[name]]), None if weight is None else array("d", [weight]))
+
+
+def _merged(name: str, parts: Sequence[_Part]) -> tuple[float, int | None]:
+    values, weights = array("d"), array("d")
+    is_weighted = any(part.weights for part in parts)
+    for part in parts:
+        values += part.values
+        if is_weighted:
+            weights += part.weights or array("d", [1.0]) * len(part.values)
+    rule = weights[0] if weights else 1.0
+    if rule == RULES["whole"] or not is_shared(name):
+        return values[0], None
+    return _one_value(values, weights, rule), len(values)
+
+
+def _one_value(values: Sequence[float], weights: Sequence[float], rule: float) -> float:
     if rule == RULES["sum"]:
         return sum(values)
     if values[0] == values[-1] and values.count(values[0]) == len(values):  # a mean would round it
@@ -125,6 +139,6 @@ def _one_value(values: Sequence[float], weights: Sequence[float]) -> float:
         if any(map(math.isnan, values)):
             return math.nan
         return min(values) if rule == RULES["min"] else max(values)
-    if weights.count(rule) == len(weights) or not 0 < sum(weights) < math.inf:
+    if weights.count(rule) == len(weights) or not 0 < (total := sum(weights)) < math.inf:
         return sum(values) / len(values)
-    return sum(map(mul, values, weights)) / sum(weights)
+    return sum(map(mul, values, weights)) / total

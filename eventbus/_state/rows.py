@@ -100,7 +100,7 @@ class Block(Rows):
     def __init__(self, layouts: list[Layout], data: list[bytes], originals: list[Step | Log] | None = None) -> None:
         self.layouts, self.data, self._originals = layouts, data, originals
         self.run, self.epoch, self.rank = layouts[-1].run, layouts[-1].epoch, layouts[-1].rank
-        self.time, self.step = _place_of(data[-1])
+        self.time, self.step = time_and_step(data[-1])
         self.distinct = list(dict.fromkeys(layouts))
 
     def __len__(self) -> int:
@@ -215,7 +215,7 @@ def _joined(parts: list[tuple[Table, int]]) -> Column:
 Item: TypeAlias = Event | Block
 """What travels from the dispatcher to the workers."""
 
-_place_of = struct.Struct("=dq").unpack_from
+time_and_step = struct.Struct("=dq").unpack_from
 
 
 def block_of(events: list[Step | Log]) -> Block:

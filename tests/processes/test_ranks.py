@@ -272,6 +272,35 @@ def test_a_stall_on_a_subgroup_names_its_rank():
     assert "Behind the others: rank 1 on" in recorded("alert")[0].text, result.stderr
 
 
+def test_a_stack_with_a_name_that_is_not_unicode_reaches_rank_zero():
+    import torch.distributed as dist
+
+    from eventbus._monitor import store
+
+    board = store.Board(dist.HashStore(), "run", is_reader=False)
+    board.show_position(1, {"stack": "caf\udce9.py, é", "figures": {"load": float("inf")}})
+
+    assert board.positions([1]) == {1: {"stack": "caf?.py, é", "figures": {"load": float("inf")}}}
+
+
+def test_a_rank_posts_only_while_rank_zero_reads(monkeypatch):
+    import torch.distributed as dist
+
+    from eventbus._monitor import posts
+
+    kept, prefix = dist.HashStore(), "eventbus/1/run/values"
+    monkeypatch.setattr(posts, "monotonic", lambda: now)
+    now = 0
+    poster = posts.Poster("run", 1, 2, bytes)
+    poster.close()  # with no process group, its thread has done nothing
+    for now in range(0, 200, 10):
+        if not 50 < now < 150:
+            kept.add(f"{prefix}/reads", 1)
+        poster._post(kept, bytes([now]), is_last=False)
+
+    assert list(kept.get(f"{prefix}/0")) == [*range(0, 100, 10), *range(150, 200, 10)]
+
+
 def test_after_a_restart_rank_zero_hears_the_new_ranks_and_not_the_dead_ones(monkeypatch):
     import torch.distributed as dist
 
