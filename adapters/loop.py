@@ -162,11 +162,15 @@ class Run:
         """
         if "step" in named:
             self._warn_of_step()
-        if weight is None:
-            self._session.advance(named if metrics is None else merged(metrics, named))
-        else:
+        if weight is not None:
             self._session.add(merged(metrics, named), weight)
             self._session.advance({})
+        elif metrics is None:
+            self._session.advance(named)
+        elif type(metrics) is dict and not named:
+            self._session.advance(metrics)
+        else:
+            self._session.advance(merged(metrics, named))
 
     @never_compiled
     def add(self, metrics: Mapping[str, Any] | None = None, /, *, weight: Any = 1.0, **named: Any) -> None:

@@ -4,11 +4,12 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from functools import lru_cache
 from typing import Any
 
 from pydantic import ConfigDict, Field, field_validator
 from pydantic.dataclasses import dataclass
-from tqdm.std import tqdm
+from tqdm.std import Bar, tqdm  # type: ignore[attr-defined]
 
 from eventbus import RunState, Sink
 from eventbus._view import format as fmt
@@ -56,7 +57,7 @@ class TqdmSink(Sink):
     """Live progress bars on standard error."""
 
     _: KW_ONLY
-    refresh_seconds: float = Field(0.5, ge=0, description="time between redraws")
+    refresh_seconds: float = Field(1.0, ge=0, description="time between redraws")
     format: str | None = Field(None, description=f"the line's layout, from {', '.join(f'{{{f}}}' for f in _FIELDS)}")
     short_names: dict[str, str] = Field(default_factory=dict, description="more abbreviations, as {long: short}")
     live: bool | None = Field(None, description="redraw in place; by default only on a terminal")
@@ -81,6 +82,7 @@ class TqdmSink(Sink):
         self._runs: set[str] = set()
         self._logged_at: dict[str, float] = {}
         self._names = {**_SHORT_NAMES, **self.short_names}
+        self._short = lru_cache(maxsize=64)(self._shortened)
         words = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
         self._long_name = re.compile(rf"(?<![^\W_])({words})(?![^\W_])")
         if self._is_live:
@@ -92,6 +94,7 @@ class TqdmSink(Sink):
             prints.hold((id(self), run))
 
     def write(self, events: Sequence[Event], state: RunState) -> None:
+        self._width = (self._screen.width or 121) - 1  # the last column would wrap on some terminals
         if self.bus_context.displays == 1:  # otherwise another display tells it in full
             for alert in events:
                 if isinstance(alert, Alert):
@@ -143,10 +146,6 @@ class TqdmSink(Sink):
     def _print(self, line: str) -> None:
         print_above_bars(self._screen, line + "\n")
 
-    @property
-    def _width(self) -> int:
-        return (self._screen.width or 121) - 1  # the last column would wrap on some terminals
-
     def _run_line(self, state: RunState) -> str:
         """Drop the least useful parts until the line fits."""
         fields = _fields(state)
@@ -177,7 +176,7 @@ class TqdmSink(Sink):
 
         return shown(ranking.by_importance(state.training, state)), shown(ranking.results(state))
 
-    def _short(self, name: str) -> str:
+    def _shortened(self, name: str) -> str:
         return fmt.short(self._long_name.sub(lambda match: self._names[match[0]], name), 24)
 
     def _pass_line(self, activity: Activity, state: RunState) -> str:
@@ -191,7 +190,7 @@ class TqdmSink(Sink):
 
     def _with_bar(self, line: str, fraction: float | None) -> str:
         room = max(_NARROWEST_BAR, min(_WIDEST_BAR, self._width - cell_len(line)))
-        bar = tqdm.format_meter(fraction or 0.0, 1, 0, ascii=not self._screen.is_unicode, bar_format=f"{{bar:{room}}}")
+        bar = format(Bar(fraction or 0.0, room, Bar.UTF if self._screen.is_unicode else Bar.ASCII))
         encoding = self._screen.encoding
         return cropped(line.replace(_BAR, bar, 1).encode(encoding, "replace").decode(encoding), self._width)
 

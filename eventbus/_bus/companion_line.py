@@ -15,9 +15,8 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from eventbus._bus.line import FAREWELL, Line, Message
 from eventbus._bus.sink import Sink
@@ -31,7 +30,7 @@ _LINGERING = (
     "minutes, if the scheduler lets it, and `eventbus replay` can send the rest"
 )
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from eventbus._companion.process import main; main()"
-_SECONDS_BETWEEN_CHECKS = 1.0
+_SECONDS_BETWEEN_RESTARTS = 1.0
 _LONGEST_PAUSE_SECONDS = 60.0
 _MOST_ENDED = 1000
 
@@ -63,6 +62,7 @@ class CompanionLine(Line):
         self._guard, self._warn = Guard("starting the companion"), WarnOnce()
         self._start()
         super().__init__(self._descriptor, self.folder)
+        start_thread("companion", self._listen)
         self.send(self._greeting)
 
     def _start(self) -> None:
@@ -77,13 +77,13 @@ class CompanionLine(Line):
             start_new_session=True,
         )
         assert process.stdin is not None
-        assert process.stdout is not None
         self._descriptor, self._is_done = process.stdin.fileno(), False
         self._is_silent = Latch()
-        start_thread("companion", partial(self._listen, process.stdout, self._is_silent))
 
-    def _listen(self, pipe: IO[bytes], is_silent: Latch) -> None:
+    def _listen(self) -> None:
         """The companion sends its warnings, and a last word when it is done. A program may reap its exit code."""
+        pipe = self._process.stdout
+        assert pipe is not None
         with open(pipe.fileno(), "rb", closefd=False) as lines, contextlib.suppress(OSError, ValueError):
             for message in map(json.loads, lines):
                 if message == FAREWELL:
@@ -91,7 +91,8 @@ class CompanionLine(Line):
                     break
                 warn(message["warning"])
         pipe.close()
-        is_silent.open()
+        self._is_silent.open()
+        self._queue.put(Latch())  # wakes the line's thread, which starts it again
 
     def prepare_run(self, run: str) -> None:
         with Guard("preparing a remote sink"):
@@ -101,7 +102,7 @@ class CompanionLine(Line):
         while True:
             self._keep_alive()
             with contextlib.suppress(queue.Empty):
-                return self._queue.get(timeout=_SECONDS_BETWEEN_CHECKS)
+                return self._queue.get(timeout=_SECONDS_BETWEEN_RESTARTS if self._is_silent.is_open else None)
 
     def _deliver(self, message: Message) -> None:
         if "run" in message:
@@ -121,6 +122,7 @@ class CompanionLine(Line):
         self._restart_at = time.monotonic() + min(2.0 ** min(self._restarts - 1, 10), _LONGEST_PAUSE_SECONDS)
         with self._guard:
             self._start()
+            start_thread("companion", self._listen)
             for message in (self._greeting, *(each for said in self._said.values() for each in said)):
                 Line._deliver(self, message)  # noqa: SLF001
 

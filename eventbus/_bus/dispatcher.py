@@ -85,8 +85,6 @@ class Dispatcher:
                 round_at = monotonic() + self._round_seconds()
 
     def _round_seconds(self) -> float:
-        if self.gates.by_run and not self._outlets.workers:  # a rank with no sinks only has to fill its posts
-            return self.gates.round_seconds
         return min(self._outlets.round_seconds(), self.gates.round_seconds)
 
     def _take_entries(self, round_at: float) -> bool:
@@ -109,10 +107,11 @@ class Dispatcher:
         if self._waiting:
             self._let_remarks_overtake()
         # While events wait for a device, the run is making no progress, however many more the training thread queues.
-        self._publisher.end_round(
-            lambda: bool(self._waiting) or self._inbox.is_empty(), is_held_up=self.gates.are_holding
-        )
+        self._tell_sinks(lambda: bool(self._waiting) or self._inbox.is_empty())
         say_unsaid()
+
+    def _tell_sinks(self, is_caught_up: Callable[[], bool]) -> None:
+        self._publisher.end_round(is_caught_up, is_held_up=self.gates.are_holding)
 
     def _dispatch(self) -> None:
         waiting, take, lags = self._waiting, self._waiting.popleft, self._arrivals.lags
@@ -240,8 +239,7 @@ class Dispatcher:
                 self._guarded(lambda: self.gates.flush(min(seconds, self._close_seconds / 2)))
             if request.closes:
                 self._guarded(self.gates.close)
-            is_behind = bool(self._waiting) or self.gates.are_holding
-            self._guarded(lambda: self._publisher.end_round(lambda: not is_behind and self._inbox.is_empty()))
+            self._guarded(lambda: self._tell_sinks(lambda: not self._waiting and self._inbox.is_empty()))
             if request.closes:
                 self._closed_by = request
                 self._guarded(self._publisher.abandon_all)

@@ -23,7 +23,7 @@ from eventbus.events import RunStart
 
 class FileSink(Sink):
     overflow = "wait"
-    min_interval = 0.5
+    min_interval = 1.0
     is_durable = takes_rows = True
 
     on_file: Callable[[str, Path], None] | None = None

@@ -1,7 +1,6 @@
 """A bus's workers, taken together."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 
@@ -15,7 +14,7 @@ from eventbus._state.snapshot import RunState
 from eventbus._support.text import error_text
 from eventbus._support.warn import warn
 
-_SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.1, 0.5
+_SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 0.1, 1.0
 
 
 def open_sinks(sinks: Iterable[Sink], context: SinkContext, *, strict: bool, lossless: bool = False) -> list[Worker]:
@@ -59,10 +58,11 @@ class Outlets:
         return min(((time // every + 1) * every for every in intervals if every), default=math.inf)
 
     def lost(self) -> dict[str, int]:
-        counts: Counter[str] = Counter()
+        counts: dict[str, int] = {}
         for worker in self.workers:
-            counts[worker.writer.name] += worker.writer.shed + worker.writer.failed
-        return dict(+counts)
+            if missed := worker.writer.shed + worker.writer.failed:
+                counts[worker.writer.name] = counts.get(worker.writer.name, 0) + missed
+        return counts
 
     def send(self, items: list[Item], state: RunState, wanted_by: Callable[[Sink], bool]) -> None:
         for worker in self.workers:

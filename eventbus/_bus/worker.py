@@ -13,7 +13,7 @@ from eventbus._bus.writer import Writer
 from eventbus._state.rows import Item, count_events
 from eventbus._state.snapshot import RunState
 from eventbus._support.threads import Latch, start_thread
-from eventbus.events import Priority
+from eventbus.events import EvalEnd, Priority
 
 PATIENCE_SECONDS = 2.0
 _RETRY_SECONDS = 0.5
@@ -41,6 +41,7 @@ class Worker:
         self._is_stopping = self._is_retrying = False
         self._drains_before_try = 0
         self._last_write = -math.inf
+        self._moment: tuple[str, float, str | None] | None = None
         self.thread = start_thread(self.writer.name, self._run)
 
     def put(self, items: list[Item], state: RunState, is_hurried: Callable[[], bool]) -> None:
@@ -49,7 +50,10 @@ class Worker:
         While `is_hurried()`, a deadline is running. A full queue then grows instead of blocking, so that the other
         sinks still get the run's end.
         """
+        is_state_wanted = self._wants_state(items, state)
         items = self.writer.wanted_among(items)
+        if not items and not is_state_wanted:
+            return
         with self._changed:
             was_idle = not self._backlog.batches
             self._backlog.put(items, state)
@@ -62,6 +66,13 @@ class Worker:
             shed = self._shed() if self._is_full() and not self._is_progressing() else None
         if shed:
             self.writer.note_shed(shed)
+
+    def _wants_state(self, items: list[Item], state: RunState) -> bool:
+        """A sink that has asked for snapshots is not woken for the states between them."""
+        if not self.sink.snapshot_seconds:
+            return True
+        before, self._moment = self._moment, (state.run, state.time // self.sink.snapshot_seconds, state.signal)
+        return self._moment != before or state.end is not None or EvalEnd in map(type, items)
 
     @staticmethod
     def _is_urgent(items: list[Item], state: RunState) -> bool:

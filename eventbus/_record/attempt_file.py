@@ -21,7 +21,7 @@ from eventbus._state.figures import Figures
 from eventbus._state.rows import Item, count_reports
 from eventbus._state.snapshot import RunState
 
-_SECONDS_BETWEEN_SUMMARIES = 15.0
+_SECONDS_BETWEEN_SUMMARIES = 30.0
 _BYTES_BETWEEN_SUMMARIES, _BYTES_BETWEEN_MARKS = 2**18, 2**17
 _EVENT_BYTES_A_BYTE_OF_SUMMARY, _EVENT_BYTES_A_BYTE_OF_MARKS = 4, 20  # with many metrics, those are large
 

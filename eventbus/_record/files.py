@@ -40,7 +40,8 @@ class AppendFile:
             if not is_file:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             # Opened each time, because other hosts on NFS see what was written only once the file is closed.
-            with self._locked(), open(self.path, "a+b", buffering=0) as file:
+            turn = self._locked() if self._whole_lines else contextlib.nullcontext()
+            with turn, open(self.path, "a+b", buffering=0) as file:
                 self._append_to_file(file.fileno(), data)
         except OSError as error:
             raise OSError(error.errno, error.strerror, error.filename or str(self.path)) from None
@@ -48,23 +49,21 @@ class AppendFile:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         """On NFS, appends from two hosts overwrite each other unless they take turns. Without locks, we go on."""
-        with contextlib.ExitStack() as held:
-            if self._whole_lines:
-                from filelock import FileLock
+        from filelock import FileLock
 
-                with contextlib.suppress(OSError, NotImplementedError):
-                    lock = FileLock(self.path.with_name(f".{self.path.name}.lock"))
-                    held.enter_context(lock.acquire(_LOCK_SECONDS, poll_interval=0.002))
+        with contextlib.ExitStack() as held:
+            with contextlib.suppress(OSError, NotImplementedError):
+                lock = FileLock(self.path.with_name(f".{self.path.name}.lock"))
+                held.enter_context(lock.acquire(_LOCK_SECONDS, poll_interval=0.002))
             yield
 
     def _append_to_file(self, descriptor: int, data: bytes) -> None:
         if self._mark is not None and _bytes_before(descriptor, self._mark[0], len(self._mark[1])) != self._mark[1]:
             self._warn("gone", f"{self.path} was removed, replaced or truncated; the run goes on there from now")
             self._mark = None
-        size = os.fstat(descriptor).st_size
         if self._mark is None:
             data = self.header + data
-        if self._whole_lines and size and _bytes_before(descriptor, size, 1) != b"\n":
+        if self._whole_lines and _bytes_before(descriptor, os.fstat(descriptor).st_size, 1) not in (b"", b"\n"):
             data = b"\n" + data
         self._write(descriptor, data)
         if data:

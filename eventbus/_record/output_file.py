@@ -67,6 +67,8 @@ class OutputFile:
 
     def save(self, event_file: Path) -> None:
         """It waits for the disk. What the disk refuses is tried again the next time."""
+        if not self._content:
+            return
         path = output_beside(event_file)
         if self._path is not None and self._path != path:  # the attempt has turned out to be of another run
             with contextlib.suppress(OSError):

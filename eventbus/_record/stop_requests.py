@@ -60,9 +60,11 @@ class StopRequest:
 
     def heed(self, request_stop: Callable[[], str | None], *, may_wait: bool = False) -> None:
         """In the job. If `request_stop` may wait for other ranks, a thread answers, so that the record goes on."""
+        if not os.access(self._path, os.F_OK):
+            return
         if not may_wait:
             self._reply(request_stop)
-        elif os.path.lexists(self._path) and not (self._replying and self._replying.is_alive()):
+        elif not (self._replying and self._replying.is_alive()):
             self._replying = start_thread("stop-request", lambda: self._reply(request_stop))
 
     def _reply(self, request_stop: Callable[[], str | None]) -> None:

@@ -65,7 +65,7 @@ class KeptOutput:
         is_last = False
         while not is_last:
             self._wait_for_text()
-            is_last = self._closing.wait(monotonic() + _SECONDS_BETWEEN_SAVES)
+            is_last = self._closing.wait(monotonic() + (_SECONDS_BETWEEN_SAVES if self._waiting else 0.0))
             if not is_last and not self._is_open():  # its bus was closed, and nobody will end it
                 _taps.remove(self)
                 is_last = True

@@ -20,7 +20,7 @@ from eventbus._state.rows import Layout, shared_layout
 from eventbus._support.fields import EVENT_BYTES, bytes_of
 from eventbus._support.warn import WarnOnce
 
-_SECONDS_BETWEEN_CHORES = 0.5
+_SECONDS_BETWEEN_CHORES = 1.0
 _MOST_LAYOUTS = 32
 _FEW_METRICS = 8
 _MOST_LOGS_BEFORE_A_STEP = 100

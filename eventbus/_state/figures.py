@@ -99,7 +99,10 @@ class Figures:
     """What metric objects have said, as in `MetricModes`."""
 
     def copy(self) -> "Figures":
-        return Figures().followed_by(self)
+        results = {split: dict(metrics) for split, metrics in self.results.items()}
+        predictions = {split: dict(metrics) for split, metrics in self.predictions.items()}
+        checkpoints = dict(self.checkpoints)
+        return Figures(dict(self.training), results, predictions, checkpoints, self.overwritten, dict(self.modes))
 
     def followed_by(self, later: "Figures") -> "Figures":
         replaced = [self.checkpoints[path] for path in self.checkpoints.keys() & later.checkpoints.keys()]

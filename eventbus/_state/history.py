@@ -4,6 +4,7 @@ import math
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 MOST_BUCKETS = 400
@@ -36,18 +37,19 @@ def _bucket(step: int, values: Sequence[float]) -> Bucket:
     return Bucket(step, len(finite), mean, min(finite), max(finite), nonfinite)
 
 
+def _joined(earlier: Bucket, later: Bucket) -> Bucket:
+    _, size, mean, low, high, nonfinite = earlier
+    if not size:
+        mean = later.mean
+    elif later.size:
+        mean = mean * (size / (size + later.size)) + later.mean * (later.size / (size + later.size))
+    if later.nonfinite is not None:
+        nonfinite = later.nonfinite
+    return Bucket(later.step, size + later.size, mean, min(low, later.low), max(high, later.high), nonfinite)
+
+
 def merge(buckets: Iterable[Bucket]) -> Bucket:
-    merged, *rest = buckets
-    for later in rest:
-        size = merged.size + later.size
-        if merged.size and later.size:
-            mean = merged.mean * (merged.size / size) + later.mean * (later.size / size)
-        else:
-            mean = merged.mean if merged.size else later.mean
-        low, high = min(merged.low, later.low), max(merged.high, later.high)
-        nonfinite = merged.nonfinite if later.nonfinite is None else later.nonfinite
-        merged = Bucket(later.step, size, mean, low, high, nonfinite)
-    return merged
+    return reduce(_joined, buckets)
 
 
 def packed_buckets(buckets: Sequence[Bucket]) -> bytes:
@@ -100,7 +102,7 @@ class Curve:
         if buckets[at].step // width == bucket.step // width:
             if bucket.step < buckets[at].step:
                 bucket = bucket._replace(step=buckets[at].step)
-            buckets[at] = merge((buckets[at], bucket))
+            buckets[at] = _joined(buckets[at], bucket)
         else:
             buckets.insert(at, bucket)
 

@@ -49,7 +49,7 @@ class LiveChart:
             charts, self.drawn_from = leading_charts(state), state
             if charts != self._drawn:
                 self._png, self._drawn = draw(charts, self._inches) if charts else None, charts
-                self._due = state.elapsed + min(max(1.5, state.elapsed), 30.0)
+                self._due = state.elapsed + min(max(1.5, 2 * state.elapsed), 30.0)
         return self._png
 
 

@@ -17,7 +17,7 @@ from eventbus._view.kernel import running_kernel
 from eventbus.extending import is_installed, require
 
 _SHORTEST_REFRESH_SECONDS = 0.25
-_LONGEST_REFRESH_SECONDS = 2.0
+_LONGEST_REFRESH_SECONDS = 5.0
 
 
 @dataclass(config=ConfigDict(extra="forbid"))
@@ -25,7 +25,7 @@ class NotebookSink(Sink):
     """Progress, results and curves in a notebook's output."""
 
     _: KW_ONLY
-    refresh_seconds: float = Field(0.5, ge=_SHORTEST_REFRESH_SECONDS, description="the shortest time between updates")
+    refresh_seconds: float = Field(1.0, ge=_SHORTEST_REFRESH_SECONDS, description="the shortest time between updates")
     controls: bool | None = Field(None, description="offer the widgets of eventbus.show after the run")
 
     event_types = (ev.Message, ev.PredictEnd)
@@ -55,7 +55,7 @@ class NotebookSink(Sink):
             self.prepare_run(state.run)
         output = self._outputs[state.run] if state.end is None else self._outputs.pop(state.run)
         output.update(state)
-        self.min_interval = max(self.refresh_seconds, min(state.elapsed / 8, _LONGEST_REFRESH_SECONDS))
+        self.min_interval = max(self.refresh_seconds, min(state.elapsed / 4, _LONGEST_REFRESH_SECONDS))
 
 
 class _Output:

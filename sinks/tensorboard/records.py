@@ -4,6 +4,7 @@ tensorboardX's `SummaryWriter` is not used: that blocks for ever after a failed 
 `flush`, and rewrites tags so that `acc@5` and `acc#5` collide.
 """
 
+import math
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
@@ -37,30 +38,23 @@ def row_records(rows: Rows, tags_of: Callable[[tuple[str, ...]], tuple[str, ...]
     """One record a row. Rows with the same names differ only in a few bytes, so NumPy fills in copies of one."""
     tables = [table for table in rows.tables() if table.names]
     if len(tables) == 1:
-        return b"".join(block.tobytes() for block in _filled(tags_of(tables[0].names), tables[0]))
+        return bytes(_filled(tags_of(tables[0].names), tables[0]).data)
     records = [b""] * len(rows)
     for table in tables:
-        for position, each in zip(
-            table.positions, (row for block in _filled(tags_of(table.names), table) for row in block), strict=True
-        ):
+        for position, each in zip(table.positions, _filled(tags_of(table.names), table), strict=True):
             records[position] = each.tobytes()
     return b"".join(records)
 
 
-def _filled(tags: tuple[str, ...], table: Table) -> Iterator[Any]:
+def _filled(tags: tuple[str, ...], table: Table) -> Any:
     cells = np.frombuffer(table.data, "f8").reshape(len(table.positions), -1)
-    steps = np.ascontiguousarray(cells[:, 1]).view("i8")
-    widths = np.searchsorted(128 ** np.arange(1, 9), steps, side="right") + 1  # a step takes a byte for every 7 bits
-    edges = [0, *(np.flatnonzero(np.diff(widths)) + 1), len(steps)]
-    for start, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
-        yield _fill(tags, cells[start:end], steps[start:end], int(widths[start]))
-
-
-def _fill(tags: tuple[str, ...], cells: Any, steps: Any, width: int) -> Any:
+    # A step takes a byte for every 7 bits. Protobuf lets the smaller ones be padded to the same width.
+    width = max(1, math.ceil(max(table.steps).bit_length() / 7))
     template, value_places = _template(tags, width)
-    block = np.tile(template, (len(steps), 1))
+    block = template.repeat(len(cells), axis=0)
     block[:, HEAD + 1 : HEAD + 9] = cells[:, :1].astype("<f8").view("u1")
-    block[:, HEAD + 10 : HEAD + 10 + width] |= ((steps[:, None] >> 7 * np.arange(width)) & 127).astype("u1")
+    digits = (cells.view("i8")[:, 1:2] >> np.arange(0, 7 * width, 7)) & 127
+    block[:, HEAD + 10 : HEAD + 10 + width] |= digits.astype("u1")
     with np.errstate(over="ignore", invalid="ignore"):
         block[:, value_places] = cells[:, 2:].astype("<f4", order="C").view("u1")
     data = np.ascontiguousarray(block[:, HEAD:-FOOT])
@@ -76,7 +70,8 @@ def _template(tags: tuple[str, ...], width: int) -> tuple[Any, Any]:
     step = b"\x10" + b"\x80" * (width - 1) + b"\0"
     data = b"\x09" + bytes(8) + step + _field(b"".join(values), _SUMMARY)
     ends = HEAD + len(data) - sum(map(len, values)) + np.cumsum(list(map(len, values)))
-    return np.frombuffer(head_for(len(data)) + data + bytes(FOOT), "u1"), (ends[:, None] + np.arange(-4, 0)).ravel()
+    blank = np.frombuffer(head_for(len(data)) + data + bytes(FOOT), "u1")
+    return blank[None], (ends[:, None] + np.arange(-4, 0)).ravel()
 
 
 def _field(data: bytes, key: bytes = b"\x0a") -> bytes:

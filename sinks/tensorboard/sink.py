@@ -30,7 +30,7 @@ class TensorBoardSink(Sink):
     layout: Literal["flat", "keras"] = Field("flat", description="keras gives each split a sub-run")
 
     overflow = "wait"
-    min_interval = 2.0
+    min_interval = 5.0  # as often as TensorBoard looks at its files
     is_durable = takes_rows = fields_are_options = True
 
     @field_validator("path", mode="plain")

@@ -268,7 +268,7 @@ def test_sinks_lists_options_and_what_is_lacking(capfd, monkeypatch):
     listing = {part.partition(":")[0]: part for part in capfd.readouterr().out.split("\n\n")}
     assert "not ready: set DISCORD_WEBHOOK_URL" in listing["discord"]
     assert "not ready: the tensorboard sink needs crc32c" in listing["tensorboard"]
-    assert re.search(r"\n  ready\n +refresh_seconds=0.5 +time between redraws", listing["tqdm"])
+    assert re.search(r"\n  ready\n +refresh_seconds=1.0 +time between redraws", listing["tqdm"])
 
 
 @pytest.mark.parametrize(("flag", "shown"), [("--help", "replay"), ("--version", f"eventbus {eventbus.__version__}")])

@@ -36,6 +36,29 @@ def test_a_raising_and_a_blocking_sink_disturb_neither_training_nor_the_others(r
     assert "StuckSink did not finish within 0.5 s, and missed 10 events" in warned()[1]
 
 
+def test_a_sink_that_wants_snapshots_is_called_for_those_and_its_events_alone():
+    class Snapshots(eventbus.Sink):
+        event_types, snapshot_seconds = (ev.Message,), 10.0
+
+        def write(self, events, state):
+            calls.append((state.step, kinds(events)))
+
+    calls = []
+    with eventbus.Bus(Snapshots(), strict=True, clock=lambda: 100.0) as bus:
+        bus.emit(ev.RunStart(run="a", time=100))
+        for step in range(1, 26):
+            place = {"run": "a", "step": step, "time": 100 + step}
+            bus.flush()
+            bus.emit(ev.Step(**place))
+            if step == 13:
+                bus.emit(ev.EvalEnd(**place, split="val", metrics={"loss": 1}))
+            if step == 17:
+                bus.emit(ev.Message(**place, text="hello"))
+        bus.emit(ev.RunEnd(**place, status="finished"))
+
+    assert calls == [(0, []), (10, []), (13, []), (17, ["message"]), (20, []), (25, [])]
+
+
 def test_a_sink_outlives_an_error_that_cannot_be_printed(warned):
     class Refused(Exception):
         def __str__(self):

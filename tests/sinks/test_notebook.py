@@ -216,12 +216,12 @@ def test_show_draws_a_branch_from_its_parents_curves_and_the_parent_stays_whole(
 
 def test_the_curve_is_redrawn_often_at_first_and_says_how_old_it_is_later():
     live, fold, drawn_at = chart.LiveChart((2, 1)), RunFold(ev.RunStart(time=0)), []
-    for second in [*range(1, 36), *range(3000, 3020)]:
+    for second in [*range(1, 80), *range(3000, 3020)]:
         fold.apply(ev.Step(step=second, time=second, metrics={"loss": second}))
         png = live.png(state := fold.snapshot())
         drawn_at += [second] * (live.drawn_from is state)
 
-    assert drawn_at == [1, 2, 4, 8, 16, 32, 3000]
+    assert drawn_at == [1, 2, 6, 18, 48, 78, 3000]
     assert "from step 3000, 19.0s ago" in render(state, png, live.drawn_from)["text/html"]
 
 
