@@ -1,8 +1,9 @@
-"""The CPU that all six sinks add to a minute of 20 ms steps, in a real kernel, with Discord 200 ms away."""
+"""The CPU that all six sinks add to one minute and to five of 20 ms steps, in a real kernel, with Discord 200 ms away."""
 
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import nbformat
@@ -10,20 +11,20 @@ from measure import cost_of, on_a_terminal, verdict
 from nbclient import NotebookClient
 
 HERE = Path(__file__).parent.absolute()
-STEPS = 3000
+STEPS_A_MINUTE, MINUTES = 3000, (1, 5)
 
 
 def train(step: int) -> dict[str, float]:
     time.sleep(0.02)  # as when waiting for a GPU
-    return {"loss": 1 / step + step % 7 / 100, "accuracy": step / STEPS, "lr": 1e-3}
+    return {"loss": 1 / step + step % 7 / 100, "accuracy": step / STEPS_A_MINUTE, "lr": 1e-3}
 
 
 def bare() -> None:
-    for step in range(1, STEPS + 1):
+    for step in range(1, STEPS_A_MINUTE + 1):
         train(step)
 
 
-def watched(sinks: list[str], steps: int = STEPS) -> None:
+def watched(sinks: list[str], steps: int) -> None:
     import eventbus
 
     with on_a_terminal(), eventbus.track(sinks=sinks, total_steps=steps) as run:
@@ -38,9 +39,10 @@ def in_kernel(api: str, webhook: str) -> None:
 
     discord.http.Route.BASE = api
     sinks = ["tqdm", "terminal", "jsonl", "tensorboard", "notebook", f"discord:{webhook}"]
-    first = cost_of(lambda: watched(sinks, 3))
-    without, with_sinks = cost_of(bare), cost_of(lambda: watched(sinks))
-    Path("costs").write_text(f"{first.process} {with_sinks.process - without.process} {without.wall}")
+    first, without = cost_of(partial(watched, sinks, 3)), cost_of(bare)
+    costs = [cost_of(partial(watched, sinks, minutes * STEPS_A_MINUTE)) for minutes in MINUTES]
+    added = [cost.process / minutes - without.process for cost, minutes in zip(costs, MINUTES, strict=True)]
+    Path("costs").write_text(" ".join(map(str, [first.process, without.wall, *added])))
 
 
 def main() -> bool:
@@ -52,10 +54,14 @@ def main() -> bool:
         imports = f"import sys; sys.path.append({str(HERE)!r}); import all_sinks"
         cell = nbformat.v4.new_code_cell(f"{imports}; all_sinks.in_kernel({server.base!r}, {WEBHOOK_URL!r})")
         NotebookClient(nbformat.v4.new_notebook(cells=[cell]), resources={"metadata": {"path": folder}}).execute()
-        imports_seconds, added, minute = map(float, Path(folder, "costs").read_text().split())
+        imports_seconds, minute, *added = map(float, Path(folder, "costs").read_text().split())
     charts = len(set(server.files.values()))
     print(f"imports, once: {imports_seconds:.1f} s; Discord got {len(server.requests)} requests and {charts} charts")
-    return verdict("added CPU", f"{added:.2f} s in {minute:.0f} s: {added / minute:.1%}", added / minute <= 0.01, "1%")
+    met = True
+    for minutes, seconds in zip(MINUTES, added, strict=True):
+        figure = f"{seconds:.2f} s in each {minute:.0f} s: {seconds / minute:.2%}"
+        met &= verdict(f"CPU added to a job of {minutes} min", figure, seconds / minute <= 0.01, "1%")
+    return met
 
 
 if __name__ == "__main__":

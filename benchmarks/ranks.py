@@ -51,7 +51,7 @@ def many_ranks() -> bool:
     store.default_store = server.clone
     os.environ.update(RANK="0", WORLD_SIZE=str(RANKS))
     context, recorder = multiprocessing.get_context("spawn"), Recorder()
-    recorder.min_interval = 0.5  # as the default sinks have
+    recorder.min_interval = 1.0  # as the default sinks have
     ready = context.Event()
     others = context.Process(target=other_ranks, args=(server.port, ready), daemon=True)
     others.start()

@@ -77,6 +77,7 @@ class TqdmSink(Sink):
     def open(self) -> None:
         self.min_interval = self.refresh_seconds
         self._screen = Screen(sys.stderr)
+        self._width = self._current_width()
         self._is_live = self._screen.is_terminal if self.live is None else self.live
         self._rows: dict[tuple[str, str], _Row] = {}
         self._runs: set[str] = set()
@@ -94,7 +95,7 @@ class TqdmSink(Sink):
             prints.hold((id(self), run))
 
     def write(self, events: Sequence[Event], state: RunState) -> None:
-        self._width = (self._screen.width or 121) - 1  # the last column would wrap on some terminals
+        self._width = self._current_width()
         if self.bus_context.displays == 1:  # otherwise another display tells it in full
             for alert in events:
                 if isinstance(alert, Alert):
@@ -145,6 +146,9 @@ class TqdmSink(Sink):
 
     def _print(self, line: str) -> None:
         print_above_bars(self._screen, line + "\n")
+
+    def _current_width(self) -> int:
+        return (self._screen.width or 121) - 1  # the last column would wrap on some terminals
 
     def _run_line(self, state: RunState) -> str:
         """Drop the least useful parts until the line fits."""

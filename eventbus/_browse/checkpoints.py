@@ -32,49 +32,50 @@ class BestCheckpoint(NamedTuple):
 
 
 def saves_of(run: RunRecord, checkpoints: Mapping[str, SavedAt]) -> list[Save]:
-    found, this_host, places = [], socket.gethostname(), _Places()
+    found, savers = [], dict[Attempt, _Saver]()
     for path, at in checkpoints.items():
-        saver = _saver_of(at, run)
-        place, is_from_here = places.of(path, saver), saver.start.host == this_host
-        if place and "://" not in place and not is_from_here and _is_stored(saver):
-            place = f"file://{saver.start.host}{place}"  # hosts that share a store need not share a disk
-        found.append(Save(path, place, at, is_from_here))
+        if (attempt := _attempt_at(at.time, run)) not in savers:
+            savers[attempt] = _Saver(attempt)
+        found.append(Save(path, savers[attempt].place_of(path), at, savers[attempt].is_here))
     return found
 
 
-def _saver_of(at: SavedAt, run: RunRecord) -> Attempt:
+def _attempt_at(time: float, run: RunRecord) -> Attempt:
     for attempt in reversed(run.attempts):
-        if attempt.start.time <= at.time:
+        if attempt.start.time <= time:
             return attempt
     return run.main
 
 
-class _Places:
-    """A run's checkpoints share a few folders, and each is resolved once."""
+class _Saver:
+    """Places one attempt's checkpoints. They share a few folders, and each is resolved once."""
 
-    def __init__(self) -> None:
-        self._folders: dict[tuple[Attempt, str], str | None] = {}
+    def __init__(self, attempt: Attempt) -> None:
+        self.is_here = attempt.start.host == socket.gethostname()
+        # Hosts that share a store need not share a disk.
+        self._prefix = f"file://{attempt.start.host}" if not self.is_here and _is_stored(attempt) else ""
+        self._working_folder = _working_folder(attempt)
+        self._folders: dict[str, str | None] = {}
 
-    def of(self, path: str, saver: Attempt) -> str | None:
+    def place_of(self, path: str) -> str | None:
         if "://" in path:
             return path
         if "\0" in path:
             return None
         parent, separator, name = os.path.normpath(path).rpartition(os.sep)
-        if (key := (saver, parent + separator)) not in self._folders:
-            self._folders[key] = _resolved(*key)
-        if (folder := self._folders[key]) is None:
+        if (given := parent + separator) not in self._folders:
+            self._folders[given] = self._resolved(given)
+        if (folder := self._folders[given]) is None:
             return None
-        return os.path.normpath(folder + name) if name in (os.curdir, os.pardir) else folder + name
+        return self._prefix + (os.path.normpath(folder + name) if name in (os.curdir, os.pardir) else folder + name)
 
-
-def _resolved(saver: Attempt, folder: str) -> str | None:
-    """It ends with a separator."""
-    if not os.path.isabs(folder):
-        if (working := _working_folder(saver)) is None:
-            return None
-        folder = os.path.normpath(os.path.join(working, folder))
-    return os.path.join(os.path.realpath(folder), "")
+    def _resolved(self, folder: str) -> str | None:
+        """It ends with a separator."""
+        if not os.path.isabs(folder):
+            if self._working_folder is None:
+                return None
+            folder = os.path.normpath(os.path.join(self._working_folder, folder))
+        return os.path.join(os.path.realpath(folder), "")
 
 
 def _is_stored(attempt: Attempt) -> bool:

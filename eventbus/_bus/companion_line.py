@@ -30,7 +30,7 @@ _LINGERING = (
     "minutes, if the scheduler lets it, and `eventbus replay` can send the rest"
 )
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from eventbus._companion.process import main; main()"
-_SECONDS_BETWEEN_RESTARTS = 1.0
+_SECONDS_BETWEEN_CHECKS = 1.0
 _LONGEST_PAUSE_SECONDS = 60.0
 _MOST_ENDED = 1000
 
@@ -102,7 +102,7 @@ class CompanionLine(Line):
         while True:
             self._keep_alive()
             with contextlib.suppress(queue.Empty):
-                return self._queue.get(timeout=_SECONDS_BETWEEN_RESTARTS if self._is_silent.is_open else None)
+                return self._queue.get(timeout=_SECONDS_BETWEEN_CHECKS if self._is_silent.is_open else None)
 
     def _deliver(self, message: Message) -> None:
         if "run" in message:

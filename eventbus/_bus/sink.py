@@ -46,7 +46,10 @@ class Sink(ABC):
     """Set it to get `eventbus.extending.Rows` in place of `Step` and `Log` events, which is much faster."""
 
     snapshot_seconds: float | None = None
-    """Set it to get a `write` with the state as it was at each result, and at each multiple of this many seconds."""
+    """Set it to get a `write` with the state as it was at each result, and at each multiple of this many seconds.
+
+    Time that passes between those then causes none.
+    """
 
     replaces_progress_bar: bool = False
     """Set it if the sink shows progress on the user's screen. A framework's own bar then steps aside."""

@@ -41,7 +41,7 @@ class Worker:
         self._is_stopping = self._is_retrying = False
         self._drains_before_try = 0
         self._last_write = -math.inf
-        self._moment: tuple[str, float, str | None] | None = None
+        self._last_state: RunState | None = None
         self.thread = start_thread(self.writer.name, self._run)
 
     def put(self, items: list[Item], state: RunState, is_hurried: Callable[[], bool]) -> None:
@@ -51,7 +51,7 @@ class Worker:
         sinks still get the run's end.
         """
         is_state_wanted = self._wants_state(items, state)
-        items = self.writer.wanted_among(items)
+        items, self._last_state = self.writer.wanted_among(items), state
         if not items and not is_state_wanted:
             return
         with self._changed:
@@ -59,7 +59,7 @@ class Worker:
             self._backlog.put(items, state)
             if state.end is not None or (self.sink.is_durable and self._is_urgent(items, state)):
                 self._due_until = self._taken + len(self._backlog.batches)
-            if was_idle or self._due_until > self._taken or self._backlog.size >= BATCH_BYTES:
+            if was_idle or self._seconds_until_due() <= 0:
                 self._changed.notify_all()
             while self._is_full() and self._is_progressing() and not is_hurried():
                 self._changed.wait(0.05)
@@ -69,10 +69,10 @@ class Worker:
 
     def _wants_state(self, items: list[Item], state: RunState) -> bool:
         """A sink that has asked for snapshots is not woken for the states between them."""
-        if not self.sink.snapshot_seconds:
+        every, last = self.sink.snapshot_seconds, self._last_state
+        if not every or last is None or state.end is not None or EvalEnd in map(type, items):
             return True
-        before, self._moment = self._moment, (state.run, state.time // self.sink.snapshot_seconds, state.signal)
-        return self._moment != before or state.end is not None or EvalEnd in map(type, items)
+        return (state.run, state.signal, state.time // every) != (last.run, last.signal, last.time // every)
 
     @staticmethod
     def _is_urgent(items: list[Item], state: RunState) -> bool:
@@ -147,12 +147,12 @@ class Worker:
             while True:
                 while self._drains and self._drains[0][0] <= self._taken:
                     self._drains.pop(0)[1].open()
-                delay = self._seconds_until_due()
-                if delay is not None and delay <= 0:
+                if (delay := self._seconds_until_due()) <= 0:
                     break
-                if delay is None and self._is_stopping:
+                if self._is_stopping:
                     return None
-                self._changed.wait(None if delay is None else min(delay, 3600))
+                # The timer is a little late, so that writes fall into step with the rounds, which bring a fresh state.
+                self._changed.wait(min(delay + min(self.sink.min_interval, 1.0) / 4, 3600))
             # What has gathered in one interval is written in one go, in as many calls as it takes.
             if self._due_until <= self._taken:
                 self._due_until = self._taken + len(self._backlog.batches)
@@ -163,9 +163,9 @@ class Worker:
             self._changed.notify_all()
             return batch
 
-    def _seconds_until_due(self) -> float | None:
+    def _seconds_until_due(self) -> float:
         if not self._backlog.batches:
-            return None
+            return math.inf
         is_first = self._last_write == -math.inf
         if is_first or self._is_stopping or self._due_until > self._taken or self._backlog.size >= BATCH_BYTES:
             return 0.0

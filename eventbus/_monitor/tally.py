@@ -139,6 +139,7 @@ def _one_value(values: Sequence[float], weights: Sequence[float], rule: float) -
         if any(map(math.isnan, values)):
             return math.nan
         return min(values) if rule == RULES["min"] else max(values)
-    if weights.count(rule) == len(weights) or not 0 < (total := sum(weights)) < math.inf:
+    are_alike = not weights or weights.count(rule) == len(weights)
+    if are_alike or not 0 < (total := sum(weights)) < math.inf:
         return sum(values) / len(values)
     return sum(map(mul, values, weights)) / total

@@ -56,22 +56,23 @@ class Sender:
 
     def advance(self, metrics: Mapping[Any, Any]) -> None:
         """Count one update. This is the hot path: numbers under known names go straight into a row."""
-        now = self.clock()
+        clock, put = self.clock, self._put  # Python is slow to call an attribute that is no method
+        now = clock()
         if now < self._quick_until and (layout := self._step_layouts.get(tuple(metrics))) is not None:
-            values, step = metrics.values(), self.step + 1
+            values, step, pack = metrics.values(), self.step + 1, layout.pack
             try:
                 if len(values) > _FEW_METRICS and plain_types.issuperset(map(type, values)):
-                    row = layout.pack(now, step, *values)
+                    row = pack(now, step, *values)
                 else:
                     cells = [now, step]
                     for each in values:  # a comprehension would cost a call
                         cells.append(each if type(each) is float else quick_readers[type(each)](each))
-                    row = layout.pack(*cells)
+                    row = pack(*cells)
             except Exception:  # such as a value on a device, or one that is no number
                 pass
             else:
                 self.step = step
-                self._put(layout, row, layout.row_bytes)
+                put(layout, row, layout.row_bytes)
                 return
         self._advance_in_full(metrics, now)
 

@@ -9,6 +9,7 @@ from support import StuckSink, kinds, of_kind, run_script, wait_until
 import eventbus
 from eventbus import events as ev
 from eventbus._bus import backlog, worker
+from eventbus._bus.bus import channels
 from eventbus.testing import Recorder
 
 
@@ -57,6 +58,23 @@ def test_a_sink_that_wants_snapshots_is_called_for_those_and_its_events_alone():
         bus.emit(ev.RunEnd(**place, status="finished"))
 
     assert calls == [(0, []), (10, []), (13, []), (17, ["message"]), (20, []), (25, [])]
+
+
+def test_a_sink_that_has_come_due_is_written_as_soon_as_a_round_brings_it_more(monkeypatch):
+    now, recorder = 0.0, Recorder()
+    monkeypatch.setattr(worker, "monotonic", lambda: now)
+    recorder.min_interval = 1000
+    with eventbus.Bus(recorder, strict=True) as bus:
+        bus.emit(ev.Message(text="first"))
+        bus.flush()
+        bus.emit(ev.Message(text="early"))
+        waiting = next(each for each in channels[bus]._workers if each.sink is recorder)
+        wait_until(lambda: waiting.undelivered() == 1)
+        now = 1000.0
+        bus.emit(ev.Message(text="due"))
+        wait_until(lambda: len(recorder.events) >= 2)
+
+    assert [each.text for each in recorder.events] == ["first", "early", "due"]
 
 
 def test_a_sink_outlives_an_error_that_cannot_be_printed(warned):
