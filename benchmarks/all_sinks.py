@@ -1,4 +1,4 @@
-"""The CPU that all six sinks add to one minute and to five of 20 ms steps, in a real kernel, with Discord 200 ms away."""
+"""The CPU that all six sinks add to 1 and 5 minutes of 20 ms steps, in a real kernel, with Discord 200 ms away."""
 
 import sys
 import tempfile
