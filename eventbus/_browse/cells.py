@@ -43,9 +43,10 @@ def run_columns(comparison: Comparison, runs: Sequence[Entry], values: Sequence[
     if any(paths := [checkpoint_text(each) for each in runs]):
         columns.append(Column("best checkpoint", [_path_end(each or "-") for each in paths]))
     columns.append(_durations("time", [each.seconds for each in runs]))
-    for heading in ("tags", "note"):
-        if any(each.row[heading] for each in runs):
-            columns.append(_texts(heading, [each.row[heading] or "" for each in runs], _PATH_WIDTH))
+    if any(tags := [",".join(each.run.tags) for each in runs]):
+        columns.append(_texts("tags", tags, _PATH_WIDTH))
+    if any(notes := [each.run.labels.note or "" for each in runs]):
+        columns.append(_texts("note", notes, _PATH_WIDTH))
     return [*columns, *values[1:], *settings[3:]]
 
 

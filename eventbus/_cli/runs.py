@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from eventbus._browse import cells
 from eventbus._browse.comparing import Comparison
@@ -59,7 +59,7 @@ class Query:
 def _collecting_rarely() -> Iterator[None]:
     """A listing makes many objects that stay, which Python's collector would go through often, and at the exit."""
     usual = gc.get_threshold()
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     try:
         yield
@@ -67,7 +67,6 @@ def _collecting_rarely() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-@_collecting_rarely()
 def list_runs(paths: Sequence[Place], query: Query, form: str, *, is_live: bool) -> int:
     for status in query.statuses:
         if status not in STATUSES:
@@ -76,21 +75,30 @@ def list_runs(paths: Sequence[Place], query: Query, form: str, *, is_live: bool)
         raise ValueError("--watch redraws a table, so it cannot be used with JSON or CSV")
     if query.at_best and (query.seeds or query.group_by):
         raise ValueError("--at-best is for single runs, so it cannot go with --seeds or --group-by")
-    with progress("reading", paths) as on_progress:
-        listing = Listing(paths, on_progress, choice=query.choice)
-        table = _Table(entries := listing.refresh(), query)
-    if not entries:
-        for url in filter(None, map(url_in, paths)):
-            _warn_once(url, f"{shown_url(url)} holds no record, and in a store the folders below it are not searched")
-    if is_live:
-        _keep_showing(lambda: _Table(listing.refresh(), query))
-    elif form == "table":
+    with _collecting_rarely():
+        with progress("reading", paths) as on_progress:
+            listing = Listing(paths, on_progress, choice=query.choice)
+            table = _Table(entries := listing.refresh(), query)
+        if not entries:
+            _warn_of_empty_stores(paths)
+        if not is_live:
+            _print(table, form)
+            return 0
+    _keep_showing(lambda: _Table(listing.refresh(), query))
+
+
+def _warn_of_empty_stores(paths: Sequence[Place]) -> None:
+    for url in filter(None, map(url_in, paths)):
+        _warn_once(url, f"{shown_url(url)} holds no record, and in a store the folders below it are not searched")
+
+
+def _print(table: "_Table", form: str) -> None:
+    if form == "table":
         print(*table.lines(), sep="\n")
     else:
         rows = table.rows()
         with formats.standard_output() as stream:
             formats.TEXT_WRITERS[form](list(dict.fromkeys(name for row in rows for name in row)), rows, stream)
-    return 0
 
 
 class _Table:
@@ -195,7 +203,7 @@ def _row(family: Family) -> dict[str, Any]:
     return row
 
 
-def _keep_showing(look: Callable[[], _Table]) -> None:
+def _keep_showing(look: Callable[[], _Table]) -> NoReturn:
     """On a terminal the table is redrawn in place. Elsewhere it is printed again whenever it has changed."""
     is_terminal, shown = Screen(sys.stdout).is_terminal, list[str]()
     while True:

@@ -14,8 +14,13 @@ _stored_bytes = 0
 """Since the last pruning."""
 
 
+def cache_path() -> str:
+    """It may not be there yet."""
+    return user_cache_dir("eventbus")
+
+
 def cache_folder() -> Path:
-    folder = Path(user_cache_dir("eventbus"))
+    folder = Path(cache_path())
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     _prune_once(folder)
     return folder
@@ -26,7 +31,7 @@ def note_stored(size: int) -> None:
     _stored_bytes += size
     if _stored_bytes > MOST_BYTES / 16:
         _stored_bytes = 0
-        _prune(Path(user_cache_dir("eventbus")))
+        _prune(Path(cache_path()))
 
 
 def _prune(folder: Path) -> None:

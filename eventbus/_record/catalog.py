@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from eventbus._record.cache import cache_path
 from eventbus._record.finding import Finder, may_name_a_run
 from eventbus._record.folders import folders_with_ids
 from eventbus._record.labels import refresh_labels
@@ -63,6 +64,7 @@ class Catalog:
         self.cut_off_at = -math.inf
         """When a store last failed to answer."""
         self._sources: dict[str, Source] = {}
+        self._cache = cache_path()  # too slow to look up for each of thousands of files
         self._attempts: dict[Key, Attempt] = {}
         self._shape: list[object] = []
         self._looked_at = -math.inf
@@ -133,7 +135,7 @@ class Catalog:
         return has_changed
 
     def _new_source(self, path: str) -> Source:
-        return Source(path, self._warn, self._on_progress)
+        return Source(path, self._cache, self._warn, self._on_progress)
 
     def _read(self, source: Source, now: float) -> bool:
         try:

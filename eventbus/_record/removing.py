@@ -105,7 +105,7 @@ def remove(run: RunRecord) -> None:
             path_in_cache(attempt).unlink()
     for source in _sources_of(run):
         with contextlib.suppress(OSError):
-            os.unlink(summaries.in_cache(source.full_path))
+            os.unlink(source.cached_summary)
         if isinstance(source, StoredSource):
             source.delete([labels_name(run)])
     files = _files_of(run)

@@ -31,8 +31,10 @@ _MOST_PARTS_TO_UNPACK_AGAIN = 4
 class Source:
     """On a disk. `StoredSource` replaces the methods that touch one."""
 
-    def __init__(self, path: str, warn: Callable[[object, str], None], on_progress: Callable[[int], object]) -> None:
-        self.path, self.full_path = path, os.path.abspath(path)
+    def __init__(
+        self, path: str, cache: str, warn: Callable[[object, str], None], on_progress: Callable[[int], object]
+    ) -> None:
+        self.path, self.full_path, self._cache = path, os.path.abspath(path), cache
         self.written_at = 0.0
         self.grew_at: dict[Part, float] = {}
         """When we saw each part grow, by our own clock."""
@@ -49,6 +51,10 @@ class Source:
     @property
     def parts(self) -> list[Part]:
         return self._summary.parts
+
+    @property
+    def cached_summary(self) -> str:
+        return summaries.in_cache(self._cache, self.full_path)
 
     @property
     def is_open(self) -> bool:
@@ -77,7 +83,7 @@ class Source:
         return True
 
     def _stored_summary(self, file: IO[bytes], stamp: tuple[int, ...]) -> Summary:
-        cached, writers = summaries.load(summaries.in_cache(self.full_path)), self._writers_summary()
+        cached, writers = summaries.load(self.cached_summary), self._writers_summary()
         fitting = [each for each in (cached, writers) if each is not None and self._fits(each, file, stamp)]
         self.has_writers_summary = any(each is writers for each in fitting)
         return max(fitting, key=attrgetter("covers"), default=Summary())
@@ -164,7 +170,7 @@ class Source:
         self._summary.stamp = self._stamp
         with contextlib.suppress(OSError):
             cache_folder()
-            summaries.save(summaries.in_cache(self.full_path), self._summary)
+            summaries.save(self.cached_summary, self._summary)
 
     def _look(self) -> tuple[tuple[int, ...], float]:
         """A stamp, which begins with the size, and the time of the last write."""

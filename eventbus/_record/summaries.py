@@ -16,7 +16,6 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
-from platformdirs import user_cache_dir
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
@@ -111,9 +110,9 @@ def beside(event_file: str | Path) -> str:
     return f"{os.fspath(event_file).removesuffix('.jsonl')}{SUFFIX}"
 
 
-def in_cache(full_path: str) -> str:
+def in_cache(folder: str, full_path: str) -> str:
     name = hashlib.sha256(os.fsencode(full_path)).hexdigest()[:32]
-    return os.path.join(user_cache_dir("eventbus"), f"{name}.json")
+    return os.path.join(folder, f"{name}.json")
 
 
 @cache

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from eventbus._record import summaries
-from eventbus._record.cache import cache_folder, note_stored
+from eventbus._record.cache import cache_folder, cache_path, note_stored
 from eventbus._record.files import replace_file
 from eventbus._record.source import Source
 from eventbus._record.stop_requests import await_answer
@@ -55,7 +55,7 @@ class StoredSource(Source):
     def __init__(
         self, store: Store, stream: str, warn: Callable[[object, str], None], on_progress: Callable[[int], object]
     ) -> None:
-        super().__init__(f"{store.shown}/{stream}", warn, on_progress)
+        super().__init__(f"{store.shown}/{stream}", cache_path(), warn, on_progress)
         self.store, self.stream, self.full_path = store, stream, self.path
         self.head, self.head_version, self.head_time = layout.Head(), "", 0.0
         self.ends: list[int] = []
