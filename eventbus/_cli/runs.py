@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from eventbus._browse import cells
 from eventbus._browse.comparing import Comparison
@@ -83,8 +83,9 @@ def list_runs(paths: Sequence[Place], query: Query, form: str, *, is_live: bool)
             _warn_of_empty_stores(paths)
         if not is_live:
             _print(table, form)
-            return 0
-    _keep_showing(lambda: _Table(listing.refresh(), query))
+    if is_live:
+        _keep_showing(lambda: _Table(listing.refresh(), query))
+    return 0
 
 
 def _warn_of_empty_stores(paths: Sequence[Place]) -> None:
@@ -203,7 +204,7 @@ def _row(family: Family) -> dict[str, Any]:
     return row
 
 
-def _keep_showing(look: Callable[[], _Table]) -> NoReturn:
+def _keep_showing(look: Callable[[], _Table]) -> None:
     """On a terminal the table is redrawn in place. Elsewhere it is printed again whenever it has changed."""
     is_terminal, shown = Screen(sys.stdout).is_terminal, list[str]()
     while True:
