@@ -80,8 +80,9 @@ def score_text(score: Score | None) -> str:
 
 
 def checkpoint_text(entry: Entry) -> str:
-    path, fate = entry.best_checkpoint
-    return " ".join(filter(None, (path, fate and f"({fate})")))
+    path, fate, own_value = entry.best_checkpoint
+    scored = None if own_value is None else f"(scored {fmt.number(own_value)})"
+    return " ".join(filter(None, (path, scored, fate and f"({fate})")))
 
 
 def _score_heading(comparison: Comparison) -> str:

@@ -29,6 +29,8 @@ class BestCheckpoint(NamedTuple):
     path: str | None = None
     fate: Fate | None = None
     """Why there is none although the run saved its best weights, or that this machine cannot see it."""
+    own_value: float | None = None
+    """What it scored, if the run's best came at a step that was not saved."""
 
 
 def saves_of(run: RunRecord, checkpoints: Mapping[str, SavedAt]) -> list[Save]:

@@ -182,12 +182,13 @@ class Entry:
     @property
     def best_checkpoint(self) -> BestCheckpoint:
         """Of all that it saved, the one with the best value at its own step. A worse one never stands in for it."""
-        if self._best_saves is None:
+        if self.best is None or self._best_saves is None:
             return BestCheckpoint()
         fate: Fate | None = "overwritten"
         for save in self._best_saves:
             if (fate := fate_of(save, self.run, self.saved_last)) not in GONE:
-                return BestCheckpoint(save.path, fate)
+                is_worse = self._badness_at(save.at, self.best) > self.best.badness
+                return BestCheckpoint(save.path, fate, save.at.value if is_worse else None)
         return BestCheckpoint(fate=fate)
 
     @cached_property

@@ -20,6 +20,8 @@ class Means(LateMetrics):
     def __init__(self) -> None:
         self.totals: dict[str, float] = {}
         self.weights: dict[str, float] = {}
+        self._constants: dict[str, float] = {}
+        """The metrics that have had one value only. Multiplying and dividing would round it."""
         self._late: deque[tuple[LateMetrics, float | None]] = deque()
         self._lock = threading.RLock()
 
@@ -39,6 +41,10 @@ class Means(LateMetrics):
         weight = metrics.pop(WEIGHT, 0.0) if weight is None else weight
         if 0 < weight < math.inf:  # the mean of an empty batch is NaN, and must not spoil the rest
             for name, value in metrics.items():
+                if name not in self.totals:
+                    self._constants[name] = value
+                elif self._constants.get(name, value) != value:
+                    del self._constants[name]
                 self.totals[name] = self.totals.get(name, 0.0) + value * weight
                 self.weights[name] = self.weights.get(name, 0.0) + weight
 
@@ -55,7 +61,9 @@ class Means(LateMetrics):
     def read(self) -> dict[str, float]:
         """The means. Empty while any batch is missing, since a partial mean could be mistaken for the full one."""
         with self._lock:
-            return {} if self.missing() else {name: total / self.weights[name] for name, total in self.totals.items()}
+            if self.missing():
+                return {}
+            return {name: total / self.weights[name] for name, total in self.totals.items()} | self._constants
 
     def wait(self) -> None:
         for metrics, _ in tuple(self._late):

@@ -218,3 +218,17 @@ def test_a_monitor_may_be_spelled_as_the_frameworks_spell_it(bus, recorder):
         run.evaluated("val", loss=1, top_5=0.5)
 
     assert recorder.state.best[:2] == ("val/top_5", 0.5)
+
+
+def test_a_value_that_never_differs_is_not_rounded_by_its_mean():
+    with eventbus.track(sinks=[]) as run:
+        run.step(lr=0.1, weight=3)
+        for loss in (1, 1, 4):
+            run.add(lr=0.1, loss=loss)
+        run.step()
+        with run.evaluation("val") as val:
+            for weight in (3, 7, 3):
+                val.add(share=0.1, weight=weight)
+
+    first, second = eventbus.read_metrics("runs")
+    assert (first["lr"], second["lr"], second["loss"], val.metrics) == (0.1, 0.1, 2, {"share": 0.1})

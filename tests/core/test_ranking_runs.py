@@ -152,6 +152,7 @@ def test_a_checkpoint_that_is_gone_is_not_the_best_and_no_worse_one_stands_in(li
     gone = dict.fromkeys(["last", "rotated", "first", "edited"])
     assert best_checkpoints() == {"kept": "kept2.pt", "unsaved": "unsaved1.pt", "second": "best.pt", **gone}
     assert (listed().count("(overwritten)"), listed().count("(not found)")) == (3, 1)
+    assert (listed().count("(scored"), listed().count("unsaved1.pt (scored 0.5000)")) == (1, 1)
     assert eventbus.read_runs("first")[0]["best_checkpoint"] is None
 
 

@@ -11,7 +11,7 @@ INDEX = "_index"
 """One listing of this folder finds every attempt, however many parts there are."""
 HEAD = ".head"
 
-PART_SECONDS = 27.0
+PART_SECONDS = 26.0
 OUTPUT_SECONDS = 60.0
 HEAD_SECONDS = 300.0
 STOP_SECONDS = 30.0
