@@ -55,13 +55,13 @@ def test_steps_go_every_half_minute_and_news_at_once(url, job, urgent):
     sender, now = uploading(url), time.time()
     sender.send(now)
     job.steps([1]).beat(job.time).append(b'{"kind":"step","ru')
-    sender.send(now + 27)
+    sender.send(now + 25)
     assert stored_events().count(b"\n") == 1
-    sender.send(now + 29)
+    sender.send(now + 27)
     assert stored_events() == job.path.read_bytes().rpartition(b"\n")[0] + b"\n"
 
     urgent(job.append(b"\n").steps([2]))
-    sender.send(now + 30.5)
+    sender.send(now + 28.5)
     assert stored_events() == job.path.read_bytes()
 
 
