@@ -1,6 +1,7 @@
 """A bus's workers, taken together."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 
@@ -58,11 +59,10 @@ class Outlets:
         return min(((time // every + 1) * every for every in intervals if every), default=math.inf)
 
     def lost(self) -> dict[str, int]:
-        counts: dict[str, int] = {}
+        counts: Counter[str] = Counter()
         for worker in self.workers:
-            if missed := worker.writer.shed + worker.writer.failed:
-                counts[worker.writer.name] = counts.get(worker.writer.name, 0) + missed
-        return counts
+            counts[worker.writer.name] += worker.writer.shed + worker.writer.failed
+        return dict(+counts)
 
     def send(self, items: list[Item], state: RunState, wanted_by: Callable[[Sink], bool]) -> None:
         for worker in self.workers:
