@@ -2,7 +2,7 @@
 
 What an entry holds depends on its first item:
 
-    a Layout        a packed row, or a `LateRow`
+    a Layout        a packed row, a tuple of its cells, or a `LateRow`
     Event           an event that is complete
     Request         a request
     Command         a function to call here, since only this thread changes the state of delivery
@@ -118,6 +118,8 @@ class Dispatcher:
         while waiting and self._closed_by is None:
             how, what, size = take(), take(), take()
             try:
+                if type(what) is tuple:
+                    what = how.pack(*what)
                 if type(what) is bytes and not lags:
                     self._add_row(how, what, size)
                 elif not self._handle(how, what):

@@ -58,17 +58,22 @@ class Sender:
         """Count one update. This is the hot path: numbers under known names go straight into a row."""
         clock, put = self.clock, self._put  # Python is slow to call an attribute that is no method
         now = clock()
-        if now < self._quick_until and (layout := self._step_layouts.get(tuple(metrics))) is not None:
-            values, step, pack = metrics.values(), self.step + 1, layout.pack
+        if now < self._quick_until:
+            step = self.step + 1
             try:
-                if len(values) > _FEW_METRICS and plain_types.issuperset(map(type, values)):
-                    row = pack(now, step, *values)
+                if len(metrics) > _FEW_METRICS and plain_types.issuperset(map(type, metrics.values())):
+                    layout = self._step_layouts[tuple(metrics)]
+                    row: bytes | tuple[float, ...] = layout.pack(now, step, *metrics.values())
                 else:
-                    cells = [now, step]
-                    for each in values:  # a comprehension would cost a call
-                        cells.append(each if type(each) is float else quick_readers[type(each)](each))
-                    row = pack(*cells)
-            except Exception:  # such as a value on a device, or one that is no number
+                    # After a wait for the device the caches are cold, and each builtin that runs costs more than this
+                    # whole loop. So the dispatcher packs the row.
+                    names, cells = [], [now, step]
+                    for name in metrics:
+                        value = metrics[name]
+                        names.append(name)
+                        cells.append(value if type(value) is float else float(quick_readers[type(value)](value)))
+                    layout, row = self._step_layouts[tuple(names)], tuple(cells)
+            except Exception:  # such as new names, a value on a device, or one that is no number
                 pass
             else:
                 self.step = step
