@@ -87,6 +87,8 @@ def decide(
     if saver is not None and not is_id_given and start.id in (*saver.run.ids, saver.start.id):
         return _from_checkpoint(start, saver, is_alive)
     if saver is not None and saver.run in namesakes:
+        if _is_superseded(saver, start):
+            return Decision(parent=saver)  # it keeps the id, which the job will pass again when it is requeued
         return _unless_alive(start, saver.run, is_alive)
     if saver is not None and not namesakes:
         return Decision(parent=saver)
@@ -137,22 +139,22 @@ def decided(start: ev.RunStart, decision: Decision) -> ev.RunStart:
 
 
 def _from_checkpoint(start: ev.RunStart, saver: Attempt, is_alive: Callable[[Attempt], bool]) -> Decision:
+    """Trainers save when they are asked to stop. So to go back in a stopped run is a choice, as in a finished one."""
     run = saver.run
-    is_finished_beyond = run.main.status == "finished" and run.step > start.step
-    would_undo = start.task == "train" and (is_finished_beyond or _is_superseded(saver, start.step))
-    if run.name != start.name or would_undo:
+    would_undo = start.task == "train" and run.main.status in WENT_WELL and run.step > start.step
+    if run.name != start.name or would_undo or _is_superseded(saver, start):
         return Decision(parent=saver, drops_id=True)
     return _unless_alive(start, run, is_alive)
 
 
-def _is_superseded(saver: Attempt, step: int) -> bool:
-    """Whether the run has since gone back to before the checkpoint, so that its curves no longer lead there."""
+def _is_superseded(saver: Attempt, start: ev.RunStart) -> bool:
+    """Whether it trains from a checkpoint that the run's curves no longer lead to, as the run has since gone back."""
     later = saver.run.attempts[saver.run.attempts.index(saver) + 1 :]
-    return any(each.has_steps and each.start.step < step for each in later)
+    return start.task == "train" and any(each.has_steps and each.start.step < start.step for each in later)
 
 
 def _from_settings(start: ev.RunStart, known: Known, is_alive: Callable[[Attempt], bool]) -> Decision:
-    runs = [run for run in known.with_settings(start) if _could_go_on_from(run, start.step)]
+    runs = [run for run in known.with_settings(start) if could_go_on_from(run, start.step)]
     runs = [run for run in runs if not names_other_weights(start, run.first_start)]
     for trait in (_job_of, _command_of):
         if trait(start):
@@ -162,8 +164,14 @@ def _from_settings(start: ev.RunStart, known: Known, is_alive: Callable[[Attempt
     return _unless_alive(start, runs[0], is_alive)
 
 
-def _could_go_on_from(run: RunRecord, step: int) -> bool:
-    return run.base_at(step) is not None and (run.main.status != "finished" or run.step == step)
+def could_go_on_from(run: RunRecord, step: int) -> bool:
+    """For a resume with no id. A run that ended far short of the step cannot have saved its checkpoint."""
+    if run.base_at(step) is None:
+        return False
+    if run.main.status == "finished":
+        return run.step == step
+    # A killed run's record lacks its last steps, and a program may log less often than it saves.
+    return any(each.status is None or 2 * each.step >= step for each in run.attempts)
 
 
 def _source_of(start: ev.RunStart) -> object:

@@ -8,8 +8,10 @@ from eventbus import events as ev
 from eventbus._support.text import flatten
 
 _NAMES_THE_CHECKPOINT = re.compile(
-    r"(^|[._-])(resume\w*|restore\w*|(?<!model_)(ckpt|checkpoint)([._-](path|dir|file|name))?$"
-    r"|(init|load)[_-](from|path|dir)$|load$|(start|initial)[_-](step|epoch|iter\w*)$)",
+    r"(^|[._-])(resume\w*|restore(?![_-]best)\w*|(?<!model_)(ckpt|checkpoint)([._-](path|dir|file|name))?$"
+    r"|(init|load)[_-](from|path|dir)$|load$)"
+    # With a word before it, as in `swa_start_epoch`, it is a hyperparameter.
+    r"|^(train\w*\.)?(start|initial)[_-](step|epoch|iter\w*)$",
     re.IGNORECASE,
 )
 _NO_WEIGHTS = ("scratch", "none", "None", "never", "no", "auto", "allow")

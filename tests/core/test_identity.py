@@ -253,9 +253,11 @@ def test_an_id_as_the_list_shows_it_continues_that_run(id, capfd):
         ("interrupted", 2, [[1, 1, 2, 2]]),
         ("finished", 3, [[1, 1, 1, 2]]),
         ("finished", 2, [[1, 1, 1], [2, 2]]),
+        ("stopped", 3, [[1, 1, 1, 2]]),
+        ("stopped", 2, [[1, 1, 1], [2, 2]]),
     ],
 )
-def test_a_checkpoint_continues_its_run_unless_that_finished_beyond_it(status, step, expected, warned):
+def test_a_checkpoint_continues_its_run_unless_that_ended_well_beyond_it(status, step, expected, warned):
     first = go_on(begin(), 1, 3, status)
     go_on(begin(step, first, config={"lr": "another"}), 2, 4)
 
@@ -263,13 +265,15 @@ def test_a_checkpoint_continues_its_run_unless_that_finished_beyond_it(status, s
     assert listed("parent", "parent_step")[1:] == [(first.start.id, 2)][: len(expected) - 1]
 
 
-def test_a_checkpoint_that_the_run_has_gone_back_from_starts_a_branch(recorder):
-    first = go_on(begin(), 1, 3)
-    go_on(begin(1, first), 2, 2)
-    go_on(begin(3, first, sinks=[recorder]), 3, 4)
+@pytest.mark.parametrize("id", [None, "a"])
+def test_a_checkpoint_that_the_run_has_gone_back_from_starts_a_branch_that_can_be_resumed(id, recorder):
+    first = go_on(begin(id=id), 1, 3)
+    go_on(begin(1, first, id=id), 2, 2)
+    branch = go_on(begin(3, first, id=id), 3, 4)
+    go_on(begin(4, branch, id=id, sinks=[recorder]), 4, 5)
 
-    assert curves() == [[1, 2], [3]]
-    assert [point.mean for point in recorder.state.training_history["loss"]] == [1, 1, 1, 3]
+    assert curves() == [[1, 2], [3, 4]]
+    assert [point.mean for point in recorder.state.training_history["loss"]] == [1, 1, 1, 3, 4]
 
 
 @pytest.mark.parametrize("other", [{"id": "b"}, {"name": "tuned"}, {"name": "tuned", "id": "a"}])
@@ -321,6 +325,22 @@ def test_settings_that_name_the_checkpoint_or_come_later_do_not_count(setting):
     go_on(begin(2, config={"lr": 1, setting: "last.pt"}), 2, 3)
 
     assert curves() == [[1, 1, 2]]
+
+
+@pytest.mark.parametrize("setting", ["swa_start_epoch", "ema.start_step", "lr_initial_step", "restore_best_weights"])
+def test_a_hyperparameter_with_a_similar_name_counts(setting):
+    go_on(begin(config={setting: 0}), 1, 3)
+    go_on(begin(2, config={setting: 1}), 2, 3)
+
+    assert curves() == [[1, 1, 1], [2]]
+
+
+def test_with_no_id_a_run_that_failed_far_short_of_the_step_is_passed_over(warned):
+    go_on(begin(), 1, 4)
+    go_on(begin(), 2, 1, "failed")
+    go_on(begin(4), 3, 5)
+
+    assert (curves(), warned()) == ([[1, 1, 1, 1, 3], [2]], [])
 
 
 @pytest.mark.parametrize(("job", "command", "expected"), [("1", "b", 0), ("2", "b", 1), ("2", "a", 2), ("9", "b", 1)])

@@ -40,7 +40,7 @@ METRICS = "loss", "late", "val/loss", "test/score", "early/score"
 choices = st.integers(0, 40)
 actions = st.lists(st.sampled_from(["step", "save", "evaluate", "skip", "late", "save over"]), max_size=5)
 work = st.just(["step", "step", "evaluate", "save", "step", "evaluate"]) | actions
-endings = st.sampled_from(["dead", "finished", "interrupted", "failed", None])
+endings = st.sampled_from(["dead", "finished", "stopped", "interrupted", "failed", None])
 previews = st.sampled_from([0, 0, 0, 1, 2])
 
 

@@ -216,17 +216,17 @@ class World:
         saver, step, namesakes = attempt.saver, attempt.start, self._namesakes(attempt)
         if not step and attempt.trains and not attempt.awaits_step:
             return None, None
+        later = saver.run.attempts[saver.run.attempts.index(saver) + 1 :] if saver else []
+        has_gone_back = attempt.trains and any(each.steps and each.start < step for each in later)
         if saver is not None and saver.run in namesakes:
-            return saver.run, None
+            return (None, saver) if has_gone_back else (saver.run, None)
         if namesakes:
             return self._newest_trained(attempt) or namesakes[-1], None
         if saver is not None:
             run = saver.run
-            later = run.attempts[run.attempts.index(saver) + 1 :]
-            has_gone_back = any(each.steps and each.start < step for each in later)
-            is_finished_beyond = run.main.status == "finished" and run.step > step
+            ended_well_beyond = run.main.status in ("finished", "stopped") and run.step > step
             is_renamed = attempt.name != run.name or attempt.given_id is not None
-            if is_renamed or (attempt.trains and (has_gone_back or is_finished_beyond)):
+            if is_renamed or has_gone_back or (attempt.trains and ended_well_beyond):
                 return None, saver
             return run, None
         if attempt.given_id is not None:
@@ -237,6 +237,7 @@ class World:
             for run in self.runs
             if run.name == attempt.name and any(each.trains and each.lr == attempt.lr for each in run.attempts)
             if run.at(step) and (run.main.status != "finished" or run.step == step)
+            if any(each.status in ("running", "dead") or 2 * each.step >= step for each in run.attempts)
         ]
         self.warnings += len(alike) != 1 and attempt.trains
         return alike[0] if len(alike) == 1 else None, None

@@ -23,7 +23,7 @@ from eventbus._record.liveness import process_lives
 from eventbus._record.stores import layout
 from eventbus._record.timing import HEARTBEAT_SECONDS
 from eventbus._state.attempts import Attempt, RunRecord
-from eventbus._state.identity import has_id
+from eventbus._state.identity import could_go_on_from, has_id
 from eventbus._state.settings import fingerprint
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.text import error_text
@@ -118,8 +118,8 @@ def _fetch(
 
 
 def _may_be_continued(run: RunRecord, start: ev.RunStart) -> bool:
-    is_done = run.main.status == "finished" and run.step != start.step
-    return not is_done and any(fingerprint(each.start) == fingerprint(start) for each in run.attempts)
+    has_its_settings = any(fingerprint(each.start) == fingerprint(start) for each in run.attempts)
+    return has_its_settings and could_go_on_from(run, start.step)
 
 
 def _alive_among(
