@@ -13,13 +13,18 @@ _SECONDS_TO_TRUST_A_BARE_PID = 6 * 3600.0  # after that, another process may hav
 
 
 def process_lives(start: ev.RunStart) -> bool | None:
-    """None if we cannot see the process, because it is on another host or in another container."""
+    """None if we cannot see the process, because it is on another host or in another container, or /proc hides it."""
     origin = start.origin or ev.Origin()
     if start.pid is None or start.host != socket.gethostname() or os.name != "posix":
         return None
     if origin.pid_namespace not in (None, pid_namespace()):
         return None
-    return is_running(start.pid) and origin.pid_started in (None, start_ticks(start.pid))
+    if not is_running(start.pid):
+        return False
+    if origin.pid_started is None:
+        return True
+    ticks = start_ticks(start.pid)
+    return None if ticks is None else ticks == origin.pid_started
 
 
 def is_alive(attempt: Attempt, now: float, timeout: float = SILENCE_SECONDS) -> bool:

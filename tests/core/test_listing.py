@@ -21,6 +21,7 @@ from eventbus._browse.listing import Listing
 from eventbus._cli.main import main
 from eventbus._record.table import MetricTable
 from eventbus._state import figures
+from eventbus._support import processes
 from eventbus._support.processes import start_ticks
 from eventbus._view.shortening import shortened
 
@@ -373,6 +374,17 @@ def test_a_process_that_has_got_a_dead_jobs_pid_does_not_revive_it():
         Job(name, began=time.time(), host=socket.gethostname(), pid=os.getpid(), origin=ev.Origin(pid_started=ticks))
 
     assert {row["name"]: row["status"] for row in eventbus.read_runs()} == {"ours": "running", "earlier": "dead"}
+
+
+def test_where_proc_hides_other_users_processes_the_silence_decides(monkeypatch):
+    def hidden(pid):
+        raise FileNotFoundError
+
+    monkeypatch.setattr(processes, "_stat_fields", hidden)
+    for name, began in (("fresh", time.time()), ("silent", time.time() - 600)):
+        Job(name, began=began, host=socket.gethostname(), pid=os.getpid(), origin=ev.Origin(pid_started=7))
+
+    assert {row["name"]: row["status"] for row in eventbus.read_runs()} == {"fresh": "running", "silent": "dead"}
 
 
 @pytest.mark.parametrize("text", ["org/model", "sweep/3", "swe"])
