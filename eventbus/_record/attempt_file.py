@@ -11,7 +11,7 @@ from eventbus._record import summaries
 from eventbus._record.code import move_code
 from eventbus._record.event_file import EventFile
 from eventbus._record.files import AppendFile, replace_file
-from eventbus._record.folders import attempt_path, folder_of_run, mark_settings, remove_if_unused
+from eventbus._record.folders import attempt_path, folder_of_run, mark_settings, reclaim_folder, remove_if_unused
 from eventbus._record.lines import Place
 from eventbus._record.marks import Mark, marks_of
 from eventbus._record.summaries import Part, Summary
@@ -79,6 +79,7 @@ class AttemptFile(EventFile):
         # If the file has lost anything, a summary would disagree with it.
         if self._reports != saved.progress.reports or self.path.stat().st_size != part.end.offset:
             self._remove_summary()
+            reclaim_folder(self.path.parent, state.first_attempt)
             return
         place, self._first_mark_at = self._first_mark_at, None
         if place is not None and part.start.step and self.figures_at_start is not None:

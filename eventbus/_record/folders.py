@@ -28,7 +28,7 @@ def beside_attempt(event_file: Path, suffix: str) -> Path:
 
 def folder_of_run(root: Path, name: str, id: str, first_attempt: str) -> Path:
     """Find or make it. Making a folder is atomic on every file system, so two runs never get the same."""
-    owner = f"{_OWNER}{hashlib.sha256(first_attempt.encode()).hexdigest()[:16]}"
+    owner = _owner_mark(first_attempt)
     second = suffixed(run_stem(name, id), file_stem(first_attempt))
     root.mkdir(parents=True, exist_ok=True)
     for stem in itertools.chain([run_stem(name, id), second], (f"{second}-{n}" for n in itertools.count(2))):
@@ -38,6 +38,16 @@ def folder_of_run(root: Path, name: str, id: str, first_attempt: str) -> Path:
         if (root / stem / owner).exists():
             return root / stem
     raise AssertionError
+
+
+def _owner_mark(first_attempt: str) -> str:
+    return f"{_OWNER}{hashlib.sha256(first_attempt.encode()).hexdigest()[:16]}"
+
+
+def reclaim_folder(folder: Path, first_attempt: str) -> None:
+    """For a folder that was removed while its job ran, and that the job has made again."""
+    if not is_folder_of_a_run(folder):
+        (folder / _owner_mark(first_attempt)).touch()
 
 
 def is_folder_of_a_run(folder: Path) -> bool:

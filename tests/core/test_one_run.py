@@ -17,6 +17,7 @@ from eventbus import events as ev
 from eventbus._browse.listing import Listing
 from eventbus._cli.main import main
 from eventbus._record.around import around
+from eventbus._record.code import wait_for_code
 from eventbus._record.folds import Folds
 
 
@@ -239,6 +240,21 @@ def test_rm_deletes_only_the_runs_own_files(command):
     left = {path for path in Path("runs").rglob("[!.]*") if path.is_file() and path not in others}
     assert left == {*mine, Path("runs/z-backup.jsonl")}
     assert {path: path.read_bytes() for path in others} == others
+
+
+def test_rm_deletes_all_of_a_run_whose_folder_was_removed_while_it_ran(command, warned):
+    with eventbus.track("job", id="7", sinks=[]) as run:
+        run.step(loss=1)
+        run.bus.flush()
+        wait_for_code()
+        shutil.rmtree("runs")
+        run.step(loss=2)
+        run.bus.flush()
+        print("a line")
+    assert Path("runs/job-7/attempt-1.log").exists()
+    command("rm", "7", "--yes")
+
+    assert (list(Path("runs").iterdir()), len(warned())) == ([], 1)
 
 
 def test_rm_refuses_a_live_run_a_parent_and_a_shared_file(command):
