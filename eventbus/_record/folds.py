@@ -40,7 +40,7 @@ class _Cut(NamedTuple):
 
 class Folds:
     def __init__(self, *, may_reread: bool = True) -> None:
-        """Without `may_reread`, the time that a summary of an earlier version covers stays unassigned."""
+        """`may_reread` is as for `Ledgers`. A job that starts has no time for that."""
         self._ledgers = Ledgers(may_reread=may_reread)
         self._growing: dict[Key, tuple[object, Folded]] = {}
         self._cuts: dict[object, _Cut] = {}
@@ -100,7 +100,7 @@ class Folds:
         if len(attempt.parts) > 1 or stored.fold is None or stored.fold.lineage != attempt.lineage:
             return None
         cursor = Cursor.at(part, stored.folded_to, stored.last if stored.folded_to >= stored.end else None)
-        return Folded(RunFold(attempt.start, _place_of(attempt), stored.fold), cursor)
+        return Folded(RunFold(attempt.start, _bare_past(attempt), stored.fold), cursor)
 
     def past_of(self, attempt: Attempt) -> Past:
         past = self._scores_before(attempt)
@@ -138,7 +138,7 @@ class Folds:
         source, part = attempt.parts[0]
         if (mark := last_mark(source.path, step)) is None or mark.place > part.end:
             return None
-        fold = RunFold(attempt.start, replace(_place_of(attempt), figures=mark.figures))
+        fold = RunFold(attempt.start, replace(_bare_past(attempt), figures=mark.figures))
         for items in Cursor.at(part, mark.place).read(attempt):
             _apply_until(fold, items, step)
             if items[-1].step > step and not saved.progress.has_late_values:
@@ -167,7 +167,7 @@ def _led_up_to_by(attempt: Attempt) -> Attempt | None:
     return attempt.base or attempt.run.parent
 
 
-def _place_of(attempt: Attempt) -> Past:
+def _bare_past(attempt: Attempt) -> Past:
     past = Past(attempt.run.id, attempt.run.first_attempt, seconds=attempt.seconds_before, lineage=attempt.lineage)
     past.reached = attempt.reached_before
     if (before := attempt.main_before) is not None and before.trains:
@@ -178,7 +178,7 @@ def _place_of(attempt: Attempt) -> Past:
 
 
 def _past_with(attempt: Attempt, cut: _Cut | None) -> Past:
-    past = _place_of(attempt)
+    past = _bare_past(attempt)
     if cut is not None and attempt.base is not None:
         past.figures, past.recent = cut
     elif cut is not None:  # a branch is drawn from its parent's curves, and judged by its own values

@@ -14,7 +14,7 @@ _MOST_KEPT = 10_000
 
 class Ledgers:
     def __init__(self, *, may_reread: bool) -> None:
-        """Without `may_reread`, a summary counts even if it has no ledger, or one that was made on other grounds."""
+        """Without `may_reread`, a summary's ledger counts even if the earlier attempts have changed since."""
         self._may_reread = may_reread
         self._known: dict[Key, tuple[object, Ledger]] = {}
 
@@ -65,8 +65,7 @@ class Ledgers:
     def _from_summary(self, attempt: Attempt) -> tuple[Ledger, Cursor]:
         part = attempt.parts[0][1]
         if len(attempt.parts) == 1 and part.fold is not None:
-            progress = part.fold.progress
-            ledger = progress.ledger or Ledger.unknown(attempt.start, progress.time)
+            ledger = part.fold.progress.ledger
             if self._will_do(ledger, attempt):
                 return ledger.copy(), Cursor.at(part, part.folded_to)
         return Ledger(attempt.start.time, attempt.reached_before), Cursor()

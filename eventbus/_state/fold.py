@@ -59,8 +59,6 @@ class RunFold:
 
     @property
     def ledger(self) -> Ledger:
-        if self.progress.ledger is None:
-            self.progress.ledger = Ledger.unknown(self.start, self.progress.time)
         return self.progress.ledger
 
     def revise(self, start: ev.RunStart, past: Past | None) -> None:
@@ -240,7 +238,7 @@ def _copy_of(progress: Progress) -> Progress:
     """The fold replaces its values and never changes one in place, apart from the pace and the ledger."""
     twin = copy.copy(progress)
     twin.pace = copy.copy(progress.pace)
-    twin.ledger = progress.ledger and progress.ledger.copy()
+    twin.ledger = progress.ledger.copy()
     return twin
 
 

@@ -21,8 +21,8 @@ class Ledger:
 
     until: float
     """All time before this has been assigned."""
-    reached: int | None
-    """The furthest step of earlier attempts. None if this ledger stands in for one that was never kept."""
+    reached: int
+    """The furthest step of earlier attempts."""
     earlier: Account | None = None
     """Of the attempts before, so that the next one need not look at them."""
     seconds: dict[Use, float] = field(default_factory=lambda: dict.fromkeys(USES, 0.0))
@@ -45,13 +45,6 @@ class Ledger:
     straggled: float = 0.0
     others_evaluate_until: float = 0.0
     """Rank 0's next step may have to wait that long."""
-
-    @classmethod
-    def unknown(cls, start: ev.RunStart, until: float) -> "Ledger":
-        """To go on from a summary of an earlier version."""
-        ledger = cls(start.time, None, is_starting=False)
-        ledger._assign("unassigned", until)
-        return ledger
 
     def copy(self) -> "Ledger":
         twin = copy.copy(self)
@@ -143,7 +136,7 @@ class Ledger:
             for time, step in zip(times[1:], steps[1:], strict=True):
                 self._add_step(time, step)
             return
-        if repeats := bisect_right(steps, self.reached or 0):
+        if repeats := bisect_right(steps, self.reached):
             self._assign("repeated", min(times[repeats - 1], times[-1]))
         self._assign("steps", times[-1])
         self.steps += len(times) - 1
@@ -156,7 +149,7 @@ class Ledger:
         elif not self.is_stalled and self._is_a_pause(time - self.until):
             self.recent_pauses += self._assign("unassigned", time)
         else:
-            self._close("repeated" if step <= (self.reached or 0) else "steps", time)
+            self._close("repeated" if step <= self.reached else "steps", time)
             self.steps += 1
         self.is_starting = self.is_in_pass = False
 

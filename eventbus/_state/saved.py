@@ -31,6 +31,7 @@ class Progress:
     progress_time: float
     """When it last did anything but remark."""
     epoch_start_time: float
+    ledger: Ledger
     epoch: int | None = None
     totals: ev.Totals = field(default_factory=ev.Totals)
     steps_before_epoch: int | None = None
@@ -44,8 +45,6 @@ class Progress:
     """Whether it has raised its `stall` alert, and has not moved since."""
     has_late_values: bool = False
     """Whether it has added to a step that it had passed."""
-    ledger: Ledger | None = None
-    """None in the summaries of earlier versions."""
 
 
 @dataclass

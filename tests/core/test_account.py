@@ -1,10 +1,7 @@
 """Where the time went. The clock moves only when a test moves it."""
 
-import json
 import random
-import shutil
 import time
-import zlib
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,7 +13,6 @@ from support import Clock, copy_of_released, of_kind, state_after, wait_until
 import eventbus
 from eventbus import events as ev
 from eventbus._browse.listing import Listing
-from eventbus._record import cursor
 from eventbus._state.ledger import Ledger
 from eventbus._state.rows import block_of
 from eventbus._view import cell, time_spent
@@ -229,28 +225,6 @@ def test_a_resume_that_learns_its_step_late_has_the_same_account(track, recorder
 
     assert parts(recorder.state._account) == {"starting": 6, "steps": 33, "data": 9, "repeated": 12, "between": 50}
     assert recorder.state._account == on_replay() == on_the_page()
-
-
-def test_a_summary_with_no_ledger_serves_listings_and_resumes_and_the_page_reads_on(
-    track, recorder, clock, monkeypatch
-):
-    with track() as run:
-        train(run, clock, 10)
-    (path,) = Path("runs").rglob("*.summary.json")
-    head, rest = path.read_bytes().split(b"\n", 1)
-    fields = json.loads(head[:-1] + b"}")
-    del fields["checksum"], fields["parts"][0]["fold"]["progress"]["ledger"]
-    text = json.dumps(fields).encode()[1:-1]
-    path.write_bytes(b'{"checksum":"%08x",%b,\n%b' % (zlib.crc32(text), text, rest))
-    shutil.copytree("runs", "old")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(cursor.Source, "records", lambda *_: pytest.fail("it read events"))
-        assert [entry.step for entry in Listing([Path("runs")]).refresh()] == [10]
-        with track(start_step=10) as run:
-            train(run, clock, 10)
-    assert parts(recorder.state._account) == {"unassigned": 30, "starting": 3, "steps": 18, "data": 9}
-    assert parts(on_the_page("old")) == {"starting": 3, "steps": 18, "data": 9}
 
 
 @pytest.mark.parametrize("name", ["requeued.jsonl", "killed.jsonl", "every-kind.jsonl", "trainer.jsonl"])
