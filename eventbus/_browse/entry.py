@@ -30,7 +30,7 @@ def status_of(attempt: Attempt, fold: RunFold, now: float) -> str:
     if attempt.status is not None:
         return attempt.status
     if not is_alive(attempt, now):
-        return "interrupted" if attempt.end_without_word("").status == "interrupted" else "dead"
+        return status_of_silent(attempt)
     if attempt.start.is_starting:
         return "starting"
     # The job's own alert knows best. The wider limit is for a job that has that rule turned off.
@@ -38,6 +38,10 @@ def status_of(attempt: Attempt, fold: RunFold, now: float) -> str:
     idle_seconds = attempt.time - progress.progress_time + silence
     is_idle = progress.pace.rate and idle_seconds > max(_STALL_SECONDS, _STALL_STEPS / progress.pace.rate)
     return "stalled" if progress.is_stalled or is_idle or silence > SILENCE_SECONDS else "running"
+
+
+def status_of_silent(attempt: Attempt) -> str:
+    return "interrupted" if attempt.end_without_word(CAUSE_OF_SILENCE).status == "interrupted" else "dead"
 
 
 def version_of(run: RunRecord) -> object:

@@ -4,7 +4,7 @@ from typing import Any
 
 from eventbus import events as ev
 from eventbus._browse.checkpoints import fate_of
-from eventbus._browse.entry import Entry
+from eventbus._browse.entry import Entry, status_of_silent
 from eventbus._record.around import Around, around, values_at
 from eventbus._record.folds import Folds
 from eventbus._record.liveness import CAUSE_OF_SILENCE
@@ -53,8 +53,7 @@ def _attempt(entry: Entry, attempt: Attempt, folds: Folds) -> dict[str, Any]:
     if attempt is entry.main:
         status, error = entry.status, entry.error
     elif end is None and attempt.trains:
-        silence = attempt.end_without_word(CAUSE_OF_SILENCE)
-        status, error = "interrupted" if silence.status == "interrupted" else "dead", silence.error
+        status, error = status_of_silent(attempt), attempt.end_without_word(CAUSE_OF_SILENCE).error
     return {
         "task": attempt.start.task,
         "started": attempt.start.time,

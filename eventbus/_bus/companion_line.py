@@ -27,7 +27,7 @@ from eventbus._support.warn import Guard, WarnOnce, warn
 LINGERING_MINUTES = 10
 _LINGERING = (
     f"a service has not got everything yet. A background process goes on sending for up to {LINGERING_MINUTES} "
-    "minutes, if the scheduler lets it, and `eventbus replay` can send the rest"
+    "minutes, if the scheduler lets it, and `eventbus replay` can send the rest of a recorded run"
 )
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from eventbus._companion.process import main; main()"
 _SECONDS_BETWEEN_CHECKS = 1.0

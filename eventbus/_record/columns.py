@@ -1,7 +1,8 @@
 """An attempt's events as columns in a file, so that one metric or a few steps can be read without the rest.
 
 Rows with the same names make a table. Its columns lie one after another, with eight bytes a cell: the place in the
-attempt's order, the epoch, the time, the step, and a value for each name.
+attempt's order, the epoch, the time, the step, and a value for each name. It is not Parquet, so that the commands and
+the page need no more than a plain install.
 """
 
 import shutil

@@ -12,7 +12,7 @@ from eventbus._record.catalog import Catalog
 from eventbus._record.column_cache import ColumnCache
 from eventbus._record.columns import EPOCH, FIRST_VALUE, METRICS, NO_EPOCH, ORDER, STEP, TIME, Columns, Shape, Table
 from eventbus._state.attempts import Attempt, RunRecord
-from eventbus._state.runs import labels_of
+from eventbus._state.runs import distinct_names
 from eventbus._support.text import suggest
 from eventbus._view.ranking import matches
 
@@ -52,7 +52,7 @@ class MetricTable:
         reserved: Sequence[str] = (),
     ) -> None:
         """`reserved` names the columns that the caller will add."""
-        self.labels = labels_of(runs)
+        self.labels = distinct_names(runs)
         self._has_superseded, self._reserved = superseded, reserved
         if isinstance(metrics, str):
             metrics = [metrics]

@@ -99,10 +99,14 @@ class Figures:
     """What metric objects have said, as in `MetricModes`."""
 
     def copy(self) -> "Figures":
-        results = {split: dict(metrics) for split, metrics in self.results.items()}
-        predictions = {split: dict(metrics) for split, metrics in self.predictions.items()}
-        checkpoints = dict(self.checkpoints)
-        return Figures(dict(self.training), results, predictions, checkpoints, self.overwritten, dict(self.modes))
+        return Figures(
+            training=dict(self.training),
+            results={split: dict(metrics) for split, metrics in self.results.items()},
+            predictions={split: dict(metrics) for split, metrics in self.predictions.items()},
+            checkpoints=dict(self.checkpoints),
+            overwritten=self.overwritten,
+            modes=dict(self.modes),
+        )
 
     def followed_by(self, later: "Figures") -> "Figures":
         replaced = [self.checkpoints[path] for path in self.checkpoints.keys() & later.checkpoints.keys()]

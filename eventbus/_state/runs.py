@@ -90,8 +90,8 @@ class Runs:
             run.parent = parent
 
 
-def labels_of(runs: list[RunRecord]) -> dict[RunRecord, str]:
-    """Each run's name, with a number if an earlier run has that label."""
+def distinct_names(runs: list[RunRecord]) -> dict[RunRecord, str]:
+    """Each run's name, with a number if an earlier run has that name."""
     labels: dict[RunRecord, str] = {}
     names = {run.shown_name for run in runs}
     uses: Counter[str] = Counter()
