@@ -43,7 +43,8 @@ _LINE_OF_A_KEY = re.compile(r"\s*[A-Za-z0-9+/=]*|.*\s[A-Za-z0-9+/=]{40,}|(?:Proc
 _NO_SECRET = re.compile(
     r"None|True|False|null|true|false|(Bearer|Basic|Bot)( \*\*\*)?|\*\*\*|--.*|=.*|[-+]?\d{1,5}(\.\d+)?(e[-+]?\d+)?"
 )
-_SHORTEST_REMEMBERED = 12  # a shorter value could be an ordinary word of some other text
+# A shorter value could be an ordinary word or number of some other text.
+_SHORTEST_REMEMBERED, _SHORTEST_MIXED_REMEMBERED = 12, 8
 _MOST_REMEMBERED = 1000
 _MOST_SHAPES, _LONGEST_SHAPE = 1000, 1000
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
@@ -51,8 +52,13 @@ _remembered: set[str] = set()
 
 
 def keep_secret(secret: str) -> None:
-    """Mask this value wherever it turns up from now on, such as in a traceback. It needs 12 characters or more."""
-    if len(secret) >= _SHORTEST_REMEMBERED and len(_remembered) < _MOST_REMEMBERED:
+    """Mask this value wherever it turns up from now on, such as in a traceback.
+
+    It needs 12 characters or more, or 8 if it mixes letters with others.
+    """
+    is_mixed = any(map(str.isalpha, secret)) and not secret.isalpha()
+    shortest = _SHORTEST_MIXED_REMEMBERED if is_mixed else _SHORTEST_REMEMBERED
+    if len(secret) >= shortest and len(_remembered) < _MOST_REMEMBERED:
         _remembered.add(secret)
 
 

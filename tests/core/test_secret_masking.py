@@ -1,5 +1,6 @@
 import pytest
 
+import eventbus
 from eventbus._run.origin import find_origin
 from eventbus._support import secrets
 from eventbus._support.config import plain_config
@@ -132,3 +133,11 @@ def test_a_variable_that_is_listed_by_name_and_value_is_judged_by_that_name():
     variables = [{"name": "API_KEY", "value": "made-up-0123"}, {"name": "LR", "value": "0.1"}]
 
     assert [each["value"] for each in plain_config({"env": variables})["env"]] == ["***", "0.1"]
+
+
+def test_a_short_password_is_masked_in_an_error_and_a_plain_word_is_not(recorder):
+    config = {"password": "Tr0ub4dor&3", "db_password": "postgres"}
+    with pytest.raises(ValueError, match="refused"), eventbus.track(sinks=[recorder], config=config):
+        raise ValueError("postgres refused " + config["password"])
+
+    assert recorder.state.end.error.message == "postgres refused ***"
