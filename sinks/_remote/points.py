@@ -24,6 +24,22 @@ def point_of(event: Any, tags: Tags) -> Point:
     return Point(event.time, event.step, tags.metrics_of(event))
 
 
+class Spacing:
+    """Moves a metric's values at one step a millisecond apart. The same points always give the same times."""
+
+    def __init__(self) -> None:
+        self._step = -1
+        self._milliseconds: dict[str, int] = {}
+
+    def apply(self, point: Point) -> Point:
+        if point.step != self._step:
+            self._step, self._milliseconds = point.step, {}
+        earliest = 1 + max((self._milliseconds.get(name, -1) for name in point.metrics), default=-1)
+        milliseconds = max(earliest, round(point.time * 1000))
+        self._milliseconds.update(dict.fromkeys(point.metrics, milliseconds))
+        return point._replace(time=milliseconds / 1000)
+
+
 def in_batches(points: Iterable[Point]) -> Iterator[list[Point]]:
     """A picture goes alone, since a batch that is tried again would store it twice."""
     batch: list[Point] = []

@@ -10,7 +10,7 @@ from eventbus import events as ev
 from eventbus._view import phrases
 from eventbus._view.series import Tags
 from eventbus.sinks._remote.places import counter_of, mark_of
-from eventbus.sinks._remote.points import KINDS, Point, in_batches, point_of
+from eventbus.sinks._remote.points import KINDS, Point, Spacing, in_batches, point_of
 from eventbus.sinks._remote.service import Service
 
 _NEWEST = "newest_attempt"
@@ -50,6 +50,8 @@ class TrackerSink(Sink):
     min_interval = 2.0
     is_remote = wants_history = True
     service_name = ""
+    orders_by_time = False
+    """Whether the tracker merges equal points, and knows a step's last value only by its millisecond."""
 
     @abstractmethod
     def find_run(self, state: RunState) -> RemoteRun:
@@ -62,7 +64,7 @@ class TrackerSink(Sink):
 
     def write(self, events: Sequence[ev.Event], state: RunState) -> None:
         if (key := (state.run, state.start.time)) not in self._attempts:
-            self._attempts[key] = _Attempt(self._service, self.find_run)
+            self._attempts[key] = _Attempt(self._service, self.find_run, Spacing() if self.orders_by_time else None)
         self._attempts[key].write(events, state)
 
     def close(self) -> None:
@@ -71,8 +73,8 @@ class TrackerSink(Sink):
 
 
 class _Attempt:
-    def __init__(self, service: Service, find_run: Callable[[RunState], RemoteRun]) -> None:
-        self._insist, self._find_run = service.insist, find_run
+    def __init__(self, service: Service, find_run: Callable[[RunState], RemoteRun], spacing: Spacing | None) -> None:
+        self._insist, self._find_run, self._spacing = service.insist, find_run, spacing
         self._run: RemoteRun | None = None
         self._tags = Tags()
         self._waiting: list[Point] = []
@@ -84,7 +86,8 @@ class _Attempt:
     def write(self, events: Sequence[ev.Event], state: RunState) -> None:
         if self._has_ended and not events:
             return
-        self._waiting += [point_of(event, self._tags) for event in events]
+        new = [point_of(event, self._tags) for event in events]
+        self._waiting += new if self._spacing is None else map(self._spacing.apply, new)
         if state.start.awaits_step and state.end is None:  # its first step will say which run it belongs to
             return
         points, self._waiting = self._waiting, []

@@ -23,7 +23,7 @@ class MlflowSink(TrackerSink):
     join: bool = Field(True, description="log to the run that the program has started, if there is one")
 
     service_name = "MLflow"
-    fields_are_options = True
+    fields_are_options = orders_by_time = True
 
     def __post_init__(self) -> None:
         require("the mlflow sink", "mlflow", "mlflow", "PIL")

@@ -80,6 +80,19 @@ def test_mlflow_gets_every_point_and_the_true_end_and_a_resume_and_a_replay_add_
     assert warned() == []
 
 
+def test_mlflow_keeps_each_value_of_a_step_in_order_though_they_come_at_once(mlflow, clock):
+    with patient(f"mlflow:{mlflow.uri}", clock=clock) as bus, eventbus.track("at once", bus=bus) as run:
+        run.step(loss=2)
+        run.log(loss=1)
+        run.log(loss=1)
+
+    (run,) = mlflow.runs("at once")
+    assert sorted((time, value) for _, value, time in mlflow.history(run, "train/loss")) == [
+        (clock() * 1000 + later, value) for later, value in enumerate((2, 1, 1))
+    ]
+    assert run["metrics"]["train/loss"] == 1
+
+
 def test_mlflow_tells_runs_apart_as_every_other_view_does(mlflow):
     with patient({f"mlflow:{mlflow.uri}": {"experiment": "sweep"}}) as bus:
         for start, value, options in [(0, 1, {"id": "a"}), (0, 2, {"id": "a"}), (1, 2, {"id": "a"}), (0, 3, {})]:
