@@ -5,11 +5,11 @@ import math
 import os
 import shutil
 import sys
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from time import monotonic
 
+from eventbus._record.files import drafting
 from eventbus._record.finding import Finder
 from eventbus._support.screen import Screen
 from eventbus._view.urls import Place, shown_url
@@ -58,14 +58,10 @@ def replacing(output: Path, inputs: Sequence[Path]) -> Iterator[Path]:
         raise ValueError(f"{output} is not a regular file")
     target = output.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".eventbus-{uuid.uuid4().hex[:8]}{target.suffix}")
-    try:
+    with drafting(target) as draft:
         yield draft
         if target.exists():
             shutil.copymode(target, draft)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def no_events(paths: Sequence[Place]) -> ValueError:

@@ -12,7 +12,7 @@ from eventbus._record.cache import cache_path
 from eventbus._record.finding import Finder, may_name_a_run
 from eventbus._record.folders import folders_with_ids
 from eventbus._record.labels import refresh_labels
-from eventbus._record.naming import runs_named
+from eventbus._record.naming import ids_of, later_with_id, runs_named
 from eventbus._record.source import Source
 from eventbus._record.summaries import Part
 from eventbus._state.attempts import Attempt, Key, RunRecord
@@ -180,6 +180,8 @@ class Catalog:
             if not (named := runs_named(name, self.known.all)) and not self._may_be_absent:
                 folder = shown_url(str(default_folder()))
                 raise ValueError(f"{name}: No such file or directory, and no run in {folder} is called that")
+            if later := [run for run in later_with_id(name, self.known.all) if run not in named]:
+                self._warn(name, f"{name} is the first run with that id; the later ones are {ids_of(later)}")
             chosen.update(named)
         places = [*self.paths, *map(Path, map(shown_url, self._urls))]
         self.runs = [run for run in self.known.all if run in chosen or _lies_in(run, places)]

@@ -100,10 +100,21 @@ def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:
 @contextlib.contextmanager
 def replacing_file(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
     """A reader sees the old content or the new, and never a part."""
+    with drafting(path) as draft, open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A hidden path to write to, which takes the place of `path` once it is complete. Errors name `path`."""
     draft = path.with_name(f".draft-{os.urandom(4).hex()}")
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            yield file
+        yield draft
         draft.replace(path)
+    except OSError as error:
+        if str(error.filename) == str(draft):
+            error.filename = str(path)
+        raise
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -89,7 +89,7 @@ def folders_with_settings(root: Path, start: ev.RunStart) -> list[Path]:
         if name.startswith(f"{file_stem(start.name)}-"):
             with contextlib.suppress(OSError):
                 marks = [each for each in os.listdir(root / name) if each.startswith(_SETTINGS)]
-                if own in marks or not marks:
+                if own in marks or f"{own}.gz" in marks or not marks:
                     found.append(root / name)
     return found
 

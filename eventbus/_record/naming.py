@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from eventbus._state.attempts import RunRecord, shortened
+from eventbus._state.attempts import RunRecord, shortened, suffixed
 
 _MOST_NAMED = 10
 
@@ -23,11 +23,21 @@ def _in_full(run: RunRecord) -> str:
     return f"{run.name}/{run.unique_id}"
 
 
+def _other_ids(run: RunRecord) -> set[str]:
+    """The suffix stays valid when the earlier run with that id has been removed."""
+    return {run.id, suffixed(run.id, run.first_attempt), *(each.start.run for each in run.attempts)}
+
+
+def later_with_id(text: str, runs: Sequence[RunRecord]) -> list[RunRecord]:
+    """The runs that were given this id, and are listed under another because it was taken."""
+    return [run for run in runs if run.id == text != run.unique_id]
+
+
 def runs_named(text: str, runs: Sequence[RunRecord]) -> list[RunRecord]:
     """A name can stand for several runs. The start of an id has to be that of one."""
     found = [run for run in runs if text in (run.shown_name, run.unique_id, _in_full(run))]
     found = found or [run for run in runs if text == run.name]
-    found = found or [run for run in runs if text == run.id or any(text == each.start.run for each in run.attempts)]
+    found = found or [run for run in runs if text in _other_ids(run)]
     if found or not text:
         return found
     found = [run for run in runs if run.unique_id.startswith(text)]

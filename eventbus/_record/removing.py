@@ -81,7 +81,8 @@ def _files_of(run: RunRecord) -> list[Path]:
             plain = beside_attempt(file, ".jsonl")
             found += [Path(summaries.beside(plain)), marks_of(plain), output_beside(plain)]
             found += map(plain.with_suffix, KEPT_SUFFIXES)
-    return list(dict.fromkeys(filter(os.path.lexists, [*found, *event_files])))
+    gzipped = [file.with_name(f"{file.name}.gz") for file in found]
+    return list(dict.fromkeys(filter(os.path.lexists, [*found, *gzipped, *event_files])))
 
 
 def remove_first_versions(runs: Sequence[RunRecord]) -> None:

@@ -191,16 +191,23 @@ class Source:
 
     def read_beside(self, suffix: str) -> bytes | None:
         """One of the attempt's other files. None if it is not there."""
-        return _read(beside_attempt(Path(self.path), suffix))
+        return self._read_neighbour(beside_attempt(Path(self.path), suffix))
 
     def read_output(self) -> bytes | None:
-        return _read(output_beside(Path(self.path)))
+        return self._read_neighbour(output_beside(Path(self.path)))
 
     def path_in_folder(self, name: str) -> str:
         return os.path.join(os.path.dirname(self.path), name)
 
     def read_in_folder(self, name: str) -> bytes | None:
-        return _read(self.path_in_folder(name))
+        return self._read_neighbour(self.path_in_folder(name))
+
+    def _read_neighbour(self, path: str | Path) -> bytes | None:
+        """`gzip -r` packs all of a folder's files."""
+        data = _read(path)
+        if data is None and is_compressed(self.path):
+            return _read(f"{path}.gz")
+        return data
 
     def write_in_folder(self, name: str, data: bytes) -> None:
         replace_file(Path(self.path_in_folder(name)), data)
@@ -211,6 +218,6 @@ class Source:
 
 
 def _read(path: str | Path) -> bytes | None:
-    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+    with contextlib.suppress(FileNotFoundError), open_event_file(path) as file:
         return file.read()
     return None

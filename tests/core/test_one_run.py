@@ -18,6 +18,7 @@ from eventbus._browse.listing import Listing
 from eventbus._cli.main import main
 from eventbus._record.around import around
 from eventbus._record.code import wait_for_code
+from eventbus._record.files import replace_file
 from eventbus._record.folds import Folds
 
 
@@ -255,6 +256,40 @@ def test_rm_deletes_all_of_a_run_whose_folder_was_removed_while_it_ran(command, 
     command("rm", "7", "--yes")
 
     assert (list(Path("runs").iterdir()), len(warned())) == ([], 1)
+
+
+def test_a_folder_after_gzip_r_keeps_its_output_and_labels_and_can_be_resumed_and_removed(command):
+    with eventbus.track("job", sinks=[]) as run:
+        run.step(loss=1)
+        print("a line of mine")
+    command("label", "job", "--note", "kept")
+    wait_for_code()
+    subprocess.run(["gzip", "-rf", "runs"], check=True)
+
+    assert "a line of mine" in command("show", "job", "--output")
+    with eventbus.track("job", start_step=1, sinks=[]) as run:
+        run.step(loss=2)
+    assert [(row["attempts"], row["note"]) for row in eventbus.read_runs()] == [(2, "kept")]
+    command("rm", "job", "--yes")
+    assert list(Path("runs").iterdir()) == []
+
+
+def test_an_id_that_was_used_again_names_the_later_run_whose_own_id_lasts(command, warned):
+    attempt(1, 0, 3)
+    attempt(2, 0, 5)
+    (later,) = (row["id"] for row in eventbus.read_runs() if row["step"] == 5)
+
+    assert [row["step"] for row in eventbus.read_runs("7")] == [3]
+    assert warned() == [f"eventbus: 7 is the first run with that id; the later ones are {later}"]
+    command("rm", "7", "--yes")
+    assert [row["step"] for row in eventbus.read_runs(later)] == [5]
+
+
+def test_a_file_that_cannot_be_written_is_named_and_not_its_draft():
+    with pytest.raises(FileNotFoundError) as raised:
+        replace_file(Path("gone/labels.json"), b"")
+
+    assert raised.value.filename == "gone/labels.json"
 
 
 def test_rm_refuses_a_live_run_a_parent_and_a_shared_file(command):
