@@ -135,7 +135,8 @@ def test_a_variable_that_is_listed_by_name_and_value_is_judged_by_that_name():
     assert [each["value"] for each in plain_config({"env": variables})["env"]] == ["***", "0.1"]
 
 
-def test_a_short_password_is_masked_in_an_error_and_a_plain_word_is_not(recorder):
+def test_a_short_password_is_masked_in_an_error_and_a_plain_word_is_not(recorder, monkeypatch):
+    monkeypatch.setattr(secrets, "_MOST_REMEMBERED", 10)
     config = {"password": "Tr0ub4dor&3", "db_password": "postgres"}
     with pytest.raises(ValueError, match="refused"), eventbus.track(sinks=[recorder], config=config):
         raise ValueError("postgres refused " + config["password"])
