@@ -28,7 +28,7 @@ from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import WarnOnce, say_unsaid
 
-_BLOCK_BYTES = 2**20
+_BLOCK_BYTES = 3 * 2**20
 _MOST_WAITING_BYTES = 128 * 2**20
 _FULL_PATIENCE_SECONDS = 10.0
 _POLL_SECONDS = 0.02
@@ -122,6 +122,8 @@ class Dispatcher:
                     what = how.pack(*what)
                 if type(what) is bytes and not lags:
                     self._add_row(how, what, size)
+                    if waiting and waiting[0] is how and type(waiting[1]) is tuple:
+                        self._add_alike(how)
                 elif not self._handle(how, what):
                     waiting.extendleft((size, what, how))
                     return
@@ -157,6 +159,20 @@ class Dispatcher:
         self._layouts.append(layout)
         self._rows.append(row)
         self._rows_bytes += size
+
+    def _add_alike(self, layout: Layout) -> None:
+        """Take the next tuples of the same layout with fewer checks. A quick loop sends little else."""
+        waiting, take, pack = self._waiting, self._waiting.popleft, layout.pack
+        rows: list[bytes] = []
+        for _ in range(min(len(waiting) // 3, (_BLOCK_BYTES - self._rows_bytes) // layout.row_bytes)):
+            if waiting[0] is not layout or type(waiting[1]) is not tuple:
+                break
+            _, cells, _ = take(), take(), take()
+            rows.append(pack(*cells))
+        self._rows += rows
+        self._layouts += [layout] * len(rows)
+        self._rows_bytes += len(rows) * layout.row_bytes
+        self._waiting_bytes -= len(rows) * layout.row_bytes
 
     def _publish_rows(self) -> None:
         if self._rows:

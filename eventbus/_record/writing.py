@@ -58,17 +58,17 @@ def _row_lines(block: Block) -> Iterator[bytes]:
         return
     count = max(1, _BYTES_AT_ONCE // max(8 * len(layout.names) + 16 for layout in templates))
     for at in range(0, len(block), count):
-        layouts, rows = block.layouts[at : at + count], block.data[at : at + count]
-        if len(templates) == 1:
-            template, cells = templates[layouts[0]] * len(rows), _cells_of_one_layout(rows)
+        part = block if count >= len(block) else block.part(at, at + count)
+        if len(part.distinct) == 1:
+            template, cells = templates[part.layouts[0]] * len(part), _cells_of_one_layout(part)
         else:
-            template = b"".join(map(templates.__getitem__, layouts))
-            cells = [cell for layout, row in zip(layouts, rows, strict=True) for cell in layout.unpack(row)]
+            template = b"".join(map(templates.__getitem__, part.layouts))
+            cells = [cell for layout, row in zip(part.layouts, part.data, strict=True) for cell in layout.unpack(row)]
         yield template % tuple(to_json(cells, inf_nan_mode="strings")[1:-1].split(b","))
 
 
-def _cells_of_one_layout(rows: list[bytes]) -> list[Any]:
-    data, width = memoryview(b"".join(rows)), len(rows[0]) // 8
+def _cells_of_one_layout(block: Block) -> list[Any]:
+    data, width = memoryview(block.packed()), len(block.data[0]) // 8
     cells = data.cast("d").tolist()
     cells[1::width] = data.cast("q")[1::width].tolist()
     return cells

@@ -53,7 +53,8 @@ def merge(buckets: Iterable[Bucket]) -> Bucket:
 
 
 def packed_buckets(buckets: Sequence[Bucket]) -> bytes:
-    return b"".join([_PACKING.pack(*each[:5], each.nonfinite or 0.0) for each in buckets])
+    pack = _PACKING.pack
+    return b"".join([pack(step, size, mean, low, high, odd or 0.0) for step, size, mean, low, high, odd in buckets])
 
 
 def unpacked_buckets(data: bytes) -> tuple[Bucket, ...]:

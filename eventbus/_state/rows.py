@@ -61,9 +61,8 @@ class Table:
     for each of `names`, in the machine's byte order. `positions` says where each is among all the rows.
     """
 
-    def __init__(self, layout: Layout, rows: list[bytes], positions: Sequence[int]) -> None:
-        self.names, self.positions = layout.names, positions
-        self.data = b"".join(rows)
+    def __init__(self, layout: Layout, data: bytes, positions: Sequence[int]) -> None:
+        self.names, self.data, self.positions = layout.names, data, positions
         self._width = len(layout.names) + 2
 
     @cached_property
@@ -102,12 +101,20 @@ class Block(Rows):
         self.run, self.epoch, self.rank = layouts[-1].run, layouts[-1].epoch, layouts[-1].rank
         self.time, self.step = time_and_step(data[-1])
         self.distinct = list(dict.fromkeys(layouts))
+        self._packed: bytes | None = None
 
     def __len__(self) -> int:
         return len(self.data)
 
     def events(self) -> list[Step | Log]:
         return list(map(event_of, self.layouts, self.data)) if self._originals is None else list(self._originals)
+
+    def packed(self) -> bytes:
+        """The rows one after another. It is kept, so that each thread that reads the block need not visit each row."""
+        packed = self._packed or b"".join(self.data)
+        if len(packed) < len(self) * EVENT_BYTES // 2:  # long rows would take more than a queue counts for them
+            self._packed = packed
+        return packed
 
     def __queued_bytes__(self) -> int:
         return self._size
@@ -132,19 +139,20 @@ class Block(Rows):
         return Block(layouts, list(compress(self.data, chosen)), originals) if layouts else None
 
     def tables(self) -> list[Table]:
-        # The tables are not cached, since they would double the size of a block that may wait long in a queue.
         if len(self.distinct) == 1:
-            return [Table(self.layouts[0], self.data, range(len(self)))]
+            return [Table(self.layouts[0], self.packed(), range(len(self)))]
         positions: dict[tuple[str, ...], list[int]] = {}
         lists = {layout: positions.setdefault(layout.names, []) for layout in self.distinct}
         for position, layout in enumerate(self.layouts):
             lists[layout].append(position)
-        return [Table(self.layouts[each[0]], [self.data[at] for at in each], each) for each in positions.values()]
+        return [
+            Table(self.layouts[each[0]], b"".join([self.data[at] for at in each]), each) for each in positions.values()
+        ]
 
     def places(self) -> tuple[list[float], list[int]]:
         """The time and the step of each row."""
         if len(self.distinct) == 1:
-            width, data = len(self.data[0]) // 8, b"".join(self.data)
+            width, data = len(self.data[0]) // 8, self.packed()
         else:
             width, data = 2, b"".join([row[:16] for row in self.data])
         return _every(width, 0, "d", data), _every(width, 1, "q", data)
@@ -163,7 +171,7 @@ class Block(Rows):
 
         For speed, this looks only at the byte that holds the sign and most of the exponent.
         """
-        top_bytes = b"".join(self.data)[7 if sys.byteorder == "little" else 0 :: 8]
+        top_bytes = self.packed()[7 if sys.byteorder == "little" else 0 :: 8]
         return 0x7F in top_bytes or 0xFF in top_bytes
 
     def newest_step_layout(self) -> Layout | None:

@@ -64,3 +64,19 @@ def test_names_that_never_repeat_do_not_grow_the_state_for_ever(bus, recorder):
             bus.flush()
 
     assert (len(recorder.state.training) < MOST_NAMES + 1000, recorder.state.training["loss"]) == (True, 99)
+
+
+def test_a_flat_out_loop_keeps_each_value_under_its_name_as_the_names_change(recorder, warned):
+    def logged_at(step):
+        if step % 3500 > 3490:
+            return {"b": -step, "a": step / 2}
+        return {"a": step, "b": "text" if step == 5000 else step % 2 == 0}
+
+    with eventbus.track(sinks=[recorder], system=False, alerts=False) as run:
+        for step in range(1, 8001):
+            run.step(logged_at(step))
+
+    expected = [(step, logged_at(step)) for step in range(1, 8001)]
+    expected[4999] = 5000, {"a": 5000}
+    assert [(each.step, each.metrics) for each in recorder.events if type(each) is ev.Step] == expected
+    assert len(warned()) == 1
