@@ -28,7 +28,7 @@ from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import WarnOnce, say_unsaid
 
-_BLOCK_BYTES = 3 * 2**20
+_BLOCK_BYTES = 5 * 2**18  # a little more than wakes this thread, so that one waking makes one block
 _MOST_WAITING_BYTES = 128 * 2**20
 _FULL_PATIENCE_SECONDS = 10.0
 _POLL_SECONDS = 0.02

@@ -9,7 +9,7 @@ from typing import Any
 
 from eventbus._support.threads import Latch, on_own_thread
 
-_WAKING_BYTES = 2 * 2**20
+_WAKING_BYTES = 2**20
 _HOLDING_BYTES = 4 * 2**20
 # Bulky entries get more room, so that training does not wait while one batch of images is encoded.
 _BULKY_BYTES, _BULKY_HOLDING_BYTES = 2**15, 32 * 2**20

@@ -23,6 +23,8 @@ WEIGHT_OF = "\0"
 """From the training thread to the gate, a metric's weight travels beside it, under its name with this in front."""
 NAME_BYTES = 100
 """The memory that each name of a new layout takes, including the data that is derived from the name."""
+_BYTES_AROUND_A_ROW = 400
+"""What a row takes besides its cells on its way to a block, where a short one is still a tuple of floats."""
 
 
 class Layout:
@@ -45,8 +47,7 @@ class Layout:
         self.names = names if "".join(names).isascii() else tuple(map(encodable, names))
         packing = struct.Struct(f"=dq{len(names)}d")
         self.pack, self.unpack = packing.pack, packing.unpack
-        # A sink that takes no rows gets an event for each, so queues count a row as at least that large.
-        self.row_bytes = packing.size + EVENT_BYTES
+        self.row_bytes = packing.size + _BYTES_AROUND_A_ROW
 
 
 # A loop alternates between a few sets of names. Rows are grouped by the identity of their layout, so equal layouts are
@@ -121,6 +122,7 @@ class Block(Rows):
 
     @cached_property
     def _size(self) -> int:
+        """A sink that takes no rows gets an event for each, so its queue counts a row as at least that large."""
         packed = sum(map(len, self.data)) + sum(NAME_BYTES * len(layout.names) for layout in self.distinct[1:])
         return len(self) * EVENT_BYTES + packed * (1 if self._originals is None else 9)
 
