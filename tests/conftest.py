@@ -1,8 +1,10 @@
 import contextlib
+import io
 import logging
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 from companions import companions
@@ -69,6 +71,13 @@ def no_companion_lingers(tmp_path, monkeypatch):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
             shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def absl_keeps_off_the_capture():
+    """Its handler closes the stream that it was made with once another library, such as MLflow, sets up logging."""
+    if (absl := sys.modules.get("absl.logging")) is not None:
+        absl.get_absl_handler().python_handler.stream = io.StringIO()
 
 
 @pytest.fixture
