@@ -85,7 +85,7 @@ def test_a_death_with_no_traceback_has_its_last_lines_as_its_cause_and_no_others
 
 @pytest.mark.parametrize(("flags", "option"), [(["--no-output"], ""), ([], "output=False")])
 def test_it_can_be_turned_off(flags, option):
-    source = f"import eventbus, os; eventbus.track({option}); print('printed', flush=True); os._exit(3)"
+    source = f"import eventbus, os; eventbus.track(sinks=[], {option}); print('printed', flush=True); os._exit(3)"
 
     assert run(*flags, "--", *script(source)).stdout == "printed\n"
     assert (kept(), last_end().error.traceback) == ([], "")
