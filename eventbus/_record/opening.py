@@ -186,8 +186,9 @@ class Opening:
         if decision.rivals is not None and start.task == "train":
             found = f"{decision.rivals} runs have" if decision.rivals else "no unfinished run has"
             warn(
-                f"{start.name} starts from step {start.step} as a new run, because {found} its name and settings; "
-                "to continue a run, pass its id as id= or EVENTBUS_ID (`eventbus runs` lists them)"
+                f"{start.name} starts from step {start.step} as a new run, because {found} its name and settings "
+                "and may have come that far; to continue a run, pass its id as id= or EVENTBUS_ID (`eventbus runs` "
+                "lists them)"
             )
 
 

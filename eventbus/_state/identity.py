@@ -165,7 +165,7 @@ def _from_settings(start: ev.RunStart, known: Known, is_alive: Callable[[Attempt
 
 
 def could_go_on_from(run: RunRecord, step: int) -> bool:
-    """For a resume with no id. A run that ended far short of the step cannot have saved its checkpoint."""
+    """For a resume with no id. A run that ended far short of the step is unlikely to have saved its checkpoint."""
     if run.base_at(step) is None:
         return False
     if run.main.status == "finished":

@@ -343,6 +343,14 @@ def test_with_no_id_a_run_that_failed_far_short_of_the_step_is_passed_over(warne
     assert (curves(), warned()) == ([[1, 1, 1, 1, 3], [2]], [])
 
 
+def test_the_warning_holds_if_the_only_run_with_its_settings_was_passed_over(warned):
+    go_on(begin(), 1, 1, "failed")
+    go_on(begin(4), 2, 5)
+
+    assert curves() == [[1], [2]]
+    assert ["its name and settings and may have come that far" in text for text in warned()] == [True]
+
+
 @pytest.mark.parametrize(("job", "command", "expected"), [("1", "b", 0), ("2", "b", 1), ("2", "a", 2), ("9", "b", 1)])
 def test_the_schedulers_job_and_then_the_command_break_a_tie(job, command, expected, monkeypatch):
     def started(step, job, command):
