@@ -96,6 +96,7 @@ def test_a_stuck_sink_does_not_hold_up_the_exit():
 
 def test_after_sigkill_the_file_opens_and_a_restart_appends_after_a_torn_line(warned):
     with subprocess.Popen(script(f"{PRELUDE}start(); time.sleep(60)")) as process:
+        wait_until(lambda: Path("run.jsonl").exists() and Path("run.jsonl").read_text().count("\n") == 101)
         # The record too, which another thread writes. The restart looks there for its run.
         wait_until(lambda: [file.read_text().count('"kind":"step"') for file in Path().rglob("*.jsonl")] == [100, 100])
         process.kill()
