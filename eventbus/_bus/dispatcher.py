@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from eventbus import events as ev
 from eventbus._bus.arrivals import Arrivals
 from eventbus._bus.gates import Gates
-from eventbus._bus.inbox import Inbox, Request
+from eventbus._bus.inbox import WAKING_BYTES, Inbox, Request
 from eventbus._bus.outlets import Outlets
 from eventbus._bus.publisher import Publisher
 from eventbus._bus.results import Results, result_part
@@ -28,7 +28,7 @@ from eventbus._support.text import error_text
 from eventbus._support.threads import start_thread
 from eventbus._support.warn import WarnOnce, say_unsaid
 
-_BLOCK_BYTES = 5 * 2**18  # a little more than wakes this thread, so that one waking makes one block
+_BLOCK_BYTES = WAKING_BYTES * 5 // 4  # so that one waking makes one block
 _MOST_WAITING_BYTES = 128 * 2**20
 _FULL_PATIENCE_SECONDS = 10.0
 _POLL_SECONDS = 0.02

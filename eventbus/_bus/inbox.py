@@ -9,7 +9,7 @@ from typing import Any
 
 from eventbus._support.threads import Latch, on_own_thread
 
-_WAKING_BYTES = 2**20
+WAKING_BYTES = 2**20
 _HOLDING_BYTES = 4 * 2**20
 # Bulky entries get more room, so that training does not wait while one batch of images is encoded.
 _BULKY_BYTES, _BULKY_HOLDING_BYTES = 2**15, 32 * 2**20
@@ -50,7 +50,7 @@ class Inbox:
     """Producers take no lock, so a signal handler can use it wherever it interrupts.
 
     An entry is three items of one flat list: how to treat it, the thing itself, and its size in bytes. A tuple for
-    each would be one more object for the garbage collector to follow.
+    each would be one more object for the garbage collector to follow. It soon drops one that holds only numbers.
     """
 
     def __init__(self) -> None:
@@ -61,7 +61,7 @@ class Inbox:
         """The requests that the dispatcher has not reached. Their deadlines also apply to the entries ahead of them."""
         self._entries: list[Any] = []
         self._bytes = 0
-        self._bytes_to_act_at = _WAKING_BYTES
+        self._bytes_to_act_at = WAKING_BYTES
         self._is_woken = self._has_bulk = False
         self._calls: queue.SimpleQueue[Latch | None] = queue.SimpleQueue()
 
@@ -116,7 +116,7 @@ class Inbox:
         except queue.Empty:
             pass
         self._is_woken = self._has_bulk = False
-        self._bytes, self._bytes_to_act_at = 0, _WAKING_BYTES
+        self._bytes, self._bytes_to_act_at = 0, WAKING_BYTES
         count = len(self._entries)
         entries = self._entries[:count]
         del self._entries[:count]

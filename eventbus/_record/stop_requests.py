@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from time import monotonic, sleep
 
+from eventbus._record.files import replace_file
 from eventbus._support.threads import start_thread
 from eventbus._view.paths import file_stem
 
@@ -37,10 +38,7 @@ class StopRequest:
         self._replying: threading.Thread | None = None
 
     def ask(self) -> None:
-        draft = self._path.with_name(f"{self._path.name}-{os.urandom(4).hex()}")
-        draft.touch(0o600, exist_ok=False)
-        draft.write_text(self._question, encoding="utf-8")
-        draft.replace(self._path)
+        replace_file(self._path, self._question.encode(), 0o600)
 
     def ask_and_wait(self, seconds: float) -> str | None:
         """The job's answer. With none in time, the request stays for the job to find later."""

@@ -65,7 +65,7 @@ class Sender:
                     layout = self._step_layouts[tuple(metrics)]
                     row: bytes | tuple[float, ...] = layout.pack(now, step, *metrics.values())
                 else:
-                    # After a wait for the device the caches are cold, and each builtin that runs costs more than this
+                    # After a wait for the device the caches are cold, and packing would cost about as much as this
                     # whole loop. So the dispatcher packs the row.
                     names, cells = [], [now, step]
                     for name in metrics:
