@@ -17,7 +17,7 @@ from eventbus._state.direction import Mode, is_reward, mode_of_metric
 from eventbus._state.figures import MOST_NAMES, Extremes, Figures, SavedAt
 from eventbus._state.fold import RunFold
 from eventbus._state.names import bare_name
-from eventbus._view import ranking
+from eventbus._view import phrases, ranking
 from eventbus._view.format import flatten
 from eventbus._view.series import series_of
 
@@ -240,7 +240,7 @@ class Entry:
             "note": self.run.labels.note,
             "started": self.run.attempts[0].start.time,
             "attempts": len(self.run.attempts),
-            "error": error and f"{error.type}: {error.message}",
+            "error": error and phrases.error_line(error),
             "file": self.file,
             "parent": parent,
             "parent_step": None if parent is None else self.run.parent_step,

@@ -10,7 +10,7 @@ from eventbus._state.criterion import Criterion as NameMatch
 from eventbus._state.direction import Mode, is_reward
 from eventbus._state.figures import Extremes, Figures, Share
 from eventbus._state.names import EVALUATED_SPLITS, split_of
-from eventbus._view.series import result_name, series_of
+from eventbus._view.series import series_of
 
 
 class Choice(NamedTuple):
@@ -73,7 +73,7 @@ def logged_as(wanted: str | None, figures: Figures) -> str | None:
         match.meet_result(split, metrics)
     if not match.is_found or match.name is None:
         return None
-    return match.name if match.name in figures.training else result_name(match.name)
+    return match.name if match.name in figures.training else series_of(match.name)
 
 
 def best_of(metric: str, found: Extremes, mode: Mode) -> Score | None:

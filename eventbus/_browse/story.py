@@ -11,6 +11,7 @@ from eventbus._record.liveness import CAUSE_OF_SILENCE
 from eventbus._record.output_file import read_output
 from eventbus._state.attempts import Attempt
 from eventbus._state.fold import MOST_ALERTS
+from eventbus._view import phrases
 
 _LAST_LINES = 10
 
@@ -63,7 +64,7 @@ def _attempt(entry: Entry, attempt: Attempt, folds: Folds) -> dict[str, Any]:
         "last_step": attempt.step,
         "superseded_after": max(attempt.limit, attempt.start.step) if attempt.limit < attempt.step else None,
         "status": status or "no end recorded",
-        "error": error and f"{error.type}: {error.message}",
+        "error": error and phrases.error_line(error),
     }
 
 

@@ -21,7 +21,7 @@ from eventbus._record.lines import Place
 from eventbus._record.summaries import Part, Summary, adapter_for, plain_json
 from eventbus._state.attempts import Attempt, Key
 
-_VERSION = 1  # raise it when the layout changes
+_VERSION = 2  # raise it when the layout changes
 _BYTES_WORTH_CACHING = 2**18
 _TRAILER = struct.Struct("<QI")
 

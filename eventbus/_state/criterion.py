@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Container, Iterable
 
-from eventbus._state.names import split_of
+from eventbus._state.names import series_of, split_of
 
 _TRAINING_DATA = re.compile(r"(?<![a-z])train", re.IGNORECASE)
 
@@ -51,8 +51,8 @@ class Criterion:
             return 1
         stem = split.partition("_")[0]
         spellings = [f"{split}/{name}", f"{split}_{name}", f"{stem}/{name}", f"{stem}_{name}"]
-        if split == "train":
-            spellings.append(f"train_eval/{name}")
+        if series_of(split) != split:
+            spellings.append(f"{series_of(split)}/{name}")
         if _TRAINING_DATA.search(split) is None:
             spellings.append(name)
         spellings += [f"{each}_epoch" for each in spellings]

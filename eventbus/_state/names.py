@@ -36,6 +36,12 @@ def split_of(name: str) -> tuple[str | None, str]:
     return match["split"].lower(), match["metric"]
 
 
+def series_of(name: str) -> str:
+    """What views call a split, or a result's `split/metric`. One on the training set is apart from the steps' own."""
+    first, slash, rest = name.partition("/")
+    return f"train_eval{slash}{rest}" if first == "train" else name
+
+
 def bare_name(name: str) -> str:
     """The quantity, whichever split it was measured on: `val_acc`, `test/acc` and `acc_epoch` give `acc`."""
     return split_of(name)[1].rpartition("/")[2].removesuffix("_epoch")

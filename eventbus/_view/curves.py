@@ -6,7 +6,7 @@ from typing import NamedTuple
 from eventbus._state.history import Bucket
 from eventbus._state.snapshot import RunState
 from eventbus._view import ranking
-from eventbus._view.series import result_name, without_train
+from eventbus._view.series import series_of, without_train
 
 
 class Line(NamedTuple):
@@ -19,7 +19,7 @@ def lines_of(state: RunState) -> list[Line]:
     """From the most important."""
     lines = {name: Line(name, buckets, False) for name, buckets in state.training_history.items()}
     for name, buckets in state.evaluated_history.items():
-        lines[result_name(name)] = Line(result_name(name), buckets, True)
+        lines[series_of(name)] = Line(series_of(name), buckets, True)
     return [lines[name] for name in ranking.ranked(lines, state)]
 
 

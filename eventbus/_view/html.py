@@ -14,7 +14,7 @@ from eventbus._state.scores import MOST_RESULTS
 from eventbus._state.snapshot import RunState
 from eventbus._view import curves, phrases, ranking, time_spent, words
 from eventbus._view import format as fmt
-from eventbus._view.series import result_name
+from eventbus._view.series import series_of
 
 BLUE, GREEN, AMBER, RED = "#3b82f6", "#16a34a", "#d97706", "#ef4444"
 STATUS_COLOURS = {"running": BLUE, "finished": GREEN, "failed": RED}
@@ -76,7 +76,7 @@ def results(state: RunState, most_rows: int) -> str:
     best_step = state.best.step if state.best and state.best.name in state.evaluated else None
     first = len(state.results) - most_rows
     rows = [row for index, row in enumerate(state.results) if index >= first or row.step == best_step]
-    rows = [row._replace(metrics={result_name(name): each for name, each in row.metrics.items()}) for row in rows]
+    rows = [row._replace(metrics={series_of(name): each for name, each in row.metrics.items()}) for row in rows]
     logged = ranking.ranked(dict.fromkeys(name for row in rows for name in row.metrics), state)
     names = logged[:_MOST_COLUMNS]
     columns = {"Step": [str(row.step) for row in rows]}

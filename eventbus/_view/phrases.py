@@ -8,7 +8,7 @@ from eventbus._state.snapshot import Activity as Activity
 from eventbus._state.snapshot import Best, RunState
 from eventbus._view import format as fmt
 from eventbus._view import ranking
-from eventbus.events import Event, ModelInfo, RunStart, Status
+from eventbus.events import ErrorInfo, Event, ModelInfo, RunStart, Status
 
 ENDINGS: dict[Status, str] = {
     "finished": "finished",
@@ -152,3 +152,7 @@ def system(figures: Mapping[str, float]) -> list[str]:
 
 def pairs(metrics: Iterable[tuple[str, float]]) -> list[str]:
     return [f"{fmt.short(name, 48)}={fmt.number(value)}" for name, value in metrics]
+
+
+def error_line(error: ErrorInfo) -> str:
+    return f"{error.type}: {error.message}" if error.message else error.type

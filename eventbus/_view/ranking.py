@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from eventbus._state.names import LAYERS, bulk_among, is_loss
 from eventbus._state.snapshot import RunState
-from eventbus._view.series import result_name, series_of, without_train
+from eventbus._view.series import series_of, without_train
 
 _SPEED_FIGURES = ("runtime", "_per_second", "model_preparation_time", "jit_compilation_time", "total_flos")
 _PLAIN_LOSS = re.compile(r"(.+/)?(train[_/])?loss", re.IGNORECASE)
@@ -44,7 +44,7 @@ def preference_of(state: RunState) -> Preference:
 def best_name(state: RunState) -> str | None:
     """As views write it."""
     name = state.best and state.best.name
-    return result_name(name) if name is not None and name in state.evaluated else name
+    return series_of(name) if name is not None and name in state.evaluated else name
 
 
 def ranks(names: Iterable[str], preference: Preference, split: str = "") -> Mapping[str, Rank]:
@@ -75,7 +75,7 @@ def latest(state: RunState) -> list[tuple[str, float]]:
 
 
 def _results_of(state: RunState) -> dict[str, float]:
-    return {result_name(name): value for name, value in state.evaluated.items()}
+    return {series_of(name): value for name, value in state.evaluated.items()}
 
 
 @lru_cache(maxsize=32)

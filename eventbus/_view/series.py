@@ -2,22 +2,12 @@
 
 from eventbus import events as ev
 
-# Adapters may not import `_state`, so they get this here.
+# Adapters and sinks may not import `_state`, so they get these here.
 from eventbus._state.names import VALIDATION_SPLITS as VALIDATION_SPLITS
+from eventbus._state.names import series_of as series_of
 
 _TRAIN = "train/"
 _MOST_OWNERS = 100_000
-
-
-def series_of(split: str) -> str:
-    """An evaluation on the training set is apart from the steps' own metrics."""
-    return "train_eval" if split == "train" else split
-
-
-def result_name(name: str) -> str:
-    """For a key of `RunState.evaluated`."""
-    split, slash, metric = name.partition("/")
-    return series_of(split) + slash + metric
 
 
 def without_train(name: str) -> str:

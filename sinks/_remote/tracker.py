@@ -156,7 +156,7 @@ def _closing_notes(state: RunState) -> dict[str, str]:
     notes: dict[str, str] = {"status": state.run_status}
     if state.status == state.run_status:
         error = state.end and state.end.error
-        notes["error"] = (error.traceback or f"{error.type}: {error.message}") if error else ""
+        notes["error"] = (error.traceback or phrases.error_line(error)) if error else ""
     if state.best is not None:
         notes["best"] = phrases.best(state.best, state)
     return notes

@@ -46,7 +46,7 @@ def ending(
 ) -> Message:
     assert state.end is not None
     error, status = state.end.error, state.end.status
-    lines = [f"{fmt.short(error.type, 80)}: {fmt.short(error.message, 500)}"] if error else []
+    lines = [fmt.short(phrases.error_line(error), 600)] if error else []
     lines.append(f"{phrases.closing_position(state)}{_where(state)}.")
     lines += [*_scores(state), *_result_lines(last, state), *_alert_lines(waiting)]
     if error and error.traceback:

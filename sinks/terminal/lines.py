@@ -91,8 +91,7 @@ def summary(end: ev.RunEnd, state: RunState, width: int, *, unicode: bool) -> li
     lines += _time(state, width)
     lines += [_labelled("lost", f"{count:,} events by {sink}") for sink, count in state.lost.items()]
     if end.error is not None:
-        error = f"{end.error.type}: {end.error.message}" if end.error.message else end.error.type
-        lines.append(_labelled("error", fmt.short(error, 1000), "red"))
+        lines.append(_labelled("error", fmt.short(phrases.error_line(end.error), 1000), "red"))
     return lines
 
 

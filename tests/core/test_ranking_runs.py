@@ -247,3 +247,21 @@ def test_a_bad_end_shows_its_error(listed):
     Job("job").steps([1]).end("failed", error=ev.ErrorInfo(type="OSError", message="no space\x1b[2J"))
 
     assert listed("--status", "failed").splitlines()[2].strip() == "OSError: no space\\x1b[2J"
+
+
+@pytest.mark.parametrize("monitor", [None, "train/clean/loss", "train_eval/clean/loss"])
+def test_a_split_below_train_has_one_name_in_every_view(monitor, recorder):
+    with eventbus.track(sinks=[recorder], monitor=monitor) as run:
+        run.step({"clean/loss": 9})
+        run.evaluated("train/clean", loss=3)
+
+    (row,), (values,) = eventbus.read_runs(), eventbus.read_metrics("runs")
+    assert (row["best_metric"], row["best"], recorder.state.best.value) == ("train_eval/clean/loss", 3, 3)
+    assert (values["clean/loss"], values["train_eval/clean/loss"]) == (9, 3)
+
+
+def test_an_error_with_no_message_is_given_as_its_type():
+    with pytest.raises(KeyboardInterrupt), eventbus.track(sinks=[]):
+        raise KeyboardInterrupt
+
+    assert eventbus.read_runs()[0]["error"] == "KeyboardInterrupt"
