@@ -77,8 +77,11 @@ def _at_exit(job: Job, is_script: bool) -> None:
 def _tell_of(error: BaseException, job: Job) -> None:
     import traceback
 
-    ranks, text = find_ranks(), "".join(traceback.format_exception(error))
-    fields = {"type": type(error).__name__, "message": str(error)[:2000], "traceback": text[-100_000:]}
+    from eventbus._support.secrets import excerpt, keep_environment_secret, redact
+
+    keep_environment_secret()
+    ranks, text = find_ranks(), redact("".join(traceback.format_exception(error)))
+    fields = {"type": type(error).__name__, "message": excerpt(str(error), 2000), "traceback": text[-100_000:]}
     job.leave_note(ERRORS, time=time.time(), rank=ranks.rank if ranks.world_size > 1 else None, **fields)
     if ranks.rank and process_group() is not None and not _has_had_a_run():
         _tell_rank_zero(ranks.rank, fields)

@@ -11,7 +11,7 @@ from time import monotonic
 from eventbus._support.git import checkout_of
 from eventbus._support.inherited import inherited
 from eventbus._support.processes import pid_namespace, start_ticks
-from eventbus._support.secrets import without_secret_arguments
+from eventbus._support.secrets import excerpt, without_secret_arguments
 from eventbus.events import Origin
 
 _GIT_SECONDS = 0.25
@@ -32,8 +32,9 @@ def find_origin(*, with_git: bool, command: list[str] | None = None) -> Origin:
     checkout = checkout_of(script) if with_git else None
     commit, is_dirty = _git_state(checkout, monotonic() // _SECONDS_REMEMBERED) if checkout else (None, None)
     imported = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    arguments = without_secret_arguments((command or sys.orig_argv)[:500])
     return Origin(
-        command=tuple(str(each)[:2000] for each in without_secret_arguments((command or sys.orig_argv)[:500])),
+        command=tuple(excerpt(str(each), 2000) for each in arguments),
         folder=folder,
         git_commit=commit,
         git_dirty=is_dirty,

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from eventbus._support.config_files import load_config
 from eventbus._support.secret_names import Secrecy, is_secret, secrecy_of
-from eventbus._support.secrets import MASK, keep_secret, redact, without_secret_arguments
+from eventbus._support.secrets import MASK, excerpt, keep_secret, redact, without_secret_arguments
 from eventbus._support.warn import warn
 
 _DEEPEST = 12
@@ -153,8 +153,7 @@ def _text(text: str, secrecy: Secrecy) -> str:
     if text and is_secret(secrecy, text):
         keep_secret(text)
         return MASK
-    text = redact(text)
-    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
+    return excerpt(text, _LONGEST_TEXT)
 
 
 def plain_number(value: numbers.Real | float) -> int | float | str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from eventbus._support.secret_names import MAY_NAME_A_SECRET, Secrecy, is_secret, secrecy_of
-from eventbus._support.text import encodable
+from eventbus._support.text import clip, encodable
 
 MASK = "***"
 
@@ -103,6 +103,11 @@ def redact(text: str) -> str:
     if not MAY_NAME_A_SECRET.search(text):
         return text
     return _without_named_values(_YAML_SECTION.sub(rf"\1 {MASK}", text))
+
+
+def excerpt(text: str, length: int) -> str:
+    """Masked and then cut, since half of a secret is no longer recognised."""
+    return clip(redact(text), length)
 
 
 class LineMasker:

@@ -4,6 +4,7 @@ import math
 import time
 
 # Sinks and adapters may not import `_support`, so they get these here.
+from eventbus._support.secrets import excerpt as excerpt
 from eventbus._support.text import clip as clip
 from eventbus._support.text import error_text as error_text
 from eventbus._support.text import flatten as flatten

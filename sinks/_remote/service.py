@@ -4,11 +4,12 @@ from collections.abc import Callable
 from time import monotonic, sleep
 from typing import TypeVar
 
-from eventbus._view.format import error_text
+from eventbus._view.format import error_text, excerpt
 from eventbus.extending import WarnOnce, warn
 from eventbus.sinks._remote.failures import Outage, Refused, Unusable
 
 _Result = TypeVar("_Result")
+_LONGEST_CAUSE = 400
 
 
 class Service:
@@ -47,10 +48,11 @@ class Service:
 
     def note_refusal(self, error: Refused) -> None:
         self.failures = 0
-        self.warn_once("refused", f"{self.name} refused something, which is left out: {error}")
+        cause = excerpt(str(error), _LONGEST_CAUSE)
+        self.warn_once("refused", f"{self.name} refused something, which is left out: {cause}")
 
     def note_failure(self, error: Exception) -> None:
-        cause = (str(error) if isinstance(error, Outage | Unusable) else error_text(error))[:400]
+        cause = excerpt(str(error) if isinstance(error, Outage | Unusable) else error_text(error), _LONGEST_CAUSE)
         if not self.failures:
             self._failing_since = monotonic()
         if isinstance(error, Unusable) or monotonic() - self._failing_since > self.patience:

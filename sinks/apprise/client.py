@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import apprise
 
 from eventbus._view import chart
+from eventbus._view import format as fmt
 from eventbus.sinks._remote.failures import Outage, Unusable
 from eventbus.sinks.apprise.messages import Message
 
@@ -71,4 +72,4 @@ class AppriseClient:
     def _masked(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "***").replace(unquote(secret), "***")
-        return text[:300]
+        return fmt.excerpt(text, 300)

@@ -43,7 +43,7 @@ def _failures_told_apart() -> Iterator[None]:
         if error.error_code in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED"):
             raise Unusable(str(error.message)) from None
         if error.error_code in ("BAD_REQUEST", "INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST", "INVALID_STATE"):
-            raise Refused(str(error.message)[:400]) from None
+            raise Refused(str(error.message)) from None
         raise
 
 
@@ -122,7 +122,7 @@ class MlflowRun(RemoteRun):
             except Exception as error:
                 cause = fmt.error_text(error)
             self.read_notes()  # if the server answers, the fault is with the place where it keeps files
-        raise Refused(f"an image could not be stored: {cause}"[:400])
+        raise Refused(f"an image could not be stored: {cause}")
 
     def _send(self, **entries_by_kind: list[Any]) -> None:
         """A request that is refused is halved, until only the entries at fault are left out."""

@@ -5,6 +5,8 @@ from eventbus._run.origin import find_origin
 from eventbus._support import secrets
 from eventbus._support.config import plain_config
 from eventbus.events import Message, RunStart
+from eventbus.sinks._remote.failures import Unusable
+from eventbus.sinks._remote.service import Service
 
 SECRET = "q7Zx7Lm4Vb9Rt2Kp8Wd3"
 
@@ -142,3 +144,18 @@ def test_a_short_password_is_masked_in_an_error_and_a_plain_word_is_not(recorder
         raise ValueError("postgres refused " + config["password"])
 
     assert recorder.state.end.error.message == "postgres refused ***"
+
+
+def test_a_long_argument_is_masked_before_it_is_cut():
+    address = f"https://user:{SECRET}@example.org"
+
+    assert SECRET[:8] not in find_origin(with_git=False, command=[f"{'x' * 1970} {address}"]).command[0]
+
+
+def test_a_services_error_is_masked_before_it_is_cut(warned):
+    service = Service("mlflow", 0, shortest_pause=0, longest_pause=0)
+    service.note_failure(Unusable(f"{'x' * 370} https://user:{SECRET}@example.org"))
+
+    with pytest.raises(ConnectionError) as raised:
+        service.raise_if_off()
+    assert [SECRET[:8] in text for text in (*warned(), str(raised.value))] == [False, False]

@@ -460,3 +460,10 @@ def test_a_script_may_make_or_clear_the_default_folder(command):
     assert run("", command=["sh", "-c", f"{command} && exit 3"])[0] == 3
 
     assert [each["status"] for each in eventbus.read_runs()] == ["failed"]
+
+
+def test_a_long_error_is_masked_before_it_is_cut():
+    Path("error").write_text(f"{'x' * 1970} https://user:q7Zx7Lm4Vb9Rt2Kp8Wd3@example.org")
+    subprocess.run([*RUN, sys.executable, "-c", "raise ValueError(open('error').read())"], capture_output=True)
+
+    assert eventbus.read_runs()[0]["error"].endswith("x https://***@example.org")

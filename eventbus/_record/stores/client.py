@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
-from eventbus._support.secrets import redact
-from eventbus._support.text import clip, error_text
+from eventbus._support.secrets import excerpt
+from eventbus._support.text import error_text
 from eventbus._view.urls import require_library, shown_url
 
 MOST_AT_ONCE = 64
@@ -55,7 +55,7 @@ class Store:
         except Exception as error:
             if isinstance(error, ImportError | ValueError) or "Credentials" in type(error).__name__:
                 raise Refused(errno.EINVAL, _cause(error), self.shown) from None
-            cause = redact(clip(_REQUEST.sub("", error_text(error)), 200))
+            cause = excerpt(_REQUEST.sub("", error_text(error)), 200)
             raise OSError(errno.EIO, f"it cannot be reached ({cause})", self.shown) from None
 
     def listed(self, folder: str) -> dict[str, Listed]:
@@ -106,7 +106,7 @@ class Store:
 
 
 def _cause(error: Exception) -> str:
-    return redact(clip(str(error), 200))
+    return excerpt(str(error), 200)
 
 
 def _listed(info: dict[str, Any]) -> Listed:
