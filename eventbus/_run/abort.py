@@ -4,8 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from eventbus._bus.channel import close_all
-from eventbus._run.output import close_outputs
+from eventbus._run.exits import close_everything
 from eventbus._support.threads import start_thread
 
 _SECONDS_TO_FLUSH = 1.0
@@ -21,10 +20,9 @@ def abort(end_run: Callable[[BaseException], None], reason: str) -> None:
     def end_process() -> None:
         try:
             end_run(Stalled(reason))
-            close_all()
             # The hung thread may hold the stream's lock.
             start_thread("flush", _flush_prints).join(_SECONDS_TO_FLUSH)
-            close_outputs()
+            close_everything()
         finally:
             os._exit(1)  # a signal would not do: the training thread cannot run a handler, and one may ignore it
 

@@ -88,9 +88,7 @@ def _at_exit() -> None:
                 prepare()
             for run in tuple(_runs):
                 run.end_with_process(error)
-            close_all()
-            close_outputs()
-            return _close_uploads()
+            return close_everything()
         except KeyboardInterrupt:  # a launcher passes on the terminal's Ctrl-C, so it comes twice
             if monotonic() - began > _UNINTERRUPTED_SECONDS:
                 raise
@@ -109,12 +107,13 @@ def _flush() -> None:
 def _end_by_signal() -> None:
     for run in tuple(_runs):
         run.end_by_signal()
+    close_everything()
+
+
+def close_everything() -> None:
+    """The last thing that a process does, however it ends. Its companions may go with its container."""
     close_all()
     close_outputs()
-    _close_uploads()
-
-
-def _close_uploads() -> None:
     if has_uploads():
         wait_for_code()
         close_uploads()

@@ -197,6 +197,15 @@ def test_sigterm_sends_all_before_the_process_ends(url):
     assert (pod.process.returncode, eventbus.read_runs()[0]["status"]) == (-signal.SIGTERM, "interrupted")
 
 
+def test_a_hung_job_that_is_aborted_sends_all_before_the_process_ends(url):
+    pod = Pod("first", alerts={"stall": {"seconds": 1, "abort": True}}).train(1, 2, 3, 4)
+    pod.process.wait(120)
+    pod.vanish()
+
+    (row,) = eventbus.read_runs()
+    assert (row["status"], row["error"].partition(":")[0], row["step"]) == ("failed", "Stalled", 4)
+
+
 def test_an_outage_loses_nothing_and_a_reader_does_not_take_it_for_a_death(url, relay):
     pod = Pod("first").train(9)
     listing = wait_for_step(url, 1)
