@@ -57,6 +57,8 @@ class Series:
     def prepend(self, latest: Mapping[str, float], curves: Mapping[str, Sequence[Bucket]]) -> None:
         self.latest = {**latest, **self.latest}
         self.curves |= {name: Curve(buckets) for name, buckets in curves.items() if buckets}
+        if self.curves:
+            self._bulk_curves = min(len(self.curves.keys() & bulk_among(tuple(self.latest))), MOST_BULK_CURVES)
 
     def frozen_curves(self) -> dict[str, tuple[Bucket, ...]]:
         return {name: curve.frozen() for name, curve in self.curves.items()}

@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 import math
+from string import ascii_letters
 
 import pytest
 from support import run_script, state_after
@@ -118,3 +119,14 @@ def test_an_event_that_was_only_read_can_be_written_into_a_summary():
     """)
 
     assert '"text":"kept"' in result.stdout, result.stderr
+
+
+def test_a_resume_has_as_much_room_for_curves_as_an_unbroken_run(recorder):
+    own, layers = ({f"{start}{letter}": 1 for letter in ascii_letters} for start in ("m_", "layers/grad_norm/"))
+    with eventbus.track(id="a", sinks=[]) as run:
+        run.step(own | layers)
+    with eventbus.track(id="a", sinks=[recorder], start_step=1) as run:
+        run.step(own | {"new": 1} | layers)
+
+    curves = set(recorder.state.training_history)
+    assert (curves - set(layers), len(curves & set(layers))) == ({*own, "new"}, 16)
