@@ -10,7 +10,6 @@ import pickle
 import queue
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections import deque
@@ -21,6 +20,7 @@ from typing import Any
 from eventbus._bus.line import FAREWELL, Line, Message
 from eventbus._bus.sink import Sink
 from eventbus._support.inherited import inherited
+from eventbus._support.program import helper_command, helper_environment, working_folder
 from eventbus._support.threads import Latch, start_thread
 from eventbus._support.warn import Guard, WarnOnce, warn
 
@@ -29,7 +29,6 @@ _LINGERING = (
     f"a service has not got everything yet. A background process goes on sending for up to {LINGERING_MINUTES} "
     "minutes, if the scheduler lets it, and `eventbus replay` can send the rest of a recorded run"
 )
-_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from eventbus._companion.process import main; main()"
 _SECONDS_BETWEEN_CHECKS = 1.0
 _LONGEST_PAUSE_SECONDS = 60.0
 _MOST_ENDED = 1000
@@ -56,9 +55,7 @@ class CompanionLine(Line):
         """By attempt, to tell a new companion."""
         self._ended: deque[str] = deque()
         self._restarts, self._restart_at, self._deadline = 0, 0.0, math.inf
-        self._cwd = os.getcwd()
-        # Without these variables, or the hooks of `eventbus run` would take the companion for a job.
-        self._environment = {name: value for name, value in os.environ.items() if not name.startswith("EVENTBUS_")}
+        self._cwd, self._environment = working_folder(), helper_environment()
         self._guard, self._warn = Guard("starting the companion"), WarnOnce()
         self._start()
         super().__init__(self._descriptor, self.folder)
@@ -67,7 +64,7 @@ class CompanionLine(Line):
 
     def _start(self) -> None:
         self._process = process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, self.folder, *map(os.fspath, sys.path)],
+            helper_command("eventbus._companion.process", str(self.folder)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

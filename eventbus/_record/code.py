@@ -54,12 +54,6 @@ def kept_text(attempt: Attempt, suffix: str) -> str | None:
     return None if data is None else data.decode(errors="replace")
 
 
-def main_script() -> str | None:
-    if hasattr(sys, "ps1") or "ipykernel" in sys.modules:
-        return None
-    return getattr(sys.modules.get("__main__"), "__file__", None)
-
-
 @lru_cache(maxsize=1)
 def _source_of(script: str) -> bytes:
     """Read once, as a later edit does not change what this process runs."""

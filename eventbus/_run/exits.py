@@ -14,6 +14,7 @@ from eventbus._bus.uploads import close_uploads, has_uploads
 from eventbus._record.code import wait_for_code
 from eventbus._run.output import close_outputs
 from eventbus._run.signals import SignalGuard
+from eventbus._support.program import is_interactive
 
 _UNINTERRUPTED_SECONDS = 2.0
 
@@ -73,8 +74,7 @@ def is_exiting() -> bool:
 
 def uncaught_error() -> BaseException | None:
     """The exception that the interpreter last reported, unless it carried on afterwards."""
-    interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules
-    return None if interactive else getattr(sys, "last_value", None)
+    return None if is_interactive() else getattr(sys, "last_value", None)
 
 
 def _at_exit() -> None:

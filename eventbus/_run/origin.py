@@ -11,6 +11,7 @@ from time import monotonic
 from eventbus._support.git import checkout_of
 from eventbus._support.inherited import inherited
 from eventbus._support.processes import pid_namespace, start_ticks
+from eventbus._support.program import main_script, working_folder
 from eventbus._support.secrets import excerpt, without_secret_arguments
 from eventbus.events import Origin
 
@@ -25,17 +26,13 @@ _TASK_VARIABLES = ("LSB_JOBINDEX", "SGE_TASK_ID")  # here the tasks of an array 
 
 
 def find_origin(*, with_git: bool, command: list[str] | None = None) -> Origin:
-    folder = ""
-    with contextlib.suppress(OSError):  # it may have been removed
-        folder = os.getcwd()
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    checkout = checkout_of(script) if with_git else None
+    checkout = checkout_of(main_script()) if with_git else None
     commit, is_dirty = _git_state(checkout, monotonic() // _SECONDS_REMEMBERED) if checkout else (None, None)
     imported = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     arguments = without_secret_arguments((command or sys.orig_argv)[:500])
     return Origin(
         command=tuple(excerpt(str(each), 2000) for each in arguments),
-        folder=folder,
+        folder=working_folder(),
         git_commit=commit,
         git_dirty=is_dirty,
         versions={"python": platform.python_version(), **{name: str(each) for name, each in imported.items() if each}},

@@ -29,7 +29,7 @@ from eventbus._monitor.run_keys import next_run_key
 from eventbus._monitor.sharing import Sharing
 from eventbus._monitor.waits import Waits
 from eventbus._monitor.work import Work
-from eventbus._record.code import keep_code, main_script, wait_for_code
+from eventbus._record.code import keep_code, wait_for_code
 from eventbus._record.opening import Opened, Opening
 from eventbus._run import exits
 from eventbus._run.abort import abort
@@ -56,6 +56,7 @@ from eventbus._run.timings import Timings
 from eventbus._state.direction import beyond_names
 from eventbus._support.config import plain_config
 from eventbus._support.inherited import inherited
+from eventbus._support.program import main_script
 from eventbus._support.rank import find_ranks
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.threads import on_own_thread

@@ -169,3 +169,15 @@ def test_a_companion_that_outlasts_its_job_does_not_hold_its_output_open(tempora
     Path("outage").unlink()
     wait_until(lambda: not companions())
     assert (received()[-1]["status"], os.listdir(temporary)) == ("finished", [])
+
+
+def test_a_job_whose_working_folder_has_been_removed_still_gets_a_companion(tmp_path, monkeypatch, warned):
+    sink = Remote(str(tmp_path / "remote.log"))
+    Path("gone").mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir("gone")
+        (tmp_path / "gone").rmdir()
+        with track([sink], folder=tmp_path / "runs") as run:
+            run.step(loss=1)
+
+    assert (outline(), warned()) == ([("run_start", 0), ("step", 1), ("run_end", 1)], [])

@@ -25,13 +25,13 @@ from eventbus._record.timing import HEARTBEAT_SECONDS
 from eventbus._state.attempts import Attempt, RunRecord
 from eventbus._state.identity import could_go_on_from, has_id
 from eventbus._state.settings import fingerprint
+from eventbus._support.program import helper_command, helper_environment
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.text import error_text
 from eventbus._support.warn import warn
 from eventbus._view.paths import file_stem
 from eventbus._view.urls import shown_url
 
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from eventbus._record.stores.fetching import main; main()"
 _WAITING = "waiting for a sign of life"
 _PATIENCE_SECONDS = 20.0
 _SECONDS_FOR_A_SIGN = layout.PART_SECONDS + HEARTBEAT_SECONDS + 5
@@ -43,8 +43,7 @@ def fetch_candidates(url: str, root: Path, start: ev.RunStart, ids: Sequence[str
     if not ids and not start.step:
         return set()
     question = {"url": url, "root": str(root), "start": start.model_dump_json(), "ids": ids}
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("EVENTBUS_")}
-    command = [sys.executable, "-c", _PROGRAM, *map(os.fspath, sys.path)]
+    command, environment = helper_command(__name__), helper_environment()
     try:
         with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment) as process:
             assert process.stdin is not None
