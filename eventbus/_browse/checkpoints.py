@@ -81,7 +81,7 @@ class _Saver:
 
 
 def _is_stored(attempt: Attempt) -> bool:
-    return url_in(attempt.parts[-1][0].path) is not None
+    return url_in(attempt.source.path) is not None
 
 
 def _working_folder(attempt: Attempt) -> str | None:
@@ -112,6 +112,6 @@ def fate_of(save: Save, run: RunRecord, saved_last: Mapping[str, float]) -> Fate
     except OSError:
         return "not checked"
     # A folder's time moves whenever a file is put beside the weights. A copy of the record is as new as its own.
-    written_at = max(max(each.time, each.parts[-1][0].written_at) for each in run.attempts)
+    written_at = max(max(each.time, each.source.written_at) for each in run.attempts)
     is_newer = status.st_mtime > written_at + _SECONDS_TO_FINISH_SAVING
     return "overwritten" if is_newer and os.path.isfile(save.place) else None

@@ -216,7 +216,7 @@ class Entry:
 
     @property
     def file(self) -> str:
-        return str(self.main.parts[-1][0].path)
+        return str(self.main.source.path)
 
     @cached_property
     def row(self) -> dict[str, Any]:

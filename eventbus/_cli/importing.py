@@ -13,7 +13,7 @@ from eventbus._bus.uploads import local_target
 from eventbus._heard.board_run import BoardRun
 from eventbus._heard.board_tree import Part, runs_below
 from eventbus._heard.folders import EVENT_FILE_MARK, log_dir_of, source_of
-from eventbus._record.catalog import Catalog
+from eventbus._record.catalog import quiet_catalog
 from eventbus._record.folders import IMPORT_NOTE
 from eventbus._run.options import RunOptions
 from eventbus._support.inherited import ID_VARIABLE, VARIABLE
@@ -67,9 +67,7 @@ class _Record:
                 self._notes.setdefault(note["folder"], {})[path.parent] = note
         self._heard_until: dict[str | None, float] = {}
         """By source, when `eventbus run` last recorded it."""
-        catalog = Catalog([root], may_be_absent=True, warn=lambda key, text: None)
-        catalog.refresh()
-        for attempt in sorted(catalog.known.attempts, key=lambda each: each.time):
+        for attempt in sorted(quiet_catalog([root]).known.attempts, key=lambda each: each.time):
             if (origin := attempt.start.origin) is not None and origin.launch is not None:
                 self._heard_until[origin.source] = attempt.time
                 if isinstance(log_dir := attempt.start.config.get("log_dir"), str):  # of a writer beside wandb

@@ -18,7 +18,7 @@ _SECONDS_ELSEWHERE = 75.0  # NFS may hide a new file for a minute, and a store i
 def stop(name: str, folder: Place) -> int:
     """Returns 1 only if the job is known not to stop."""
     run = _running(name, folder)
-    attempt, source = run.main, run.main.parts[-1][0]
+    attempt, source = run.main, run.main.source
     is_here = bool(process_lives(attempt.start)) and url_in(source.path) is None
     print(one_line(f"Asked {run.shown_name} ({run.unique_id}) to stop."), end=" ", flush=True)
     answer = source.ask_to_stop(attempt.start.run, _SECONDS_HERE if is_here else _SECONDS_ELSEWHERE)

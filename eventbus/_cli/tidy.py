@@ -66,7 +66,7 @@ def remove(texts: Sequence[str], *, is_sure: bool) -> int:
     keys = {attempt.key for run in runs for attempt in run.attempts}
     for copy in removing.neighbours_of(runs):
         if copy.main.key in keys:
-            print(fmt.one_line(f"A copy of {copy.shown_name} stays in {copy.main.parts[-1][0].path}."))
+            print(fmt.one_line(f"A copy of {copy.shown_name} stays in {copy.main.source.path}."))
     return 0
 
 

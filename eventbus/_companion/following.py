@@ -5,7 +5,7 @@ import time
 from eventbus import events as ev
 from eventbus._companion.hearing import Heard
 from eventbus._companion.playback import Playback
-from eventbus._record.catalog import Catalog
+from eventbus._record.catalog import quiet_catalog
 from eventbus._record.liveness import is_alive
 from eventbus._state.attempts import Attempt
 from eventbus._state.runs import Runs
@@ -19,7 +19,7 @@ class JobsAttempts:
 
     def __init__(self, heard: Heard) -> None:
         self._heard = heard
-        self._catalog = Catalog((), may_be_absent=True, warn=lambda key, text: None)
+        self._catalog = quiet_catalog(())
         self._folders = 0
 
     def refresh(self) -> list[Attempt]:

@@ -177,7 +177,7 @@ class Playback:
         if (attempt := self._open_by_id.get(run)) is None:
             return "It has ended."
         try:
-            answer: str | None = attempt.parts[-1][0].ask_to_stop(run, _ANSWER_SECONDS)
+            answer: str | None = attempt.source.ask_to_stop(run, _ANSWER_SECONDS)
         except (OSError, IndexError) as error:
             return f"It cannot be told: {getattr(error, 'strerror', 'it has no record')}."
         return None if answer == HEEDED else answer or "It has not answered yet."

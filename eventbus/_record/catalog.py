@@ -199,6 +199,13 @@ class Catalog:
         return list(map(Path, self._sources))
 
 
+def quiet_catalog(places: Iterable[str | os.PathLike[str]]) -> Catalog:
+    """A first look at places that nobody has asked about. What is wrong with their files is for readers to hear."""
+    catalog = Catalog(places, may_be_absent=True, warn=lambda key, text: None)
+    catalog.refresh()
+    return catalog
+
+
 def _joined(attempt: Attempt | None, parts: list[tuple[Source, Part]]) -> Attempt:
     starts = [part.start for _, part in parts if part.has_start] or [parts[0][1].start]
     start = next((each for each in starts if not each.awaits_step), starts[0])
@@ -242,5 +249,4 @@ def _lies_in(run: RunRecord, paths: Sequence[Path]) -> bool:
 
 
 def file_of(attempt: Attempt) -> Path:
-    """The one that it writes to, or wrote to last."""
-    return Path(attempt.parts[-1][0].path)
+    return Path(attempt.source.path)

@@ -50,7 +50,7 @@ def move_code(old_attempt_file: Path, new_attempt_file: Path) -> None:
 
 
 def kept_text(attempt: Attempt, suffix: str) -> str | None:
-    data: bytes | None = attempt.parts[-1][0].read_beside(suffix)
+    data: bytes | None = attempt.source.read_beside(suffix)
     return None if data is None else data.decode(errors="replace")
 
 

@@ -6,16 +6,17 @@ import json
 import os
 import zlib
 from collections.abc import Callable, Iterator
-from functools import cache
 from itertools import groupby
 from typing import IO, Any, NamedTuple, TypeAlias, cast
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from eventbus._record.lines import LONGEST_LINE, read_chunks
 from eventbus._record.long_lines import LONG_LINE, is_too_costly
 from eventbus._record.row_lines import blocks_of, is_plain_row
+from eventbus._record.summaries import adapter_for
 from eventbus._state.rows import Item, block_of, unpacked
+from eventbus._support.fields import END_OF_TIME
 from eventbus._support.warn import WarnOnce
 from eventbus.events import AnyEvent, Event, Log, RunStart, Step
 
@@ -67,11 +68,6 @@ def open_event_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         raise BadFile(f"{os.fspath(path)} cannot be unpacked: {error}") from None
 
 
-@cache
-def _adapter() -> TypeAdapter[Event]:
-    return TypeAdapter(AnyEvent)
-
-
 class Decoder:
     """For the lines of one file, in order."""
 
@@ -83,7 +79,7 @@ class Decoder:
 
     @property
     def _validate(self) -> Callable[[bytes | str], Any]:
-        return _adapter().validator.validate_json
+        return adapter_for(AnyEvent).validator.validate_json
 
     def decode(self, lines: list[bytes], lines_before: int) -> list[Record]:
         """Steps and logs come as blocks. A line that the caller does not want can be left blank."""
@@ -145,7 +141,7 @@ class Decoder:
             self._check_format(record.get("format"))
         if record["kind"] == "heartbeat":
             time, signal = record.get("time"), record.get("signal")
-            time = time if isinstance(time, int | float) and 0 <= time < 2.5e11 else 0.0
+            time = time if isinstance(time, int | float) and 0 <= time < END_OF_TIME else 0.0
             return Heartbeat(str(record.get("run")), time, signal and str(signal)[:20])
         return self._from_record(record)
 

@@ -42,6 +42,6 @@ def runs_named(text: str, runs: Sequence[RunRecord]) -> list[RunRecord]:
         return found
     found = [run for run in runs if run.unique_id.startswith(text)]
     if len(found) > 1:
-        ids = ", ".join(f"{run.unique_id} ({run.shown_name})" for run in found[:10])
+        ids = ", ".join(f"{run.unique_id} ({run.shown_name})" for run in found[:_MOST_NAMED])
         raise ValueError(f"{len(found)} ids begin with {text!r}, so give more of it: {ids}")
     return found

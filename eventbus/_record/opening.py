@@ -11,7 +11,7 @@ from pathlib import Path
 
 from eventbus import events as ev
 from eventbus._record.attempt_file import AttemptFile
-from eventbus._record.catalog import Catalog, file_of
+from eventbus._record.catalog import file_of, quiet_catalog
 from eventbus._record.folders import (
     attempt_path,
     folder_of_run,
@@ -53,7 +53,8 @@ class Opened:
 class Opening:
     def __init__(self, start: ev.RunStart, ids: Sequence[str], now: float, *, is_id_given: bool) -> None:
         """`ids` has those of the runs that the start's `continues` are of."""
-        self._asked, self._ids, self._now, self._is_id_given = start, ids, now, is_id_given
+        self._asked, self._now, self._is_id_given = start, now, is_id_given
+        self._ids = [*ids, str(start.id)] if has_id(start) else list(ids)
         self._alive_elsewhere: set[str] = set()
 
     def open(self, root: Path, url: str | None = None) -> Opened:
@@ -116,12 +117,10 @@ class Opening:
 
     def _look_in(self, root: Path, more: Sequence[Path] = ()) -> None:
         start = self._asked
-        folders = [*folders_with_ids(root, [*self._ids, str(start.id)] if has_id(start) else self._ids), *more]
+        folders = [*folders_with_ids(root, self._ids), *more]
         if (source := start.origin and start.origin.source) and not start.continues:
             folders = [each for each in folders if _own_trials.get(each, source) == source]
-        # What is wrong with other runs' files is for their readers to hear.
-        self._catalog = Catalog(folders, may_be_absent=True, warn=lambda key, text: None)
-        self._catalog.refresh()
+        self._catalog = quiet_catalog(folders)
         self._others = [each for each in self._catalog.known.attempts if each.start.run != start.run]
         self._known = Runs(self._others)
 

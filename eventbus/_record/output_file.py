@@ -25,7 +25,7 @@ def output_beside(event_file: Path) -> Path:
 
 def read_output(attempt: Attempt) -> list[Line] | None:
     """None if none was kept. A file that is not ours has no stamps, and gives no lines."""
-    if (content := attempt.parts[-1][0].read_output()) is None:
+    if (content := attempt.source.read_output()) is None:
         return None
     lines = []
     for stamp, text in _STAMPED.findall(content.decode("utf-8-sig", "replace").replace("\r\n", "\n")):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eventbus._record import summaries
-from eventbus._record.catalog import Catalog, file_of
+from eventbus._record.catalog import file_of, quiet_catalog
 from eventbus._record.code import KEPT_SUFFIXES
 from eventbus._record.column_cache import path_in_cache
 from eventbus._record.folders import beside_attempt, is_folder_of_a_run, remove_if_unused
@@ -51,9 +51,7 @@ def neighbours_of(runs: Sequence[RunRecord]) -> list[RunRecord]:
             places.add(folder.parent)
         elif folder not in places:
             places.update(folder.glob("*.jsonl"))
-    catalog = Catalog(places, may_be_absent=True, warn=lambda key, text: None)
-    catalog.refresh()
-    return catalog.known.all
+    return quiet_catalog(places).known.all
 
 
 def branches_among(others: Sequence[RunRecord], run: RunRecord) -> list[RunRecord]:
@@ -91,9 +89,7 @@ def remove_first_versions(runs: Sequence[RunRecord]) -> None:
     if not own:
         return
     keys, paths = {attempt.key for run in runs for attempt in run.attempts}, {each.path for each in own}
-    catalog = Catalog({each.store.url for each in own}, may_be_absent=True, warn=lambda key, text: None)
-    catalog.refresh()
-    for source in catalog.sources():
+    for source in quiet_catalog({each.store.url for each in own}).sources():
         is_a_version = bool(source.parts) and all(part.key in keys for part in source.parts)
         if isinstance(source, StoredSource) and is_a_version and source.path not in paths:
             source.delete([])

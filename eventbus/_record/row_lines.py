@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 
 from eventbus._record.long_lines import LONG_LINE
 from eventbus._state.rows import Block, Layout, block_of
+from eventbus._support.fields import END_OF_TIME
 
 _ROW_OPENINGS = (b'{"kind":"step","run":', b'{"kind":"log","run":')
 _STEP_OPENINGS = (*_ROW_OPENINGS, b'{"kind":"eval_step","run":')
@@ -41,7 +42,7 @@ def _block(rows: list[dict[str, Any]], validate: Callable[[bytes], Any]) -> Bloc
             if shape not in known:
                 known[shape] = block_of([validate(to_json(row))]).layouts[0]
             layout, last_shape = known[shape], shape
-        if not (0 <= time < 2.5e11 and step >= 0):
+        if not (0 <= time < END_OF_TIME and step >= 0):
             raise ValueError("the time or the step is out of range")
         try:
             data.append(layout.pack(time, step, *metrics.values()))

@@ -10,9 +10,9 @@ from eventbus._support.rank import process_group
 _cpu_groups: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 
 
-def require_group(option: str) -> Any:
+def require_group() -> Any:
     if (distributed := process_group()) is None:
-        raise RuntimeError(f"{option} needs torch.distributed; call init_process_group first")
+        raise RuntimeError("reduce=True needs torch.distributed; call init_process_group first")
     return distributed
 
 
@@ -26,7 +26,7 @@ def _cpu_group(distributed: Any) -> Any:
 
 def over_all_ranks(means: Means) -> Means:
     """Sums and weights are exchanged, so ranks may differ in their batches and in their metrics."""
-    distributed = require_group("reduce=True")
+    distributed = require_group()
     gathered: list[Any] = [None] * distributed.get_world_size()
     own = {name: (mean, means.weights[name]) for name, mean in awaited(means).items()}
     distributed.all_gather_object(gathered, own, group=_cpu_group(distributed))

@@ -321,7 +321,7 @@ class Session:
     def begin_pass(self, task: PassTask, split: str, total: int | None = None, *, reduce: bool = False) -> Pass:
         """Begin to evaluate or predict. With `reduce`, its end is a collective that averages over all ranks."""
         if reduces := reduce and self.start.world_size > 1:
-            require_group("reduce=True")
+            require_group()
         self._waits.end(counts=False)
         return Pass(self._sender, task, split, total, reduces)
 

@@ -111,6 +111,11 @@ class Attempt(Outline):
     """The furthest step that they made. It repeats its own steps up to there."""
 
     @property
+    def source(self) -> Any:
+        """The file that it writes to, or wrote to last."""
+        return self.parts[-1][0]
+
+    @property
     def is_guest(self) -> bool:
         """It is a worker's, which logs beside the training and may begin before it."""
         return not self.trains and self.start.origin is not None and self.start.origin.source is not None

@@ -10,6 +10,7 @@ from eventbus._support.secrets import redact
 from eventbus._support.text import encodable
 
 EVENT_BYTES = 1000
+END_OF_TIME = 2.5e11  # near the year 9999, past which no date can be shown
 ALREADY_SAFE = object()
 """The validation context for what we have masked before. Masking takes most of a listing's time."""
 _LONGEST_TEXT = 1_000_000
@@ -71,5 +72,4 @@ Metrics = Annotated[dict[str, float], AfterValidator(_freeze)]
 Text = Annotated[str, AfterValidator(_safe_text)]
 Config = Annotated[dict[str, Any], BeforeValidator(_safe_config)]
 Count = Annotated[int, Field(ge=0, lt=2**63 - 1)]
-# The bound is the year 9999, past which no date can be shown.
-Seconds = Annotated[float, Field(ge=0, lt=2.5e11)]
+Seconds = Annotated[float, Field(ge=0, lt=END_OF_TIME)]

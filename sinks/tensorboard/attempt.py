@@ -38,7 +38,7 @@ class Attempt:
             self._writer = self._writer or self._open(place, state, is_last=is_last)
         if self._writer is not None:
             held, self._held = self._held, []
-            self._writer.write(held, state, is_last=is_last)
+            self._writer.write(held, state)
         self._unwritten = None
 
     def _set_early_events_aside(self, place: Place, state: RunState) -> None:
@@ -52,7 +52,7 @@ class Attempt:
                 events.append(item)
         if early := [event for event in events if event.step < start.step and event.__traits__.measures]:
             writer = RunWriter(place, side_folder(place.home, early[0].step), start, keras=self._keras)
-            writer.write(early, replace(state, step=start.step, end=None), is_last=True)
+            writer.write(early, replace(state, step=start.step, end=None))
         kept = [event for event in events if event.step >= start.step or not event.__traits__.measures]
         self._held = [each.model_copy(update={"step": start.step}) if each.step < start.step else each for each in kept]
 

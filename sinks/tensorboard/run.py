@@ -48,15 +48,12 @@ class RunWriter:
         self._charted: tuple[str, ...] = ()
         self._has_settings = self.has_steps = False
 
-    def write(self, events: Sequence[ev.Event | Rows], state: RunState, *, is_last: bool) -> None:
+    def write(self, events: Sequence[ev.Event | Rows], state: RunState) -> None:
         self._add(events, state)
         for sub_run, file in self._files.items():
             file.output.append(b"".join(file.records))
             file.records = []
-            moves = self.has_steps and self._folder != self._place.home
-            if moves or is_last:
-                file.output.close()
-            if moves:
+            if self.has_steps and self._folder != self._place.home:
                 os.renames(file.output.path, path := self._place.home / sub_run / self._place.file_name)
                 file.output.path = path
         if self.has_steps:

@@ -10,20 +10,20 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from eventbus import events as ev
 from eventbus._record import summaries
-from eventbus._record.catalog import Catalog, file_of
+from eventbus._record.catalog import Catalog, file_of, quiet_catalog
 from eventbus._record.files import replace_file, replacing_file
 from eventbus._record.folders import attempt_path, folder_of_run, folders_with_ids, mark_settings, names_ids
 from eventbus._record.liveness import process_lives
 from eventbus._record.stores import layout
 from eventbus._record.timing import HEARTBEAT_SECONDS
 from eventbus._state.attempts import Attempt, RunRecord
-from eventbus._state.identity import could_go_on_from, has_id
+from eventbus._state.identity import could_go_on_from
 from eventbus._state.settings import fingerprint
 from eventbus._support.program import helper_command, helper_environment
 from eventbus._support.secrets import keep_environment_secret
@@ -37,9 +37,8 @@ _PATIENCE_SECONDS = 20.0
 _SECONDS_FOR_A_SIGN = layout.PART_SECONDS + HEARTBEAT_SECONDS + 5
 
 
-def fetch_candidates(url: str, root: Path, start: ev.RunStart, ids: Sequence[str]) -> set[str]:
+def fetch_candidates(url: str, root: Path, start: ev.RunStart, ids: list[str]) -> set[str]:
     """Returns the attempts among them that are still alive elsewhere."""
-    ids = [*ids, str(start.id)] if has_id(start) else list(ids)
     if not ids and not start.step:
         return set()
     question = {"url": url, "root": str(root), "start": start.model_dump_json(), "ids": ids}
@@ -107,8 +106,7 @@ def _fetch(
     attempts = [attempt for run in runs for attempt in run.attempts]
     alive = _alive_among(attempts, catalog, start.time, on_progress)
     root.mkdir(parents=True, exist_ok=True)
-    local = Catalog(folders_with_ids(root, {run.id for run in runs}), may_be_absent=True, warn=lambda key, text: None)
-    local.refresh()
+    local = quiet_catalog(folders_with_ids(root, {run.id for run in runs}))
     files = {each.key: file_of(each) for each in local.known.attempts}
     for attempt in attempts:
         _copy(attempt, root, files.get(attempt.key), on_progress)
