@@ -20,6 +20,7 @@ from eventbus._record.code_texts import DIFF_BYTES, SCRIPT_BYTES, diff_text, pac
 from eventbus._record.files import replace_file
 from eventbus._state.attempts import Attempt
 from eventbus._support.git import Diff, checkout_of
+from eventbus._support.program import working_folder
 from eventbus._support.secrets import keep_environment_secret
 from eventbus._support.threads import Latch, start_thread
 from eventbus._support.warn import Guard
@@ -73,7 +74,7 @@ class _Look:
         self.began = monotonic()
         self.ended: float | None = None
         self._source = _source_of(script) if script else b""
-        self._folders = [os.path.abspath(each) for each in sys.path if with_packages and each]
+        self._folders = [os.path.join(working_folder(), each) for each in sys.path if with_packages and each]
         self._texts: dict[str, str] = {}
         self.diff: Diff | None = None
         with contextlib.suppress(OSError):

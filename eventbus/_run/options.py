@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +18,6 @@ from eventbus._state.direction import Mode, beyond_names, mode_by_name
 from eventbus._state.names import bare_name
 from eventbus._support.config import plain_config
 from eventbus._support.inherited import id_from_environment, inherited
-from eventbus._support.program import main_script
 from eventbus._support.warn import Guard
 from eventbus._view.paths import default_folder
 
@@ -162,10 +162,11 @@ def given_id(options: RunOptions) -> str | None:
 
 
 def script_name() -> str:
-    """The name of a run that has not been given one."""
+    """The name of a run that has not been given one. IPython's `%run` gives it, though no code is kept there."""
     if (parent := inherited()) is not None:
         return parent.name
-    if (script := main_script()) is None:
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    if script is None or "ipykernel" in sys.modules:
         return "run"
     path = Path(os.path.abspath(script))
     return path.parent.name if path.stem == "__main__" else path.stem
