@@ -145,8 +145,15 @@ class _Copier:
         return _text(str(value), secrecy)
 
     def _items(self, items: Sequence[Any], parents: tuple[int, ...], secrecy: Secrecy) -> list[Any]:
-        copied = [self._value(item, parents, secrecy) for item in without_secret_arguments(islice(items, _MOST_ITEMS))]
+        copied = [self._item(item, parents, secrecy) for item in without_secret_arguments(islice(items, _MOST_ITEMS))]
         return [*copied, "..."] if len(items) > _MOST_ITEMS else copied
+
+    def _item(self, item: Any, parents: tuple[int, ...], secrecy: Secrecy) -> Any:
+        """A list of pairs is a mapping in all but its type."""
+        is_pair = type(item) in (list, tuple) and len(item) == 2 and isinstance(item[0], str)
+        if is_pair and (own := secrecy_of(item[0])) > secrecy:
+            return [_text(item[0], secrecy), self._value(item[1], (*parents, id(item)), own)]
+        return self._value(item, parents, secrecy)
 
 
 def _text(text: str, secrecy: Secrecy) -> str:

@@ -67,14 +67,18 @@ def _from_yaml(text: str) -> Any:
     exponent = re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$")
     Loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent, list("-+0123456789"))
     Loader.add_multi_constructor("", _untagged)
+    Loader.add_constructor("tag:yaml.org,2002:omap", _ordered_map)
+    Loader.add_constructor("tag:yaml.org,2002:python/object/apply:collections.OrderedDict", _ordered_dict)
     try:
         return yaml.load(text, Loader)
     except yaml.MarkedYAMLError as error:  # the whole message quotes the line, and `*word` is quoted as an alias
         problem = re.sub(r"(alias|handle) ['\"].*", r"\1", error.problem or "")
+        if problem.startswith("but "):  # the second half of a sentence
+            problem = f"{error.context}, {problem}"
         raise ValueError(problem + _on(error.problem_mark.line + 1 if error.problem_mark else None)) from None
     except yaml.YAMLError as error:
         raise ValueError(str(error)) from None
-    except (ValueError, LookupError, AttributeError):  # from PyYAML's conversions, which quote the value
+    except (ValueError, LookupError, AttributeError, TypeError):  # from PyYAML's conversions, which quote the value
         raise ValueError("a date, or a value with a tag such as !!int, is not valid; put it in quotes") from None
 
 
@@ -93,6 +97,15 @@ def _untagged(loader: Any, tag: str, node: Any) -> Iterator[Any]:
         yield {"_target_": target, "_args_": items} if target else items
     else:
         yield node.value or target or tag
+
+
+def _ordered_map(loader: Any, node: Any) -> dict[Any, Any]:
+    return {name: value for each in loader.construct_sequence(node, deep=True) for name, value in each.items()}
+
+
+def _ordered_dict(loader: Any, node: Any) -> dict[Any, Any]:
+    """PyYAML dumps one as a call with a list of pairs, or with nothing if it is empty."""
+    return dict(*loader.construct_sequence(node, deep=True))
 
 
 def _on(line: int | None) -> str:

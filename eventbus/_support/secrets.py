@@ -25,7 +25,8 @@ _LOOKS = re.compile(
     r"|([MNO][\w-]{22,27}\.)[\w-]{6}\.[\w-]{27,}"  # a Discord bot's
     r"|((?:bot)?\d{8,10}:)AA[\w-]{33})"  # a Telegram bot's
 )
-_ADDRESS = re.compile(r"(?<=://)(?:(?!://)[^\s\"]){1,1024}")
+# A `Path` of a URL has lost one of its two slashes.
+_ADDRESS = re.compile(r"(?:(?<=://)|(?<=\w:/)(?=[^\s/:]{1,256}:))(?:(?!://)[^\s\"]){1,1024}")
 _HOST_AND_PORT = re.compile(r"(?P<host>[\w.-]+|\[[\w:]+\]):\d{1,5}")
 _AT_A_HOST = re.compile(r"@[\w.-]+(?:\.[A-Za-z]{2,}|:\d{1,5})(?![^/?]*@)")
 _AZURE_STORAGE = ("abfs://", "abfss://", "wasb://", "wasbs://")  # these have a container in the user's place

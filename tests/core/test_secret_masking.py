@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import eventbus
@@ -100,6 +102,7 @@ def test_the_user_part_of_a_url_is_masked(user, rest):
     "text",
     [
         "git@github.com:x/y",
+        "C:/Users/me@a.invalid/x:y",
         "git+ssh://git@github.com:22/x/y.git@v1",
         "ssh://git@github.com:x/y",
         "https://example.invalid/@me",
@@ -129,6 +132,12 @@ def test_an_address_with_no_secret_stays(text):
 def test_a_known_shape_of_token_is_masked_under_any_name(start, rest):
     assert everywhere("note", start + rest) == everywhere("note", f"{start}***")
     assert rest not in str(everywhere("note", start + rest))
+
+
+def test_pairs_are_judged_by_their_names_and_a_path_like_its_url():
+    config = {"env": [("api_key", "k"), ("n_token", 5)], "columns": ["token", "label"], "at": Path("s3://me:k@host/x")}
+
+    assert plain_config(config) == config | {"env": [["api_key", "***"], ["n_token", 5]], "at": "s3:/***@host/x"}
 
 
 def test_a_variable_that_is_listed_by_name_and_value_is_judged_by_that_name():
