@@ -92,6 +92,7 @@ class EventBusCallback(Hooks):
         if self._session is None and method != "hyperparameter_search":  # it failed before any hook
             task: Any = method
             self._begin_for(task, self._trainer.args, self._trainer.state, self._trainer.model)
+        self._catch_up(self._trainer.state)
         self._end(error=error)
 
     @guarded

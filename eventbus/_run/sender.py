@@ -169,7 +169,8 @@ class Sender:
         self.emit_matrices()
 
     def log_leftovers(self) -> None:
-        """Log the metrics of micro-batches that no step followed."""
+        """Log the metrics of micro-batches that no step followed. Some of a step's shares are no value, and are dropped."""
+        self._sums = Sums()
         self._log(merged(*self._take_added()), 1)
 
     def _log(self, metrics: Captured, count: int, step: int | None = None) -> None:

@@ -174,6 +174,29 @@ def test_a_crash_is_reported_and_the_trainer_can_go_on(bus, recorder, error, sta
     assert "in fault" in crash.error.traceback
 
 
+@pytest.mark.parametrize(("where", "expected"), [("micro-batch", [1]), ("on_step_end", [1, 2])])
+def test_a_crash_leaves_each_whole_step_and_no_part_of_one(where, expected):
+    class Crash(TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            if state.global_step == 2:
+                raise RuntimeError("planted")
+
+    def training_step(*args):
+        step = trainer.state.global_step + 1
+        calls.append(step)
+        if where == "micro-batch" and calls.count(2) == 2:
+            raise RuntimeError("planted")
+        return torch.tensor(step / 2)
+
+    trainer, calls = hf_trainer(trainer={"callbacks": [Crash()]}, gradient_accumulation_steps=2), []
+    trainer.training_step = training_step
+    eventbus.attach(trainer, sinks=[])
+    with pytest.raises(RuntimeError, match="planted"):
+        trainer.train()
+
+    assert [(row["step"], row["loss"]) for row in eventbus.read_metrics("runs")] == [(n, n) for n in expected]
+
+
 def test_a_crash_before_the_first_hook_is_reported(bus, recorder):
     trainer = hf_trainer()
     eventbus.attach(trainer, bus=bus)
