@@ -9,6 +9,7 @@ from eventbus.extending import keep_secret
 from eventbus.sinks._remote.failures import Unusable
 
 _WEBHOOK_PATH = re.compile(r"/api(?:/v\d+)?/webhooks/(\d+)/([\w-]+)/?")
+_HOST = re.compile(r"(\w+\.)?discord(app)?\.com")
 _MENTION = re.compile(r"<@([!&]?)(\d{1,20})>|(\d{1,20})")
 
 
@@ -46,6 +47,8 @@ def _webhook(url: str, thread: int | None) -> Destination:
     if match is None:
         raise Unusable("the webhook URL should look like https://discord.com/api/webhooks/<id>/<token>")
     keep_secret(match[2])
+    if parts.hostname and not _HOST.fullmatch(parts.hostname):
+        raise Unusable(f"a webhook must be at discord.com, not {parts.hostname}; for a proxy, set HTTPS_PROXY")
     in_url = parse_qs(parts.query).get("thread_id", [""])[0]
     return Destination(match[2], int(match[1]), "", thread or (int(in_url) if in_url.isdecimal() else None))
 

@@ -224,6 +224,7 @@ def test_a_proxy_from_the_environment_is_used(server, login, scheme, monkeypatch
         ({}, "set DISCORD_WEBHOOK_URL"),
         ({"token": BOT_TOKEN}, "set DISCORD_CHANNEL"),
         ({"webhook_url": "https://example.org/hook"}, "should look like"),
+        ({"webhook_url": WEBHOOK_URL.replace("discord.com", "relay.invalid")}, "not relay.invalid"),
         ({"webhook_url": WEBHOOK_URL + "y"}, "Invalid Webhook Token"),
         ({**BOT, "token": "a-token-that-is-wrong"}, "Improper token"),
         ({**BOT, "channel": "nowhere"}, "no text channel named #nowhere"),
