@@ -8,7 +8,6 @@ from eventbus._browse.entry import Entry
 from eventbus._browse.families import Family, Spread
 from eventbus._browse.judging import Score
 from eventbus._browse.settings import ABSENT
-from eventbus._record.naming import short_id
 from eventbus._view import format as fmt
 from eventbus._view.phrases import of_ranks
 from eventbus._view.shortening import shortened
@@ -30,7 +29,7 @@ def run_columns(comparison: Comparison, runs: Sequence[Entry], values: Sequence[
     names = [each.name for each in runs]
     columns = [_texts("run", names, _NAME_WIDTH, is_needed=True)]
     if len(set(names)) < len(names):
-        columns.append(_texts("id", [short_id(each.run) for each in runs], _ID_WIDTH, is_needed=True))
+        columns.append(_texts("id", [each.run.short_id for each in runs], _ID_WIDTH, is_needed=True))
     columns.append(_texts("status", [each.status for each in runs], _VALUE_WIDTH, is_needed=True))
     columns.append(Column("step", list(map(progress_text, runs)), True, True))
     if any(each.eta is not None for each in runs):

@@ -8,7 +8,6 @@ from functools import cached_property
 from eventbus._browse import settings
 from eventbus._browse.entry import Entry
 from eventbus._browse.judging import Score
-from eventbus._record.naming import short_id
 
 
 class Comparison:
@@ -48,7 +47,7 @@ class Comparison:
     def labels(self) -> dict[Entry, str]:
         """Each run's name, with its id if another has the name too."""
         names = Counter(each.name for each in self.runs)
-        return {each: f"{each.name} {short_id(each.run)}" if names[each.name] > 1 else each.name for each in self.runs}
+        return {each: f"{each.name} {each.run.short_id}" if names[each.name] > 1 else each.name for each in self.runs}
 
     def leading_metrics(self, most: int) -> list[str]:
         votes: Counter[str] = Counter()

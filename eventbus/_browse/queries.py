@@ -64,6 +64,8 @@ class Condition(NamedTuple):
         values = [value_of(entry, self.key)]
         if self.key in _TAGS and f"config/{self.key}" not in entry.row:
             values += entry.run.tags
+        if self.key == "id":
+            values.append(entry.run.short_id)
         choices = [self.wanted, *(each.strip() for each in self.wanted.split(","))]
         return any(_is_like(value, wanted) for value in values for wanted in choices) != (self.relation == "!=")
 

@@ -141,7 +141,8 @@ class Playback:
         """An attempt that was taken for dead was only silent, so it goes on as a resume."""
         before = played.fold
         if before is None:
-            past, step, time = Past(attempt.run.id, attempt.run.first_attempt), item.step, item.time
+            step, time = item.step, item.time
+            past = Past(attempt.run.id, attempt.run.first_attempt, known_from=step if attempt.trains else 0)
         else:
             saved, step, time = before.save(), before.progress.step, before.progress.time
             seconds = before.past.seconds + time - before.start.time

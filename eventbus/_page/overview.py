@@ -48,6 +48,7 @@ class Overview:
             own = facts["settings"]
             run = facts | {
                 "label": short[labels[entry]],
+                "shortId": entry.run.short_id,
                 "columns": {name: _plain(value) for name, value in entry.row.items() if "/" not in name},
                 "checkpoint": fmt.one_line(cells.checkpoint_text(entry)),
                 "parentKey": entry.run.parent and key_of(entry.run.parent.run),

@@ -15,6 +15,7 @@ from eventbus._view.paths import file_stem, run_stem
 
 IMPORT_NOTE = ".imported"
 _OWNER, _SETTINGS = ".run-", ".settings-"
+_LONG_ID = 50
 
 
 def attempt_path(folder: Path, number: int) -> Path:
@@ -71,7 +72,9 @@ def mark_settings(folder: Path, start: ev.RunStart) -> None:
 
 def names_ids(ids: Iterable[str]) -> Callable[[str], bool]:
     """Tells if a folder's name may be that of a run with one of these ids, or with one that begins so."""
-    endings = "|".join(re.escape(run_stem("", id).partition("-")[2]) for id in ids)
+    stems = (run_stem("", id).partition("-")[2] for id in ids)
+    # A folder's name has no room for all of a long id's suffix.
+    endings = "|".join(re.escape(stem) + (".*" if len(stem) > _LONG_ID else "") for stem in stems)
     pattern = re.compile(rf".*-({endings})([0-9a-f]{{6}})?(-\w{{6}}(-\d+)?)?", re.DOTALL)
     return lambda name: bool(endings and pattern.fullmatch(name))
 

@@ -169,7 +169,7 @@ def _led_up_to_by(attempt: Attempt) -> Attempt | None:
 
 def _bare_past(attempt: Attempt) -> Past:
     past = Past(attempt.run.id, attempt.run.first_attempt, seconds=attempt.seconds_before, lineage=attempt.lineage)
-    past.reached = attempt.reached_before
+    past.reached, past.known_from = attempt.reached_before, attempt.known_from
     if (before := attempt.main_before) is not None and before.trains:
         past.status, past.goal = before.status or "unknown", attempt.goal_before
     if not attempt.trains:

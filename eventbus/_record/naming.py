@@ -3,13 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from eventbus._state.attempts import RunRecord, shortened, suffixed
+from eventbus._state.attempts import RunRecord, suffixed
 
 _MOST_NAMED = 10
-
-
-def short_id(run: RunRecord) -> str:
-    return shortened(run.unique_id)
 
 
 def ids_of(runs: Sequence[RunRecord], among: Sequence[RunRecord] = ()) -> str:
@@ -37,7 +33,7 @@ def runs_named(text: str, runs: Sequence[RunRecord]) -> list[RunRecord]:
     """A name can stand for several runs. The start of an id has to be that of one."""
     found = [run for run in runs if text in (run.shown_name, run.unique_id, _in_full(run))]
     found = found or [run for run in runs if text == run.name]
-    found = found or [run for run in runs if text in _other_ids(run)]
+    found = found or [run for run in runs if text == run.short_id or text in _other_ids(run)]
     if found or not text:
         return found
     found = [run for run in runs if run.unique_id.startswith(text)]

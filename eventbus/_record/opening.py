@@ -109,7 +109,7 @@ class Opening:
         run = self._trained_namesake()
         step = first_step - 1 if run is not None and first_step > _first_step_of(run) else 0
         start = self._asked.model_copy(update={"step": step})
-        start = decided(start, decision := self._decide(opened.root, start))
+        start = decided(start, decision := self._decide(opened.root, start, is_step_told=False))
         has_moved = start.first_attempt != opened.start.first_attempt
         number = self._next_number(decision) if has_moved else opened.start.number
         self._tell(decision, start)
@@ -128,8 +128,10 @@ class Opening:
         runs = [run for run in namesakes_among(self._known.with_id(str(self._asked.id)), self._asked) if run.chain]
         return meant_among(runs, self._asked) if runs else None
 
-    def _decide(self, root: Path, start: ev.RunStart) -> Decision:
-        decision = decide(start, self._known, self._is_still_alive, is_id_given=self._is_id_given)
+    def _decide(self, root: Path, start: ev.RunStart, *, is_step_told: bool = True) -> Decision:
+        decision = decide(
+            start, self._known, self._is_still_alive, is_id_given=self._is_id_given, is_step_told=is_step_told
+        )
         if decision.rivals is None:
             return decision
         self._look_in(root, folders_with_settings(root, start))
@@ -188,6 +190,11 @@ class Opening:
                 f"{start.name} starts from step {start.step} as a new run, because {found} its name and settings "
                 "and may have come that far; to continue a run, pass its id as id= or EVENTBUS_ID (`eventbus runs` "
                 "lists them)"
+            )
+        if decision.parents:
+            warn(
+                f"{start.name} starts from step {start.step} as a new run with no parent, because "
+                f"{decision.parents} runs with the id {start.id} have come that far"
             )
 
 

@@ -169,7 +169,7 @@ class Sender:
         self.emit_matrices()
 
     def log_leftovers(self) -> None:
-        """Log the metrics of micro-batches that no step followed. Some of a step's shares are no value, and are dropped."""
+        """Log the metrics of micro-batches that no step followed. A sum that lacks shares is no value."""
         self._sums = Sums()
         self._log(merged(*self._take_added()), 1)
 

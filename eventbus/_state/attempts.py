@@ -100,6 +100,8 @@ class Attempt(Outline):
     """The attempt whose steps lead up to this one's start."""
     lineage: str = ""
     """Names all that leads up to its start. A summary that was made on other grounds does not count."""
+    known_from: int = 0
+    """Above 0 if the run's steps up to this one are not in the record, so that its best may not be the true one."""
     limit: float = math.inf
     """What it measured after this step is superseded, because a later attempt went back to here."""
     only_looked: bool = False
@@ -160,6 +162,8 @@ class RunRecord:
     first_attempt: str
     unique_id: str
     """The id, with a suffix if an earlier run of this name has the same."""
+    short_id: str = ""
+    """For tables: the start of a generated id if no other run answers to that, or else the whole."""
     parent: Attempt | None = field(default=None, repr=False)
     """The attempt of another run that this one branches from, if that is among those read."""
     attempts: list[Attempt] = field(default_factory=list)
@@ -196,11 +200,19 @@ class RunRecord:
         if not attempt.only_looked:
             self.main = attempt
         attempt.base = self.base_at(attempt.start.step) if attempt.trains else None
-        attempt.lineage = _lineage_of(attempt)
+        attempt.lineage, attempt.known_from = _lineage_of(attempt), self._known_from(attempt)
         if self._is_extended_by(attempt):
             while self.chain and self.chain[-1].start.step > attempt.start.step:
                 self.chain.pop()
             self.chain.append(attempt)
+
+    def _known_from(self, attempt: Attempt) -> int:
+        if attempt.base is not None:
+            return attempt.base.known_from
+        is_a_branch = self.parent is not None or attempt.start.parent is not None
+        if is_a_branch and any(each.start.run == self.first_attempt for each in self.attempts):
+            return 0  # it is judged by its own values
+        return attempt.start.step if attempt.trains else 0
 
     def remove(self, attempt: Attempt) -> None:
         others = [each for each in self.attempts if each is not attempt]
@@ -240,9 +252,15 @@ class RunRecord:
                 reached = max(reached, attempt.step)
 
     @property
-    def ids(self) -> set[str]:
+    def own_ids(self) -> set[str]:
         """All that a listing may have shown for it, and that a job may so be given."""
         return {self.id, self.unique_id, shortened(self.id), suffixed(self.id, self.first_attempt)}
+
+    @property
+    def ids(self) -> set[str]:
+        """A branch that began under its parent's id has added a suffix, and its job may pass the bare id again."""
+        bare = self.id.removesuffix(suffixed("", self.first_attempt))
+        return {*self.own_ids, bare, shortened(bare)}
 
     @property
     def trains(self) -> bool:
@@ -250,8 +268,8 @@ class RunRecord:
 
     @property
     def step(self) -> int:
-        """An attempt that never learnt its step leaves the run where it was."""
-        return self.chain[-1].step if self.chain and self.main.is_preview else self.main.step
+        """An attempt that has made no step leaves the run where it was."""
+        return self.chain[-1].step if self.chain and not self.main.has_steps else self.main.step
 
     @property
     def first_start(self) -> ev.RunStart:

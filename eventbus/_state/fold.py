@@ -195,7 +195,7 @@ class RunFold:
             time=now,
             elapsed=now - start.time,
             total_elapsed=past.seconds + now - start.time,
-            knows_past=bool(past.lineage),
+            knows_past=bool(past.lineage) and not past.known_from,
             step=progress.step,
             total_steps=_at_least(totals.steps, progress.step),
             epoch=progress.epoch,
@@ -216,6 +216,7 @@ class RunFold:
             sample=self._sample,
             lost=MappingProxyType(dict(lost or {})),
             _saved=saved,
+            _known_from=past.known_from,
             _account=self._account(now, only_looks=only_looks) if self.end else None,
         )
 
@@ -231,7 +232,8 @@ def _clipped(event: _Event, *fields: str) -> _Event:
 
 
 def _no_past(start: ev.RunStart) -> Past:
-    return Past(start.id or start.run, start.first_attempt or start.run)
+    known_from = start.step if start.task == "train" else 0
+    return Past(start.id or start.run, start.first_attempt or start.run, known_from=known_from)
 
 
 def _copy_of(progress: Progress) -> Progress:

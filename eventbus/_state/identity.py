@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from eventbus import events as ev
-from eventbus._state.attempts import Attempt, RunRecord
+from eventbus._state.attempts import Attempt, RunRecord, suffixed
 from eventbus._state.settings import fingerprint, names_other_weights
 from eventbus.events import WENT_WELL
 
@@ -29,6 +29,8 @@ class Decision(NamedTuple):
     """Set if the attempt resumes something and nothing says what: how many runs it could be."""
     drops_id: bool = False
     """Whether the id that it came with is its parent's."""
+    parents: int = 0
+    """Set if it is a branch and nothing says of what: how many runs have its id."""
 
 
 def has_id(start: ev.RunStart) -> bool:
@@ -67,14 +69,23 @@ def has_only(run: RunRecord, previews: list[Attempt]) -> bool:
 
 
 def decide(
-    start: ev.RunStart, known: Known, is_alive: Callable[[Attempt], bool], *, is_id_given: bool = False
+    start: ev.RunStart,
+    known: Known,
+    is_alive: Callable[[Attempt], bool],
+    *,
+    is_id_given: bool = False,
+    is_step_told: bool = True,
 ) -> Decision:
-    """`is_id_given` says that the id comes from the user, and not from a checkpoint."""
+    """`is_id_given` says that the id comes from the user, and not from a checkpoint.
+
+    Without `is_step_told`, the start's step is only the one before the first that was logged.
+    """
     previews = previews_of(start, known)
     saver = next((each for each in map(known.attempt, start.continues) if each and not each.is_preview), None)
     # An id that a preview made up says nothing about the checkpoint that was loaded since.
     id = start.id if has_id(start) and all(each.start.run != start.id for each in previews) else None
     with_id = [] if id is None else [run for run in known.with_id(id) if not has_only(run, previews)]
+    with_id = [run for run in with_id if id in run.own_ids or _may_go_on_in_branch(start, saver, run)]
     namesakes = namesakes_among(with_id, start)
     unused = [each.run for each in previews if has_only(each.run, previews) and each.run.name == start.name]
     if start.origin is not None and start.origin.source is not None:  # a worker may log before the training does
@@ -93,12 +104,37 @@ def decide(
     if saver is not None and not namesakes:
         return Decision(parent=saver)
     if namesakes:
-        return _unless_alive(start, meant_among(namesakes, start), is_alive)
+        run = meant_among(namesakes, start)
+        if is_step_told and (undone := _undone_saver(run, start)) is not None:
+            return Decision(parent=undone)
+        return _unless_alive(start, run, is_alive)
     if not start.step:
         return new_run
     if id is None:
         return _from_settings(start, known, is_alive)
-    return Decision(parent=with_id[-1].base_at(start.step)) if with_id else new_run
+    return _branch_among(with_id, id, start.step) if with_id else new_run
+
+
+def _may_go_on_in_branch(start: ev.RunStart, saver: Attempt | None, branch: RunRecord) -> bool:
+    """For a start under the id of the branch's parent. From the parent's own checkpoint, it is another branch."""
+    if saver is not None:
+        return saver.run is branch
+    return start.task != "train" or not start.step or start.step > branch.parent_step
+
+
+def _branch_among(with_id: list[RunRecord], id: str, step: int) -> Decision:
+    """The parent is the run whose own id it is, unless a branch that began under that id has come nearer the step."""
+
+    def fit(run: RunRecord) -> tuple[int, bool]:
+        return min(run.step, step), id in run.own_ids
+
+    best_fit = max(map(fit, with_id))
+    fittest = [run for run in with_id if fit(run) == best_fit]
+    if len({(run.name, run.id) for run in fittest}) > 1:
+        return Decision(parents=len(fittest))
+    base = fittest[-1].base_at(step)
+    only_began_there = base is not None and base.known_from == step
+    return Decision(parent=None if only_began_there else base)
 
 
 def namesakes_among(with_id: list[RunRecord], start: ev.RunStart) -> list[RunRecord]:
@@ -133,6 +169,10 @@ def decided(start: ev.RunStart, decision: Decision) -> ev.RunStart:
     fields = {"id": start.id or start.run, "first_attempt": start.run, "parent": None, "parent_attempt": None}
     if parent is not None:
         fields |= {"parent": parent.run.unique_id, "parent_attempt": parent.start.run}
+        has_parents_id = parent.run.name != start.name and start.id in parent.run.ids
+        # Otherwise their checkpoints would look alike. An id that has been written stays.
+        if has_parents_id and start.first_attempt is None:
+            fields["id"] = suffixed(str(start.id), start.run)
     if decision.drops_id or decision.rivals is not None:
         fields["id"] = start.run
     return start.model_copy(update=fields)
@@ -151,6 +191,18 @@ def _is_superseded(saver: Attempt, start: ev.RunStart) -> bool:
     """Whether it trains from a checkpoint that the run's curves no longer lead to, as the run has since gone back."""
     later = saver.run.attempts[saver.run.attempts.index(saver) + 1 :]
     return start.task == "train" and any(each.has_steps and each.start.step < start.step for each in later)
+
+
+def _undone_saver(run: RunRecord, start: ev.RunStart) -> Attempt | None:
+    """The attempt that made the start's step, if the run has since gone back and is known to have ended short of it."""
+    if start.task != "train" or not run.chain:
+        return None
+    last = run.chain[-1]
+    counts_each_step = last.first_step == last.start.step + 1
+    if last.status is None or not counts_each_step or start.step <= last.step + 1:  # it may save, and then report
+        return None
+    made_it = (each for each in reversed(run.attempts) if each.has_steps and each.start.step < start.step <= each.step)
+    return next(made_it, None)
 
 
 def _from_settings(start: ev.RunStart, known: Known, is_alive: Callable[[Attempt], bool]) -> Decision:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from eventbus import events as ev
-from eventbus._state.attempts import Attempt, RunRecord, suffixed
+from eventbus._state.attempts import Attempt, RunRecord, shortened, suffixed
 from eventbus._state.identity import decide, decided, has_only, lacks_record, may_carry_on, previews_of
 from eventbus._state.settings import fingerprint
 
@@ -27,6 +27,7 @@ class Runs:
         for run in self.all:
             self._find_parent(run)
             run.settle()
+            run.short_id = self._short_id(run)
 
     def attempt(self, run: str) -> Attempt | None:
         return self._attempts.get(run)
@@ -83,6 +84,13 @@ class Runs:
         for each in run.ids:
             self._by_id.setdefault(each, []).append(run)
         return run
+
+    def _short_id(self, run: RunRecord) -> str:
+        if run.unique_id != run.first_attempt:  # the user gave it
+            return run.unique_id
+        short = shortened(run.unique_id)
+        is_shared = any(each is not run and short in each.own_ids for each in self.with_id(short))
+        return run.unique_id if is_shared else short
 
     def _find_parent(self, run: RunRecord) -> None:
         named = run.first_start.parent_attempt

@@ -89,6 +89,8 @@ class Past:
     goal: int = 0
     seconds: float = 0.0
     lineage: str = ""
+    known_from: int = 0
+    """As `Attempt.known_from`."""
     figures: Figures = field(default_factory=Figures)
     recent: Recent = field(default_factory=Recent)
     reached: int = 0

@@ -89,6 +89,7 @@ class RunState:
     lost: Mapping[str, int]
     """How many events each sink has missed, if any."""
     _saved: Saved = field(repr=False, compare=False)
+    _known_from: int = field(default=0, repr=False, compare=False)
     _account: Account | None = field(default=None, repr=False, compare=False)
     """Where the run's time went, once the attempt has ended."""
 

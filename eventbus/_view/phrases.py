@@ -67,10 +67,9 @@ def source(event: Event, label: str) -> str:
 
 
 def best(found: Best, state: RunState) -> str:
-    resumed_at = state.start.step if state.trains else 0
-    knows_the_past = not resumed_at or state.knows_past
+    known_from = state._known_from  # noqa: SLF001
     epoch = "" if found.epoch is None else f", epoch {found.epoch}"
-    since = "" if knows_the_past else f" (since the resume at {resumed_at})"
+    since = f" (since the resume at {known_from})" if known_from else ""
     name = fmt.one_line(ranking.best_name(state) or found.name)
     share = None
     if (extremes := state._saved.figures.of(found.name)) is not None:  # noqa: SLF001

@@ -43,7 +43,7 @@ def test_a_dumped_ordered_dict_is_a_config():
 
 
 def test_a_second_document_is_refused_in_a_whole_sentence():
-    with pytest.raises(ValueError, match="expected a single document in the stream, but found another .* line 2"):
+    with pytest.raises(ValueError, match=r"expected a single document in the stream, but found another .* line 2"):
         config_in("a: 1\n---\nb: 2")
 
 

@@ -10,7 +10,9 @@ import socket
 import subprocess
 import sys
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -22,6 +24,7 @@ from eventbus import events as ev
 from eventbus._cli.main import main
 from eventbus._record import attempt_file, opening
 from eventbus._record.writing import encode, heartbeat
+from eventbus._view import phrases
 from eventbus.extending import RunOptions
 from eventbus.testing import Recorder
 
@@ -289,6 +292,92 @@ def test_branches_under_one_new_name_do_not_take_each_others_place():
         go_on(begin(2, first, name="tuned"), loss, 4, "finished")
 
     assert curves() == [[1, 1, 1], [2, 2], [3, 3]]
+
+
+@pytest.mark.parametrize("id", [None, "a", "x" * 56])
+def test_a_loops_branches_under_their_parents_id_each_have_that_parent_and_an_id_of_their_own(id, warned):
+    parent = go_on(begin(id=id), 1, 3, "finished").start.id
+    starts = (1, "early", 2), (2, "tuned", 3), (2, "tuned", 4)
+    branches = [go_on(begin(step, id=parent, name=name), loss, 4) for step, name, loss in starts]
+    go_on(begin(4, id=parent, name="early"), 5, 5)
+    go_on(begin(4, id=branches[1].start.id, name="tuned"), 6, 5)
+    go_on(begin(3, id=branches[0].start.id, name="twig"), 7, 4)
+
+    assert curves() == [[1, 1, 1], [2, 2, 2, 5], [3, 3, 6], [4, 4], [7]]
+    assert listed("parent")[1:] == [(parent,)] * 3 + [(branches[0].start.id,)]
+    assert (curves(parent[:6] if id is None else id), warned()) == ([[1, 1, 1]], [])
+
+
+def test_the_stages_of_a_job_under_one_id_each_branch_from_the_last():
+    stages = [go_on(begin(step, id="a", name=f"stage{step}"), 1, step + 2, "finished") for step in (0, 2, 4)]
+
+    assert listed("parent") == [(None,), ("a",), (stages[1].start.id,)]
+
+
+def test_a_parent_is_not_guessed_among_runs_that_share_an_id(warned):
+    for name in ("generator", "critic"):
+        go_on(begin(id="a", name=name), 1, 3)
+    go_on(begin(2, id="a", name="tuned"), 2, 3)
+
+    assert listed("parent") == [(None,)] * 3
+    assert ["no parent, because 2 runs with the id a" in text for text in warned()] == [True]
+
+
+def test_a_loops_resume_from_a_step_that_only_an_undone_attempt_made_is_a_branch(recorder):
+    go_on(begin(id="a"), 1, 5)
+    go_on(begin(1, id="a"), 2, 2)
+    go_on(begin(4, id="a"), 3, 5)
+    go_on(begin(5, id="a", sinks=[recorder]), 4, 6)
+
+    assert curves() == [[1, 2], [3, 4]]
+    assert [point.mean for point in recorder.state.training_history["loss"]] == [1, 1, 1, 1, 3, 4]
+
+
+def test_a_program_that_logs_now_and_then_stays_one_run_through_its_requeues():
+    for steps in ((10, 20, 30, 40), (20,), (30,)):
+        with eventbus.track("job", id="a", sinks=[]) as run:
+            for step in steps:
+                run.record({"loss": len(steps)}, step=step)
+
+    assert listed("attempts", "step") == [(3, 30)]
+
+
+def test_a_resume_that_fails_before_its_first_step_leaves_the_run_at_the_end_of_its_curves():
+    go_on(begin(id="a"), 1, 6)
+    go_on(begin(2, id="a"), 2, 2, "failed")
+
+    assert listed("status", "step") == [("failed", len(curves()[0]))] == [("failed", 6)]
+
+
+def test_a_best_says_since_when_it_is_known_at_every_later_resume_and_a_branch_says_nothing(recorder):
+    def best_said(step, **options):
+        go_on(evaluate(go_on(begin(step, sinks=[recorder], **options), 1, step + 1, None), loss=step), 1, step + 2)
+        return phrases.best(recorder.state.best, recorder.state).partition("(")[2]
+
+    assert (best_said(0, id="a"), best_said(2, id="a", name="tuned")) == ("", "")
+    os.rename("runs/job-a", "runs/baseline")
+    shutil.rmtree(next(Path("runs").glob("tuned-*")))
+    assert (best_said(2, id="a"), best_said(4, id="a")) == ("since the resume at 2)",) * 2
+
+
+@pytest.mark.parametrize("is_given", [True, False])
+def test_ids_that_begin_alike_are_listed_so_that_commands_take_them(is_given, monkeypatch, capfd):
+    ids = ["202612312100", "202612312130"]
+    for loss, id in enumerate(ids):
+        if not is_given:
+            monkeypatch.setattr(uuid, "uuid4", partial(uuid.UUID, id.ljust(32, "0")))
+        go_on(begin(id=id if is_given else None), loss, 1)
+
+    assert main(["runs"]) == 0
+    assert set(ids) < set(capfd.readouterr().out.split())
+    assert [curves(id) for id in ids] == [[[0]], [[1]]]
+
+
+def test_a_condition_takes_an_id_as_the_list_shows_it(capfd):
+    wanted, _ = (go_on(begin(), 1, 1).start.id for _ in range(2))
+
+    assert main(["runs", "--where", f"id={wanted[:6]}", "--format", "json"]) == 0
+    assert [row["id"] for row in json.loads(capfd.readouterr().out)] == [wanted]
 
 
 def test_a_branch_is_judged_by_its_own_values(recorder):

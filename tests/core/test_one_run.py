@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -299,7 +300,7 @@ def test_rm_refuses_a_live_run_a_parent_and_a_shared_file(command):
         Job(name, "runs/shared.jsonl").steps([1]).end()
     with eventbus.track("live", sinks=[]):
         assert "is still going" in command("rm", "branch", "live", "--yes", code=2)
-    assert "together with: branch/7" in command("rm", "runs/job-7", "--yes", code=2)
+    assert re.search(r"together with: 7-\w{6}$", command("rm", "runs/job-7", "--yes", code=2))
     assert "shares runs/shared.jsonl" in command("rm", "one", "--yes", code=2)
     assert len(eventbus.read_runs()) == 5
 

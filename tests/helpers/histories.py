@@ -295,7 +295,7 @@ class Histories(RuleBasedStateMachine):
     def check_live(self, attempt, told):
         if not attempt.awaits_step:
             assert (told["id"], told["first_attempt"]) == (attempt.run.id, attempt.run.first.id)
-            assert told["knows_past"] == (attempt.base is not None)
+            assert told["knows_past"] == (attempt.base is not None and not attempt.known_from)
             assert told["best"] == best_of(attempt.values_until(attempt.step))
 
     def check_listing(self, rows):

@@ -26,6 +26,7 @@ class Attempt:
     base: "Attempt | None" = None
     """The attempt of its run that it goes on from."""
     awaits_step: bool = False
+    is_step_told: bool = True
     goes_on: bool = False
     """Whether it began at its run's last step."""
     is_short: bool = False
@@ -54,6 +55,12 @@ class Attempt:
         """Whether its values are among those that give the run's best."""
         return not self.is_undone and bool(self.steps or (self.goes_on and not self.only_looked))
 
+    @property
+    def known_from(self):
+        if self.base is not None:
+            return self.base.known_from
+        return 0 if self.run.parent else self.start
+
     def values_until(self, step, *, with_parents=False):
         before = self.base or (self.run.parent if with_parents else None)
         earlier = before.values_until(min(step, self.start), with_parents=with_parents) if before else []
@@ -75,7 +82,17 @@ class Run:
 
     @property
     def id(self):
+        if self.is_under_parents_id:
+            return f"{self.given_id}-{self.first.id[:6]}"
         return self.given_id or self.first.id
+
+    @property
+    def is_under_parents_id(self):
+        parent = self.parent and self.parent.run
+        return bool(parent and self.given_id) and parent.name != self.name and parent.answers_to(self.given_id)
+
+    def answers_to(self, id):
+        return id in (self.id, self.given_id)
 
     @property
     def trainings(self):
@@ -92,7 +109,7 @@ class Run:
 
     @property
     def step(self):
-        return self.last.step if self.last and not self.main.step else self.main.step
+        return self.last.step if self.last and not self.main.steps else self.main.step
 
     @property
     def first_step(self):
@@ -157,6 +174,7 @@ class World:
                 each.run.attempts.remove(each)
             its_first = self._newest_trained(attempt).first_step
             attempt.start, attempt.awaits_step = step - 1 if step > its_first else 0, False
+            attempt.is_step_told = False
             self._place(attempt)
         if not attempt.steps:
             for earlier in attempt.run.attempts[: attempt.run.attempts.index(attempt)]:
@@ -174,7 +192,18 @@ class World:
         )
 
     def _namesakes(self, attempt):
-        return [run for run in self.runs if attempt.given_id and (run.name, run.id) == (attempt.name, attempt.given_id)]
+        return [run for run in self._with_id(attempt) if run.name == attempt.name]
+
+    def _with_id(self, attempt):
+        """Under its parent's id, a branch counts only for a checkpoint that can be its own."""
+
+        def may_be_its_own(branch):
+            if attempt.saver is not None:
+                return attempt.saver.run is branch
+            return not attempt.trains or not attempt.start or attempt.start > branch.parent_step
+
+        runs = [run for run in self.runs if attempt.given_id and run.answers_to(attempt.given_id)]
+        return [run for run in runs if run.id == attempt.given_id or may_be_its_own(run)]
 
     def _newest_trained(self, attempt):
         trained = [run for run in self._namesakes(attempt) if run.last]
@@ -221,7 +250,13 @@ class World:
         if saver is not None and saver.run in namesakes:
             return (None, saver) if has_gone_back else (saver.run, None)
         if namesakes:
-            return self._newest_trained(attempt) or namesakes[-1], None
+            run = self._newest_trained(attempt) or namesakes[-1]
+            last, made_it = run.last, [each for each in run.attempts if each.steps and each.start < step <= each.step]
+            counts_each_step = last is not None and last.steps[:1] == [last.start + 1]
+            fell_short = counts_each_step and last.status not in ("running", "dead") and last.step + 1 < step
+            if attempt.trains and attempt.is_step_told and fell_short and made_it:
+                return None, made_it[-1]
+            return run, None
         if saver is not None:
             run = saver.run
             ended_well_beyond = run.main.status in ("finished", "stopped") and run.step > step
@@ -230,8 +265,12 @@ class World:
                 return None, saver
             return run, None
         if attempt.given_id is not None:
-            others = [run for run in self.runs if run.id == attempt.given_id]
-            return None, others[-1].at(step) if others else None
+            fits = {run: (min(run.step, step), run.id == attempt.given_id) for run in self._with_id(attempt)}
+            others = [run for run in fits if fits[run] == max(fits.values())]
+            is_unknown = step > 0 and len({(run.name, run.id) for run in others}) > 1
+            self.warnings += is_unknown
+            parent = others[-1].at(step) if others and not is_unknown else None
+            return None, parent if parent and parent.known_from != step else None
         alike = [
             run
             for run in self.runs

@@ -57,7 +57,10 @@ function conditionOf(word, runs) {
   }
   if (/^[<>=]|,\s*[\w./-]+\s*(!=|[<>=])/.test(wanted)) throw new Error(`${word} has a second =, < or >. Put a space between conditions.`);
   const choices = [wanted, ...wanted.split(",").map((each) => each.trim())];
-  const valuesOf = (run) => [valueOf(run, key), ...(isOfTags && !run.settings.has(key) ? run.tags : [])];
+  const valuesOf = (run) => {
+    if (key === "id") return [run.columns.id, run.shortId];
+    return [valueOf(run, key), ...(isOfTags && !run.settings.has(key) ? run.tags : [])];
+  };
   return (run) => valuesOf(run).some((value) => choices.some((each) => isLike(value, each))) !== (relation === "!=");
 }
 
