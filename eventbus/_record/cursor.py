@@ -10,7 +10,7 @@ from eventbus._record.row_lines import without_rows_of_others
 from eventbus._record.source import Source
 from eventbus._record.summaries import NOWHERE, Part, Reach
 from eventbus._state.attempts import Attempt
-from eventbus._state.rows import Block, Item
+from eventbus._state.rows import Block, Item, first_of
 
 
 class Cursor:
@@ -21,6 +21,8 @@ class Cursor:
         self._part: Part | None = None
         """The one that the last event came from."""
         self._reach = NOWHERE
+        self._last: Item | None = None
+        """The last that it gave, apart from remarks."""
 
     @classmethod
     def at(cls, part: Part, place: Place, reach: Reach | None = None) -> "Cursor":
@@ -67,6 +69,7 @@ class Cursor:
                 self._places[part] = place
                 if items:
                     self._part, self._reach = part, reduce(Reach.after, items, self._reach)
+                    self._last = next((each for each in reversed(items) if not each.__traits__.is_remark), self._last)
                     yield items
 
     def items(self, attempt: Attempt) -> Iterator[Item]:
@@ -78,10 +81,21 @@ class Cursor:
         seen = self._reach
         for index, item in enumerate(items):
             if not item.__traits__.is_remark and not self._overlaps(part):
-                return items[index:]
+                return [*self._without_last_given(item), *items[index + 1 :]]
             if seen.after(item).is_beyond(seen):
                 if type(item) is Block:
                     places = zip(*item.places(), strict=True)
                     item = item.part(next(at for at, place in enumerate(places) if (*place, False) > seen.position))
                 return [item, *items[index + 1 :]]
         return []
+
+    def _without_last_given(self, item: Item) -> list[Item]:
+        """A part may begin with that very event, or with another that has the same time and step."""
+        if self._last is None or _text_of_last(self._last) != _text_of_last(first_of(item)):
+            return [item]
+        return [item.part(1)] if type(item) is Block and len(item) > 1 else []
+
+
+def _text_of_last(item: Item) -> str:
+    """As text, since a NaN does not equal itself."""
+    return (item.part(-1).events()[0] if isinstance(item, Block) else item).model_dump_json()

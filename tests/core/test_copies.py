@@ -20,6 +20,7 @@ from eventbus._record import lines
 from eventbus._record.catalog import Catalog
 from eventbus._record.cursor import Cursor
 from eventbus._record.writing import encode
+from eventbus._state.rows import unpacked
 
 FIRST, SECOND = Path("runs/job-a/attempt-1.jsonl"), Path("runs/job-a/attempt-2.jsonl")
 SUMMARIES = [file.with_suffix(".summary.json") for file in (FIRST, SECOND)]
@@ -127,6 +128,29 @@ def test_listing_a_gzipped_file_of_many_runs_leaves_no_unpacked_copy():
     table = subprocess.run(command, env={**os.environ, "TMPDIR": "scratch"}, capture_output=True, check=True).stdout
 
     assert (table.count(b"finished"), os.listdir("scratch")) == (6, [])
+
+
+@pytest.mark.parametrize("read", range(2, 7))
+@pytest.mark.parametrize("cut", range(1, 6))
+def test_a_follower_gets_each_event_once_wherever_its_file_is_split(read, cut):
+    start = ev.RunStart(run="a", time=1)
+    steps = [ev.Step(run="a", time=step + 1, step=step, metrics={"loss": step}) for step in (1, 2, 3)]
+    results = [ev.EvalEnd(run="a", time=time, step=3, split="val", metrics={"loss": 1}) for time in (5, 6)]
+    written = [f"{each.model_dump_json()}\n" for each in (start, *steps, *results)]
+    Path("runs").mkdir()
+    Path("runs/a.jsonl").write_text("".join(written[:read]))
+    catalog, cursor, heard = Catalog(["runs"]), Cursor(), []
+
+    def follow():
+        catalog.refresh(fully=True)
+        heard.extend(unpacked(cursor.items(catalog.known.attempts[0])))
+
+    follow()
+    Path("runs/a.jsonl.1").write_text("".join(written[:cut]))
+    Path("runs/a.jsonl").write_text("".join(written[cut:]))
+    follow()
+
+    assert heard == [*steps, *results]
 
 
 def test_no_cut_or_copy_loses_a_step_behind_a_remark_from_another_thread():
