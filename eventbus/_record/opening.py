@@ -177,8 +177,10 @@ class Opening:
         opened = Opened(start, past, root, file, folders)
         if start.awaits_step and (run := self._trained_namesake()) is not None:
             steps = range(_first_step_of(run) + 1, run.chain[-1].step + 1)
+            last_recorded = next(each.step for each in reversed(run.chain) if each.has_steps)
             with contextlib.suppress(OSError, ValueError):
-                opened.steps_made = StepsMade.of(steps, Folds().figures_of(run.chain[-1]).scores.figures)
+                figures = Folds().figures_of(run.chain[-1]).scores.figures
+                opened.steps_made = StepsMade.of(steps, last_recorded, figures)
         del self._catalog, self._others, self._known  # a program may keep each of its runs
         return opened
 

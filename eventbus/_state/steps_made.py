@@ -15,11 +15,12 @@ class StepsMade(NamedTuple):
     """The metrics and results that go by some smaller count, such as the epoch."""
 
     @classmethod
-    def of(cls, steps: range, figures: Figures) -> "StepsMade":
+    def of(cls, steps: range, last_recorded: int, figures: Figures) -> "StepsMade":
+        """The run can be beyond its `last_recorded` step, if an attempt began further on and made none."""
         last = {name: each.last_step for name, each in figures.training.items()}
         for split, results in figures.results.items():
             last |= {f"{split}/{name}": each.last_step for name, each in results.items()}
-        lagging = frozenset(name for name, step in last.items() if 2 * step < steps.stop - 1)
+        lagging = frozenset(name for name, step in last.items() if 2 * step < last_recorded)
         return cls(steps, frozenset(figures.training) - lagging, lagging)
 
     def only_adds(self, step: int, training: Collection[str], results: Collection[str]) -> bool:

@@ -342,6 +342,15 @@ def test_a_program_that_logs_now_and_then_stays_one_run_through_its_requeues():
     assert listed("attempts", "step") == [(3, 30)]
 
 
+def test_an_attempt_that_began_far_ahead_and_made_no_step_does_not_hide_the_next_resume():
+    go_on(begin(id="a"), 1, 2)
+    go_on(begin(9, id="a"), 2, 9)
+    with eventbus.track("job", id="a", sinks=[]) as run:
+        run.record({"loss": 3}, step=2)
+
+    assert curves() == [[1, 3]]
+
+
 def test_a_resume_that_fails_before_its_first_step_leaves_the_run_at_the_end_of_its_curves():
     go_on(begin(id="a"), 1, 6)
     go_on(begin(2, id="a"), 2, 2, "failed")
