@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from eventbus._support.optional import require
@@ -94,7 +94,10 @@ def _untagged(loader: Any, tag: str, node: Any) -> Iterator[Any]:
         fields.update(loader.construct_mapping(node))
     elif node.id == "sequence":
         items = tuple(loader.construct_sequence(node))
-        yield {"_target_": target, "_args_": items} if target else items
+        if target.startswith("pathlib."):  # in its parts, nobody would see the user and password of a URL
+            yield PurePosixPath(*items)
+        else:
+            yield {"_target_": target, "_args_": items} if target else items
     else:
         yield node.value or target or tag
 

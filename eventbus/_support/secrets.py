@@ -30,19 +30,23 @@ _ADDRESS = re.compile(r"(?:(?<=://)|(?<=\w:/)(?=[^\s/:]{1,256}:))(?:(?!://)[^\s\
 _HOST_AND_PORT = re.compile(r"(?P<host>[\w.-]+|\[[\w:]+\]):\d{1,5}")
 _AT_A_HOST = re.compile(r"@[\w.-]+(?:\.[A-Za-z]{2,}|:\d{1,5})(?![^/?]*@)")
 _AZURE_STORAGE = ("abfs://", "abfss://", "wasb://", "wasbs://")  # these have a container in the user's place
-# `NAME=`, `"name": `, `--name ` and `'--name', `, each with the value after it. The value is only looked at,
-# since it can hold the next name, as in `--env=TOKEN=...`.
+# `NAME=`, `"name": `, `--name `, `'--name', ` and a pair's `'name', `, each with the value after it. The value is only
+# looked at, since it can hold the next name, as in `--env=TOKEN=...`.
 _NAMED_VALUE = re.compile(
     r"(?<![\w.-])(?P<flag>--?)?(?P<name>[A-Za-z_][\w.-]{0,80})"
-    r"(?P<link>['\"]?\s?[=:]\s?|(?(flag)(?:['\"],)? |(?!)))"
+    r"(?P<link>['\"]?\s?[=:]\s?|(?(flag)(?:['\"],)? |(?!))"
+    r"|['\"],\s?(?=['\"][^'\"\n]{1,4096}['\"](?:\)|\]\]|\],\s?\[)))"
     r"(?=(?P<value>'[^'\n]{1,4096}'|\"[^\"\n]{1,4096}\"|[^\s'\",;&()\[\]{}]{1,4096}"
     r"|\[(?=\s*['\"{])[^\[\]]{1,4096}\]|\{(?=\s*['\"])(?:[^{}]|\{[^{}]*\}){1,4096}\}))"
 )
-_YAML_HEADING = re.compile(r"( *)[\w-]{0,40}(?:secrets|passwords|credentials|api_keys):")
+_YAML_HEADING = re.compile(
+    r"( *)[\w-]{0,40}(?:(?:secrets|passwords|credentials|api_keys):|(?:secret|password|api_key|token): [|>][-+]?)"
+)
 _YAML_SECTION = re.compile(rf"(?m)^({_YAML_HEADING.pattern})(?:\r?\n\2[ -].*)+")
 _LINE_OF_A_KEY = re.compile(r"\s*[A-Za-z0-9+/=]*|.*\s[A-Za-z0-9+/=]{40,}|(?:Proc-Type|DEK-Info): .*")
 _NO_SECRET = re.compile(
-    r"None|True|False|null|true|false|(Bearer|Basic|Bot)( \*\*\*)?|\*\*\*|--.*|=.*|[-+]?\d{1,5}(\.\d+)?(e[-+]?\d+)?"
+    r"None|True|False|null|true|false|(Bearer|Basic|Bot)( \*\*\*)?|\*\*\*|--.*|=.*|[|>][-+]?"
+    r"|[-+]?\d{1,5}(\.\d+)?(e[-+]?\d+)?"
 )
 # A shorter value could be an ordinary word or number of some other text.
 _SHORTEST_REMEMBERED, _SHORTEST_MIXED_REMEMBERED = 12, 8
@@ -139,7 +143,7 @@ def _continuation_of_secret(line: str) -> re.Pattern[str] | None:
     """If this line opens a secret, the pattern that its further lines match."""
     if line.endswith("PRIVATE KEY-----") and "-----END" not in line:
         return _LINE_OF_A_KEY
-    if line.endswith(":") and (heading := _YAML_HEADING.fullmatch(line)):
+    if line.endswith((":", "|", ">", "-", "+")) and (heading := _YAML_HEADING.fullmatch(line)):
         return re.compile(f"{heading[1]}[ -].*")
     return None
 

@@ -22,6 +22,7 @@ def config_in(text):
         ("!new:torch.nn.Linear {size: !ref <n>}", {"_target_": "torch.nn.Linear", "size": "<n>"}),
         ("&a !!python/object:x.Y {me: *a, api_key: k}", {"_target_": "x.Y", "me": "<dict>", "api_key": "***"}),
         ("!!python/object/apply:os.mkdir [made]", {"_target_": "os.mkdir", "_args_": ["made"]}),
+        ("!!python/object/apply:pathlib.PosixPath ['https:', 'me:k@host', x]", "https:/***@host/x"),
         ("!!omap [lr: 1, password: k]", {"lr": 1, "password": "***"}),
         ("!!pairs [lr: 1, password: k]", [["lr", 1], ["password", "***"]]),
         ("!options {<<: {b: 1}, !!python/tuple [1, 2]: 3}", {"b": 1, "(1, 2)": 3}),

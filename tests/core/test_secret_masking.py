@@ -84,6 +84,10 @@ def test_all_under_a_secret_name_is_masked_and_all_of_a_special_token_is_kept():
         ("{'secrets': {'a': 'b', 'c': {'d': 'e'}}, 'lr': 1}", "{'secrets': {***}, 'lr': 1}"),
         ("passwords=['a', 'b'] lr=1", "passwords=[***] lr=1"),
         ("job:\n  secrets:\n    a: b\n    c: d\n  lr: 1", "job:\n  secrets: ***\n  lr: 1"),
+        ("db:\n  password: |-\n    a\n    b\n  lr: 1", "db:\n  password: |- ***\n  lr: 1"),
+        ("OrderedDict([('api_key', 'k'), ('opt', 'sgd')])", "OrderedDict([('api_key', '***'), ('opt', 'sgd')])"),
+        ('[["api_key", "k"], ["password", "k"]]', '[["api_key", "***"], ["password", "***"]]'),
+        ("columns=['token', 'label']", "columns=['token', 'label']"),
         ("-----BEGIN RSA PRIVATE KEY-----\nMIIEow+/\nAB==\n-----END", "-----BEGIN RSA PRIVATE KEY-----***-----END"),
     ],
 )
