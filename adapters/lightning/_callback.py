@@ -297,10 +297,16 @@ class EventBusCallback(FrameworkCallback, Callback):
         if not spawns_processes(trainer) and trainer.lightning_module is not None:
             self._task = self._task or _TASKS[trainer.state.fn]
             self._session_for(trainer)
+            self._catch_up(trainer, exception)
             # The signal may have come before the run began to listen.
             self._finish(
                 exception, "interrupted" if trainer.received_sigterm and isinstance(exception, SystemExit) else None
             )
+
+    @guarded
+    def _catch_up(self, trainer: Any, exception: BaseException) -> None:
+        if self._training is not None:
+            self._training.end_batch_after(exception, trainer)
 
     @guarded
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:

@@ -1,5 +1,6 @@
 """Follows one `fit`: its steps, epochs and totals."""
 
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -108,6 +109,13 @@ class Training:
             self._per_step = moved
             self._revise_totals(trainer)
         return True
+
+    def end_batch_after(self, error: BaseException, trainer: Any) -> None:
+        """A callback ahead of ours may have raised once the step was made. Only the loop's frame has its outputs."""
+        if trainer.global_step > self.global_step:
+            found = (frame.f_locals.get("batch_output") for frame, _ in traceback.walk_tb(error.__traceback__))
+            if (outputs := next((each for each in found if each is not None), None)) is not None:
+                self.end_batch(trainer, outputs)
 
     def note_epoch_weights(self) -> None:
         if self._session.start.world_size > 1:

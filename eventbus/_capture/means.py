@@ -18,6 +18,8 @@ class Means(LateMetrics):
     """Folds metrics in as they arrive, so that a long evaluation holds few of them."""
 
     def __init__(self) -> None:
+        self.prefix = ""
+        """For the names that `read` gives."""
         self.totals: dict[str, float] = {}
         self.weights: dict[str, float] = {}
         self._constants: dict[str, float] = {}
@@ -63,7 +65,8 @@ class Means(LateMetrics):
         with self._lock:
             if self.missing():
                 return {}
-            return {name: total / self.weights[name] for name, total in self.totals.items()} | self._constants
+            means = {name: total / self.weights[name] for name, total in self.totals.items()} | self._constants
+            return {self.prefix + name: mean for name, mean in means.items()} if self.prefix else means
 
     def wait(self) -> None:
         for metrics, _ in tuple(self._late):

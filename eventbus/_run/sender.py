@@ -169,8 +169,11 @@ class Sender:
         self.emit_matrices()
 
     def log_leftovers(self) -> None:
-        """Log the metrics of micro-batches that no step followed. A sum that lacks shares is no value."""
-        self._sums = Sums()
+        """Log the metrics of micro-batches that no step followed, apart from the last step's own.
+
+        A sum that lacks shares is no value.
+        """
+        self._sums, self._means.prefix = Sums(), "unfinished/"
         self._log(merged(*self._take_added()), 1)
 
     def _log(self, metrics: Captured, count: int, step: int | None = None) -> None:

@@ -40,7 +40,7 @@ def test_micro_batches_average_into_the_next_step(bus, recorder):
         run.add(loss=9)
 
     assert [e.metrics["loss"] for e in of_kind(recorder.events, "step")] == pytest.approx([5 / 3, 25 / 7, 5])
-    assert of_kind(recorder.events, "log")[0].metrics == {"loss": 9}
+    assert of_kind(recorder.events, "log")[0].metrics == {"unfinished/loss": 9}
     assert recorder.state.total_steps == 9
 
 

@@ -212,6 +212,30 @@ def test_the_true_end(watched, recorder, fault, raised, status):
     assert signal.getsignal(signal.SIGTERM) == on_sigterm
 
 
+@pytest.mark.parametrize(
+    ("batch", "expected"),
+    [(3, [(1, 0.5, None), (2, 2.5, None)]), (5, [(1, 0.5, None), (2, 2.5, 4)])],
+)
+def test_a_crash_leaves_each_whole_step_and_keeps_a_part_of_one_apart(batch, expected):
+    class Counting(Module):
+        def training_step(self, data, index):
+            if index == batch == 5:
+                raise RuntimeError("planted")
+            return 0 * next(self.parameters()).sum() + index
+
+    class Crash(pl.Callback):
+        def on_train_batch_end(self, trainer, module, outputs, data, index):
+            if index == batch:
+                raise RuntimeError("planted")
+
+    trainer = lightning_trainer(accumulate_grad_batches=2, callbacks=[Crash()])
+    eventbus.attach(trainer, sinks=[])
+    with pytest.raises(RuntimeError, match="planted"):
+        trainer.fit(Counting(), DataLoader(range(8)))
+
+    assert [(row["step"], row["loss"], row.get("unfinished/loss")) for row in eventbus.read_metrics("runs")] == expected
+
+
 def test_a_crash_in_the_sanity_check_is_reported(watched, recorder):
     with pytest.raises(TypeError):
         watched().fit(Module(), loader(), DataLoader([1, 2]))
