@@ -221,8 +221,7 @@ class Entry:
     @cached_property
     def row(self) -> dict[str, Any]:
         """As `read_runs` gives it."""
-        best, error = self.best, self.error
-        parent = self.run.first_start.parent if self.run.parent is None else self.run.parent.run.unique_id
+        best, error, parent = self.best, self.error, self.run.parent_id
         row = {
             "id": self.run.unique_id,
             "name": self.name,

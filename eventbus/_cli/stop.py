@@ -5,7 +5,7 @@ from pathlib import Path
 
 from eventbus._record.catalog import Catalog
 from eventbus._record.liveness import is_alive, process_lives
-from eventbus._record.naming import later_with_id, runs_named
+from eventbus._record.naming import runs_named
 from eventbus._record.stop_requests import HEEDED
 from eventbus._state.attempts import RunRecord
 from eventbus._view.format import one_line
@@ -34,8 +34,8 @@ def _running(name: str, folder: Place) -> RunRecord:
     catalog.refresh()
     going = [run for run in catalog.runs if run.trains and is_alive(run.main, time.time())]
     named = set(catalog.runs if is_path else runs_named(name, catalog.runs))
-    # A job that has started over under its id is still known by that id.
-    found = [run for run in going if run in named] or later_with_id(name, going)
+    # A job that has started over or branched under an id is still known by that id.
+    found = [run for run in going if run in named] or [run for run in going if name in run.ids]
     if not found:
         called = "" if is_path else f" with the name or id {name!r}"
         raise ValueError(f"no run is going in {shown_url(str(place))}{called}")

@@ -16,6 +16,7 @@ from eventbus._view.paths import file_stem, run_stem
 IMPORT_NOTE = ".imported"
 _OWNER, _SETTINGS = ".run-", ".settings-"
 _LONG_ID = 50
+_SUFFIXED = re.compile(r"(.+)-[0-9a-f]{6}")
 
 
 def attempt_path(folder: Path, number: int) -> Path:
@@ -72,11 +73,13 @@ def mark_settings(folder: Path, start: ev.RunStart) -> None:
 
 def names_ids(ids: Iterable[str]) -> Callable[[str], bool]:
     """Tells if a folder's name may be that of a run with one of these ids, or with one that begins so."""
-    stems = (run_stem("", id).partition("-")[2] for id in ids)
+    stems = [run_stem("", id).partition("-")[2] for id in ids]
     # A folder's name has no room for all of a long id's suffix.
     endings = "|".join(re.escape(stem) + (".*" if len(stem) > _LONG_ID else "") for stem in stems)
     pattern = re.compile(rf".*-({endings})([0-9a-f]{{6}})?(-\w{{6}}(-\d+)?)?", re.DOTALL)
-    return lambda name: bool(endings and pattern.fullmatch(name))
+    # The first run with an id answers to it with a suffix too, though its folder has none.
+    bare = tuple(f"-{match[1]}" for match in map(_SUFFIXED.fullmatch, stems) if match)
+    return lambda name: bool(endings and pattern.fullmatch(name)) or name.endswith(bare)
 
 
 def folders_with_ids(root: Path, ids: Collection[str]) -> list[Path]:

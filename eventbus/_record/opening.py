@@ -21,7 +21,7 @@ from eventbus._record.folders import (
 from eventbus._record.folds import Folds
 from eventbus._record.liveness import is_alive, process_lives
 from eventbus._record.timing import HEARTBEAT_SECONDS
-from eventbus._state.attempts import Attempt, RunRecord
+from eventbus._state.attempts import Attempt, RunRecord, suffixed
 from eventbus._state.identity import Decision, decide, decided, has_id, meant_among, namesakes_among
 from eventbus._state.runs import Runs
 from eventbus._state.saved import Past
@@ -194,9 +194,10 @@ class Opening:
                 "lists them)"
             )
         if decision.parents:
+            ids = ", ".join(suffixed(run.id, run.first_attempt) for run in decision.parents)
             warn(
-                f"{start.name} starts from step {start.step} as a new run with no parent, because "
-                f"{decision.parents} runs with the id {start.id} have come that far"
+                f"{start.name} starts from step {start.step} as a new run with no parent, because several runs with "
+                f"the id {start.id} have come that far; to name one, pass its own id: {ids}"
             )
 
 

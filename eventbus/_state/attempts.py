@@ -278,6 +278,13 @@ class RunRecord:
         return (first or next((each for each in self.attempts if each.trains), self.attempts[0])).start
 
     @property
+    def parent_id(self) -> str | None:
+        """An attempt that never learnt its step has only taken over the parent of the run that it hoped to continue."""
+        if self.parent is not None:
+            return self.parent.run.unique_id
+        return None if self.first_start.awaits_step else self.first_start.parent
+
+    @property
     def parent_step(self) -> int:
         """Where a branch leaves its parent. That is earlier than its start, if it has gone back since."""
         return min(self.first_start.step, self.chain[0].start.step) if self.chain else self.first_start.step

@@ -3,7 +3,7 @@
 A session asks once, and writes the answer into its `RunStart`. Readers ask only for an attempt that has no answer.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from eventbus import events as ev
@@ -29,8 +29,8 @@ class Decision(NamedTuple):
     """Set if the attempt resumes something and nothing says what: how many runs it could be."""
     drops_id: bool = False
     """Whether the id that it came with is its parent's."""
-    parents: int = 0
-    """Set if it is a branch and nothing says of what: how many runs have its id."""
+    parents: Sequence[RunRecord] = ()
+    """Set if it is a branch and nothing says of what: the runs with its id that it could be of."""
 
 
 def has_id(start: ev.RunStart) -> bool:
@@ -85,8 +85,8 @@ def decide(
     # An id that a preview made up says nothing about the checkpoint that was loaded since.
     id = start.id if has_id(start) and all(each.start.run != start.id for each in previews) else None
     with_id = [] if id is None else [run for run in known.with_id(id) if not has_only(run, previews)]
-    with_id = [run for run in with_id if id in run.own_ids or _may_go_on_in_branch(start, saver, run)]
-    namesakes = namesakes_among(with_id, start)
+    with_id = [run for run in with_id if id in run.own_ids or _may_have_saved(run, start, saver)]
+    namesakes = [run for run in namesakes_among(with_id, start) if id in run.own_ids or saver or _fits(run, start)]
     unused = [each.run for each in previews if has_only(each.run, previews) and each.run.name == start.name]
     if start.origin is not None and start.origin.source is not None:  # a worker may log before the training does
         unused += [run for run in namesakes if not run.trains and _source_of(run.main.start) == _source_of(start)]
@@ -115,11 +115,18 @@ def decide(
     return _branch_among(with_id, id, start.step) if with_id else new_run
 
 
-def _may_go_on_in_branch(start: ev.RunStart, saver: Attempt | None, branch: RunRecord) -> bool:
+def _may_have_saved(branch: RunRecord, start: ev.RunStart, saver: Attempt | None) -> bool:
     """For a start under the id of the branch's parent. From the parent's own checkpoint, it is another branch."""
     if saver is not None:
         return saver.run is branch
     return start.task != "train" or not start.step or start.step > branch.parent_step
+
+
+def _fits(branch: RunRecord, start: ev.RunStart) -> bool:
+    """Its parent's id does not say that a start continues it, so it has to fit as for a start with no id."""
+    if start.task != "train" or not start.step:
+        return True
+    return fingerprint(branch.first_start) == fingerprint(start) and could_go_on_from(branch, start.step)
 
 
 def _branch_among(with_id: list[RunRecord], id: str, step: int) -> Decision:
@@ -130,9 +137,9 @@ def _branch_among(with_id: list[RunRecord], id: str, step: int) -> Decision:
 
     best_fit = max(map(fit, with_id))
     fittest = [run for run in with_id if fit(run) == best_fit]
-    if len({(run.name, run.id) for run in fittest}) > 1:
-        return Decision(parents=len(fittest))
-    base = fittest[-1].base_at(step)
+    if len(fittest) > 1:
+        return Decision(parents=fittest)
+    base = fittest[0].base_at(step)
     only_began_there = base is not None and base.known_from == step
     return Decision(parent=None if only_began_there else base)
 
@@ -169,9 +176,9 @@ def decided(start: ev.RunStart, decision: Decision) -> ev.RunStart:
     fields = {"id": start.id or start.run, "first_attempt": start.run, "parent": None, "parent_attempt": None}
     if parent is not None:
         fields |= {"parent": parent.run.unique_id, "parent_attempt": parent.start.run}
-        has_parents_id = parent.run.name != start.name and start.id in parent.run.ids
+        takes_its_place = parent.run.name == start.name and start.id in parent.run.own_ids
         # Otherwise their checkpoints would look alike. An id that has been written stays.
-        if has_parents_id and start.first_attempt is None:
+        if start.id in parent.run.ids and not takes_its_place and start.first_attempt is None:
             fields["id"] = suffixed(str(start.id), start.run)
     if decision.drops_id or decision.rivals is not None:
         fields["id"] = start.run

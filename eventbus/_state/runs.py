@@ -93,7 +93,7 @@ class Runs:
         return run.unique_id if is_shared else short
 
     def _find_parent(self, run: RunRecord) -> None:
-        named = run.first_start.parent_attempt
+        named = run.first_start.parent_attempt if run.parent_id else None
         if named is not None and (parent := self.attempt(named)) is not None and parent.run is not run:
             run.parent = parent
 

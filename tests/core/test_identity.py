@@ -314,13 +314,31 @@ def test_the_stages_of_a_job_under_one_id_each_branch_from_the_last():
     assert listed("parent") == [(None,), ("a",), (stages[1].start.id,)]
 
 
-def test_a_parent_is_not_guessed_among_runs_that_share_an_id(warned):
-    for name in ("generator", "critic"):
-        go_on(begin(id="a", name=name), 1, 3)
+@pytest.mark.parametrize("names", [("generator", "critic"), ("job", "job")])
+def test_a_parent_is_not_guessed_among_runs_that_share_an_id(names, warned):
+    first, _ = (go_on(begin(id="a", name=name), 1, 3) for name in names)
     go_on(begin(2, id="a", name="tuned"), 2, 3)
+    (warning,) = warned()
+    named = go_on(begin(2, id=re.search("pass its own id: (.*),", warning)[1], name="again"), 2, 3)
 
-    assert listed("parent") == [(None,)] * 3
-    assert ["no parent, because 2 runs with the id a" in text for text in warned()] == [True]
+    assert (listed("parent")[:3], named.start.parent_attempt) == ([(None,)] * 3, first.start.run)
+
+
+@pytest.mark.parametrize(("status", "lr"), [("finished", 1), ("failed", 2)])
+def test_a_branch_from_a_later_checkpoint_does_not_continue_its_sibling(status, lr):
+    go_on(begin(id="a"), 1, 4, "finished")
+    go_on(begin(1, id="a", name="tuned", config={"lr": 1}), 2, 4, status)
+    go_on(begin(3, id="a", name="tuned", config={"lr": lr}), 3, 4)
+
+    assert (curves(), listed("parent")[1:]) == ([[1, 1, 1, 1], [2, 2, 2], [3]], [("a",)] * 2)
+
+
+def test_a_branchs_requeue_that_never_learns_its_step_is_no_branch_from_step_0():
+    go_on(begin(id="a"), 1, 3, "finished")
+    go_on(begin(2, id="a", name="tuned"), 2, 3)
+    go_on(begin(id="a", name="tuned", config={"other": 1}), 3, 0, "failed")
+
+    assert listed("parent", "parent_step") == [(None, None), ("a", 2), (None, None)]
 
 
 def test_a_loops_resume_from_a_step_that_only_an_undone_attempt_made_is_a_branch(recorder):

@@ -89,7 +89,9 @@ class Run:
     @property
     def is_under_parents_id(self):
         parent = self.parent and self.parent.run
-        return bool(parent and self.given_id) and parent.name != self.name and parent.answers_to(self.given_id)
+        if not (parent and self.given_id and parent.answers_to(self.given_id)):
+            return False
+        return (parent.name, parent.id) != (self.name, self.given_id)
 
     def answers_to(self, id):
         return id in (self.id, self.given_id)
@@ -122,6 +124,15 @@ class Run:
 
     def at(self, step):
         return next((each for each in reversed(self.attempts) if step and each.counts and each.start <= step), None)
+
+    @property
+    def first_training(self):
+        return next(each for each in self.attempts if each.start or each.steps)
+
+    def could_go_on_from(self, step):
+        if not self.at(step) or (self.main.status == "finished" and self.step != step):
+            return False
+        return any(each.status in ("running", "dead") or 2 * each.step >= step for each in self.attempts)
 
     def judged(self):
         return (self.last or self.main).values_until(float("inf"))
@@ -192,7 +203,12 @@ class World:
         )
 
     def _namesakes(self, attempt):
-        return [run for run in self._with_id(attempt) if run.name == attempt.name]
+        def fits(run):
+            if run.id == attempt.given_id or attempt.saver or not (attempt.trains and attempt.start):
+                return True
+            return run.first_training.lr == attempt.lr and run.could_go_on_from(attempt.start)
+
+        return [run for run in self._with_id(attempt) if run.name == attempt.name and fits(run)]
 
     def _with_id(self, attempt):
         """Under its parent's id, a branch counts only for a checkpoint that can be its own."""
@@ -224,7 +240,7 @@ class World:
         attempt.is_short = max(reached, default=0) > 0
         attempt.apart_from = None
         if attempt.awaits_step and run.attempts and (run.main.status == "finished" or run.main.lr != attempt.lr):
-            attempt.apart_from, run = run, Run(attempt.name, id, attempt)
+            attempt.apart_from, run = run, Run(attempt.name, run.id, attempt)
             self._runs.append(run)
         self._join(run, attempt)
 
@@ -267,7 +283,7 @@ class World:
         if attempt.given_id is not None:
             fits = {run: (min(run.step, step), run.id == attempt.given_id) for run in self._with_id(attempt)}
             others = [run for run in fits if fits[run] == max(fits.values())]
-            is_unknown = step > 0 and len({(run.name, run.id) for run in others}) > 1
+            is_unknown = step > 0 and len(others) > 1
             self.warnings += is_unknown
             parent = others[-1].at(step) if others and not is_unknown else None
             return None, parent if parent and parent.known_from != step else None
@@ -275,8 +291,7 @@ class World:
             run
             for run in self.runs
             if run.name == attempt.name and any(each.trains and each.lr == attempt.lr for each in run.attempts)
-            if run.at(step) and (run.main.status != "finished" or run.step == step)
-            if any(each.status in ("running", "dead") or 2 * each.step >= step for each in run.attempts)
+            if run.could_go_on_from(step)
         ]
         self.warnings += len(alike) != 1 and attempt.trains
         return alike[0] if len(alike) == 1 else None, None
