@@ -64,6 +64,9 @@ def _collecting_rarely() -> Iterator[None]:
     try:
         yield
     finally:
+        # This pair makes them old at no cost. As young objects, they would all be gone through at once.
+        gc.freeze()
+        gc.unfreeze()
         gc.set_threshold(*usual)
 
 
