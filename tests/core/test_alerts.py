@@ -246,11 +246,12 @@ def test_one_hung_save_does_not_hide_later_stalls(bus, recorder, clock):
         for seconds in (3600, 1, 1, 1, 1):
             steps(run, clock, 10)
             clock.advance(seconds)
+            bus.flush()
             run.checkpoint_saved("last.pt")
         clock.advance(60)
         bus.flush()
 
-    assert alerts(recorder) == [("stall", "warning", 50)]
+    assert alerts(recorder) == [("stall", "warning", 10), ("stall", "info", 10), ("stall", "warning", 50)]
 
 
 def test_bookkeeping_is_no_loss(bus, recorder):
