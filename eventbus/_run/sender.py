@@ -169,9 +169,9 @@ class Sender:
         self.emit_matrices()
 
     def log_leftovers(self) -> None:
-        """Log the metrics of micro-batches that no step followed, apart from the last step's own.
+        """Log the metrics of micro-batches that no step followed, named apart from the last step's own.
 
-        A sum that lacks shares is no value.
+        Sums are dropped, since one that lacks shares is no value.
         """
         self._sums, self._means.prefix = Sums(), "unfinished/"
         self._log(merged(*self._take_added()), 1)
